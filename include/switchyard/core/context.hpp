@@ -1,0 +1,59 @@
+// Where a call runs: threads, vector instructions and temporary memory.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include <switchyard/core/batch_group.hpp>
+#include <switchyard/core/error.hpp>
+#include <switchyard/core/function_ref.hpp>
+#include <switchyard/core/instruction_set.hpp>
+#include <switchyard/core/scratch.hpp>
+#include <switchyard/core/thread_pool.hpp>
+
+namespace switchyard {
+
+struct ContextOptions {
+  Index threads = available_threads();  ///< The calling thread is one of them.
+  InstructionSet instruction_set = best_instruction_set();
+  BatchGroup* group = nullptr;  ///< Set where other callers hold the rest of each batch.
+};
+
+/// Serves one call at a time: threads that share a model each bring their own.
+/// On one instruction set, results are bitwise equal for every thread count.
+class Context {
+ public:
+  static constexpr Index most_threads = 4096;
+
+  explicit Context(const ContextOptions& options = {}) : options_(options), pool_(options.threads) {
+    require(threads() >= 1 && threads() <= most_threads, "Context", "threads must be from 1 to ",
+            most_threads, ", got ", threads());
+    require(is_supported(isa()), "Context", "this processor has no ", name_of(isa()));
+  }
+
+  [[nodiscard]] Index threads() const { return options_.threads; }
+  [[nodiscard]] InstructionSet isa() const { return options_.instruction_set; }
+  [[nodiscard]] BatchGroup& group() { return options_.group != nullptr ? *options_.group : alone_; }
+  /// For the calling thread only. Tasks share one matrix, with a row for each worker.
+  [[nodiscard]] Scratch scratch() { return Scratch(scratch_); }
+
+  /// Calls `task(i, worker)` for each i below `tasks`, with `worker` below threads(). Does not nest.
+  void parallel_for(Index tasks, FunctionRef<void(Index, Index)> task) { pool_.run(tasks, task); }
+
+  /// Calls `body(row)` for each of `rows` rows of about `cols` elements, in runs worth a thread's while.
+  void for_each_row(Index rows, Index cols, FunctionRef<void(Index)> body) {
+    constexpr Index elements_per_task = 16384;
+    const Index run = ceil_div(elements_per_task, std::max<Index>(cols, 1));
+    parallel_for(ceil_div(rows, run), [&](Index task, Index /*worker*/) {
+      for (Index row = task * run; row < std::min(rows, (task + 1) * run); ++row) body(row);
+    });
+  }
+
+ private:
+  ContextOptions options_;
+  BatchGroup alone_;
+  ScratchStack scratch_;
+  detail::ThreadPool pool_;
+};
+
+}  // namespace switchyard

@@ -1,0 +1,72 @@
+// The library's exception, and checks that stay on under NDEBUG.
+#pragma once
+
+#include <cstddef>
+#include <limits>
+#include <locale>
+#include <ostream>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace switchyard {
+
+using Index = std::ptrdiff_t;
+
+/// Every refusal: "operation: what was expected, and what was found".
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Joins anything printable, whatever the host's locale.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  (text << ... << parts);
+  return text.str();
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view operation, const Parts&... parts) {
+  throw Error(concat(operation, ": ", parts...));
+}
+
+/// The message is only put together on failure, so a passing check allocates nothing.
+template <class... Parts>
+void require(bool holds, std::string_view operation, const Parts&... parts) {
+  if (!holds) fail(operation, parts...);
+}
+
+inline void require_positive(Index value, std::string_view operation, std::string_view name) {
+  require(value > 0, operation, name, " must be at least 1, got ", value);
+}
+
+struct Shape {
+  Index rows = 0;
+  Index cols = 0;
+
+  friend bool operator==(const Shape&, const Shape&) = default;
+  friend std::ostream& operator<<(std::ostream& out, const Shape& shape) {
+    return out << '[' << shape.rows << ", " << shape.cols << ']';
+  }
+};
+
+inline void require_shape(Shape got, Shape expected, std::string_view operation, std::string_view name) {
+  require(got == expected, operation, "expected ", name, " of shape ", expected, ", got ", got);
+}
+
+/// a·b for sizes, refused rather than wrapped.
+inline Index checked_product(Index a, Index b) {
+  Index product = 0;
+  require(a >= 0 && b >= 0 && !__builtin_mul_overflow(a, b, &product), "size", a, " x ", b,
+          " is negative or too large");
+  return product;
+}
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index multiple) { return ceil_div(a, multiple) * multiple; }
+
+}  // namespace switchyard

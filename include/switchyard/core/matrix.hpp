@@ -1,0 +1,116 @@
+// Row-major matrices whose element type is known at compile time: activations and their gradients.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <iterator>
+#include <ranges>
+#include <type_traits>
+#include <utility>
+
+#include <switchyard/core/error.hpp>
+#include <switchyard/core/memory.hpp>
+
+namespace switchyard {
+
+/// The half-open range [begin, end).
+struct Range {
+  Index begin = 0;
+  Index end = 0;
+
+  [[nodiscard]] Index size() const { return end - begin; }
+};
+
+/// Someone else's memory, read as [rows, cols] with `stride` elements from one row to the next.
+template <class T>
+struct MatrixView {
+  T* data = nullptr;
+  Index rows = 0;
+  Index cols = 0;
+  Index stride = cols;
+
+  [[nodiscard]] Shape shape() const { return {rows, cols}; }
+  [[nodiscard]] T* row(Index i) const { return data + i * stride; }
+  T& operator()(Index i, Index j) const { return row(i)[j]; }
+  [[nodiscard]] MatrixView block(Range down, Range across) const {
+    return {row(down.begin) + across.begin, down.size(), across.size(), stride};
+  }
+  [[nodiscard]] MatrixView slice(Range down) const { return block(down, {0, cols}); }
+  operator MatrixView<const T>() const {  // NOLINT(google-explicit-constructor)
+    return {data, rows, cols, stride};
+  }
+};
+
+/// Parameter types that take no part in template deduction, so that anything convertible is accepted.
+template <class T>
+using In = std::type_identity_t<MatrixView<const T>>;
+template <class T>
+using Out = std::type_identity_t<MatrixView<T>>;
+
+/// Views a std::vector, std::array or std::span as [rows, cols], after checking its size.
+template <std::ranges::contiguous_range Values>
+auto as_matrix(Values& values, Index rows, Index cols) {
+  require(std::ssize(values) == checked_product(rows, cols), "as_matrix", "shape ", Shape{rows, cols},
+          " needs ", rows * cols, " values, got ", std::ssize(values));
+  return MatrixView<std::remove_pointer_t<decltype(std::data(values))>>{std::data(values), rows, cols};
+}
+
+template <class T>
+void fill(MatrixView<T> matrix, std::type_identity_t<T> value) {
+  for (Index i = 0; i < matrix.rows; ++i) std::fill_n(matrix.row(i), matrix.cols, value);
+}
+
+template <class T>
+void copy(In<T> from, MatrixView<T> to) {
+  require_shape(from.shape(), to.shape(), "copy", "a source");
+  for (Index i = 0; i < to.rows; ++i) std::copy_n(from.row(i), to.cols, to.row(i));
+}
+
+/// An owning matrix that keeps its storage when it shrinks, so that a warm pass allocates nothing.
+template <class T>
+class Matrix {
+ public:
+  Matrix() = default;
+  /// Filled with zeros.
+  Matrix(Index rows, Index cols) { fill(reshape(rows, cols), T(0)); }
+  Matrix(const Matrix& other) { copy<T>(other, reshape(other.rows(), other.cols())); }
+  Matrix(Matrix&& other) noexcept
+      : memory_(std::move(other.memory_)), shape_(std::exchange(other.shape_, {})) {}
+  Matrix& operator=(Matrix other) noexcept {
+    std::swap(memory_, other.memory_);
+    std::swap(shape_, other.shape_);
+    return *this;
+  }
+  ~Matrix() = default;
+
+  /// Leaves the values unspecified. Storage is made for `most_rows`, where a later call may need more.
+  MatrixView<T> reshape(Index rows, Index cols, Index most_rows = 0) {
+    const Index bytes = checked_product(checked_product(std::max(rows, most_rows), cols), sizeof(T));
+    if (bytes > memory_.size()) {
+      *this = Matrix();
+      memory_ = detail::Memory(bytes);
+    }
+    shape_ = {rows, cols};
+    return view();
+  }
+
+  [[nodiscard]] Index rows() const { return shape_.rows; }
+  [[nodiscard]] Index cols() const { return shape_.cols; }
+  [[nodiscard]] Shape shape() const { return shape_; }
+  [[nodiscard]] MatrixView<T> view() { return {data(), rows(), cols()}; }
+  [[nodiscard]] MatrixView<const T> view() const { return {data(), rows(), cols()}; }
+  [[nodiscard]] T* row(Index i) { return view().row(i); }
+  [[nodiscard]] const T* row(Index i) const { return view().row(i); }
+  T& operator()(Index i, Index j) { return row(i)[j]; }
+  const T& operator()(Index i, Index j) const { return row(i)[j]; }
+  operator MatrixView<T>() { return view(); }              // NOLINT(google-explicit-constructor)
+  operator MatrixView<const T>() const { return view(); }  // NOLINT(google-explicit-constructor)
+
+ private:
+  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(memory_.data()); }
+
+  detail::Memory memory_;
+  Shape shape_;
+};
+
+}  // namespace switchyard

@@ -1,0 +1,120 @@
+// The one visitor over weights. It drives initialisation, optimizers, checkpoints and gradient checks.
+//
+// A weights struct has `static void visit(auto& self, const Path& path, const auto& visitor)`, which calls
+// `visitor(Parameter, tensor)` for each tensor. Gradients are a second value of the same struct.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/core/list.hpp>
+#include <switchyard/core/tensor.hpp>
+
+namespace switchyard {
+
+/// A dotted name as a chain of stack frames. It is spelled only on request, so a visit allocates nothing.
+struct Path {
+  const Path* parent = nullptr;
+  std::string_view part{};
+  Index number = -1;  ///< Appended to `part` unless negative.
+
+  /// The result points to this path, and must not outlive it.
+  [[nodiscard]] Path child(std::string_view name, Index index = -1) const { return {this, name, index}; }
+
+  [[nodiscard]] std::string str() const {
+    std::string text = parent == nullptr ? "" : parent->str();
+    if (!text.empty() && !part.empty()) text += '.';
+    text += part;
+    return number < 0 ? text : text + std::to_string(number);
+  }
+};
+
+enum class Role : std::uint8_t { projection, embedding, position_bias, norm, router, router_bias };
+
+struct Parameter {
+  Path path;  ///< The name that the tensor has in a transformers Switch checkpoint.
+  Role role = Role::projection;
+  Index expert = -1;        ///< The expert's number, or −1 for a tensor that every token uses.
+  double initial_gain = 1;  ///< A further factor on the initial values.
+
+  /// Stored as [1, n] here and as [n] in a checkpoint.
+  [[nodiscard]] bool is_vector() const { return role == Role::norm || role == Role::router_bias; }
+  [[nodiscard]] bool is_router() const { return role == Role::router || role == Role::router_bias; }
+  /// The large matrices, which may be stored in a narrow type. The rest are small and sensitive.
+  [[nodiscard]] bool is_narrowable() const { return role == Role::projection || role == Role::embedding; }
+};
+
+/// Calls `visitor(const Parameter&, tensor)` for each tensor that exists, always in the same order.
+template <class Weights, class Visitor>
+void for_each_parameter(Weights& weights, const Visitor& visitor) {
+  Weights::visit(weights, Path{}, [&](const Parameter& parameter, auto& tensor) {
+    if (tensor.exists()) visitor(parameter, tensor);
+  });
+}
+
+/// Pointers to the tensors in visiting order. The lists of weights and of their gradients line up.
+template <class Weights>
+auto tensors_of(Weights& weights) {
+  List<std::conditional_t<std::is_const_v<Weights>, const Tensor, Tensor>*> tensors;
+  for_each_parameter(weights, [&](const Parameter&, auto& tensor) { tensors.push_back(&tensor); });
+  return tensors;
+}
+
+template <class Weights>
+Index count_parameters(const Weights& weights) {
+  Index count = 0;
+  for_each_parameter(weights, [&](const Parameter&, const Tensor& tensor) { count += tensor.size(); });
+  return count;
+}
+
+/// Gives zeros to the declared tensors that `wanted` accepts. As gradients, the rest are frozen: a backward
+/// pass skips a gradient that has no values.
+template <class Weights>
+Weights with_zeros(Weights declared, DType dtype, FunctionRef<bool(const Parameter&)> wanted = {}) {
+  for_each_parameter(declared, [&](const Parameter& parameter, Tensor& tensor) {
+    if (!wanted || wanted(parameter)) tensor = Tensor::zeros(tensor.rows(), tensor.cols(), dtype);
+  });
+  return declared;
+}
+
+/// Zeroes gradients, to which each backward pass adds.
+template <class Weights>
+void clear(Weights& gradients, Context& context) {
+  Index count = 0;
+  for_each_parameter(gradients, [&](const Parameter&, Tensor&) { ++count; });
+  Scratch scratch = context.scratch();
+  auto* tensors = scratch.array<Tensor*>(count);
+  count = 0;
+  for_each_parameter(gradients, [&](const Parameter&, Tensor& tensor) { tensors[count++] = &tensor; });
+  context.parallel_for(count, [&](Index i, Index /*worker*/) { tensors[i]->clear(); });
+}
+
+/// Checks that `weights` has values for exactly the tensors of `declared`.
+template <class Weights>
+void require_weights(const Weights& weights, const Weights& declared, std::string_view operation) {
+  struct Entry {
+    std::string name;
+    const Tensor* tensor;
+  };
+  const auto entries = [](const Weights& of) {
+    List<Entry> found;
+    for_each_parameter(of, [&](const Parameter& p, const Tensor& t) { found.push_back({p.path.str(), &t}); });
+    return found;
+  };
+  const List<Entry> given = entries(weights);
+  const List<Entry> expected = entries(declared);
+  for (Index i = 0; i < expected.size(); ++i) {
+    const std::string& name = expected[i].name;
+    require(i < given.size(), operation, "the options call for ", name, ", which is missing");
+    require(given[i].name == name, operation, "the options call for ", name, ", got ", given[i].name);
+    require_shape(given[i].tensor->shape(), expected[i].tensor->shape(), operation, name);
+    require(given[i].tensor->has_values(), operation, name, " has no values");
+  }
+  if (given.size() > expected.size()) {
+    fail(operation, "the options have no place for ", given[expected.size()].name);
+  }
+}
+
+}  // namespace switchyard
