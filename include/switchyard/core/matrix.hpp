@@ -21,6 +21,14 @@ struct Range {
   [[nodiscard]] Index size() const { return end - begin; }
 };
 
+/// `size` indices from `begin`, cut off at `end`.
+constexpr Range run_from(Index begin, Index size, Index end) { return {begin, std::min(end, begin + size)}; }
+
+/// Part `i` of `size` indices dealt out as evenly as can be into `parts`.
+constexpr Range even_part(Index size, Index parts, Index i) {
+  return {size * i / parts, size * (i + 1) / parts};
+}
+
 /// Someone else's memory, read as [rows, cols] with `stride` elements from one row to the next.
 template <class T>
 struct MatrixView {

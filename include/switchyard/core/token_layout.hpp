@@ -1,6 +1,7 @@
 // Which rows of a [rows, d] matrix belong to which sequence, and which are padding.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -29,6 +30,7 @@ class TokenLayout {
   void clear(Index first_sequence = 0) {
     first_sequence_ = first_sequence;
     tokens_ = 0;
+    longest_ = 0;
     ends_.clear();
     places_.clear();
   }
@@ -41,6 +43,7 @@ class TokenLayout {
       places_.push_back({sequences(), mask == nullptr || mask[i] != 0 ? real++ : padding});
     }
     tokens_ += real;
+    longest_ = std::max(longest_, length);
     ends_.push_back(rows());
   }
 
@@ -48,6 +51,8 @@ class TokenLayout {
   /// Rows that are not padding.
   [[nodiscard]] Index tokens() const { return tokens_; }
   [[nodiscard]] Index sequences() const { return ends_.size(); }
+  /// The most rows in one sequence.
+  [[nodiscard]] Index longest() const { return longest_; }
   [[nodiscard]] Range rows_of(Index sequence) const {
     return {sequence == 0 ? 0 : ends_[sequence - 1], ends_[sequence]};
   }
@@ -70,6 +75,7 @@ class TokenLayout {
 
   Index first_sequence_ = 0;
   Index tokens_ = 0;
+  Index longest_ = 0;
   List<Index> ends_;
   List<Place> places_;
 };

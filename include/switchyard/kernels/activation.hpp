@@ -1,0 +1,84 @@
+// The hidden activations of a feed-forward network, with their dropout.
+#pragma once
+
+#include <switchyard/kernels/noise.hpp>
+#include <switchyard/kernels/vec.hpp>
+
+namespace switchyard::kernels {
+namespace detail {
+
+// tanh-GELU is a·s, where s = (1 + tanh u) / 2 = sigmoid(2u) and u = sqrt(2/π) · (a + 0.044715 a³).
+template <class Real>
+inline constexpr auto gelu_linear = static_cast<Real>(1.5957691216057307);  // 2 · sqrt(2/π)
+template <class Real>
+inline constexpr auto gelu_cubic = static_cast<Real>(1.5957691216057307 * 0.044715);
+
+template <class Real, class V>
+SWITCHYARD_INLINE inline V gelu_gate(const V& a) {
+  const V minus_2u = a * (a * a * -gelu_cubic<Real> - gelu_linear<Real>);
+  const V gate = V::all(1) / (exp(min(V::all(80), minus_2u)) + 1);
+  return if_greater(minus_2u, V::all(80), V{}, gate);
+}
+
+}  // namespace detail
+
+/// h = noise ⊙ max(h, 0), in place. A NaN stays a NaN.
+template <class Scalar>
+void relu_row(InstructionSet isa, Scalar* h, const Noise& noise, Index size) {
+  vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, RealOf<Scalar>>;
+    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
+      (max(V{}, load<V>(h + i, count)) * noise.factors<V>(i)).store(h + i, count);
+    });
+  });
+}
+
+/// Turns dh into da, in place. h is positive just where the unit was on and kept, so nothing is drawn again.
+template <class Scalar>
+void relu_backward_row(InstructionSet isa, const Scalar* h, double dropout_rate, Scalar* d, Index size) {
+  const auto kept = static_cast<RealOf<Scalar>>(1 / (1 - dropout_rate));
+  vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, RealOf<Scalar>>;
+    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
+      if_greater(load<V>(h + i, count), V{}, load<V>(d + i, count) * kept, V{}).store(d + i, count);
+    });
+  });
+}
+
+/// h = noise ⊙ gelu(a) ⊙ linear, where a null `linear` reads as ones.
+template <class Scalar>
+void gelu_row(InstructionSet isa, const Scalar* a, const Scalar* linear, const Noise& noise, Scalar* h,
+              Index size) {
+  vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, RealOf<Scalar>>;
+    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
+      const V x = load<V>(a + i, count);
+      const V out = x * detail::gelu_gate<RealOf<Scalar>>(x) * noise.factors<V>(i);
+      (linear == nullptr ? out : out * load<V>(linear + i, count)).store(h + i, count);
+    });
+  });
+}
+
+/// Turns dh into da, in place, and writes d_linear if there is a `linear`. gelu'(a) = s + a·s·(1 − s)·(2u)'.
+template <class Scalar>
+void gelu_backward_row(InstructionSet isa, const Scalar* a, const Scalar* linear, const Noise& noise,
+                       Scalar* d, Scalar* d_linear, Index size) {
+  using Real = RealOf<Scalar>;
+  vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, Real>;
+    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
+      const V x = load<V>(a + i, count);
+      const V s = detail::gelu_gate<Real>(x);
+      const V slope =
+          s + x * s * (V::all(1) - s) * (x * x * (3 * detail::gelu_cubic<Real>)+detail::gelu_linear<Real>);
+      V dh = load<V>(d + i, count) * noise.factors<V>(i);
+      if (linear != nullptr) {
+        (dh * x * s).store(d_linear + i, count);
+        dh = dh * load<V>(linear + i, count);
+      }
+      (dh * slope).store(d + i, count);
+    });
+  });
+}
+
+}  // namespace switchyard::kernels

@@ -1,0 +1,130 @@
+// The three products that carry the work. Group g owns rows offsets[g] to offsets[g + 1] and a weight
+// W_g [out, in]. A dense layer is a group of one.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <string_view>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/core/function_ref.hpp>
+#include <switchyard/core/tensor.hpp>
+#include <switchyard/kernels/product.hpp>
+#include <switchyard/kernels/schedule.hpp>
+
+namespace switchyard::kernels {
+
+using Offsets = std::span<const Index>;
+using WeightOf = FunctionRef<const Tensor&(Index group)>;
+using GradientOf = FunctionRef<Tensor&(Index group)>;
+/// Called with each finished block of a result, while it is still in the cache.
+using Epilogue = FunctionRef<void(Range rows, Range cols)>;
+
+inline Index groups_in(Offsets offsets) { return std::ssize(offsets) - 1; }
+inline Range rows_of(Offsets offsets, Index group) {
+  return {offsets.data()[group], offsets.data()[group + 1]};
+}
+
+namespace detail {
+
+inline void require_rows(Offsets offsets, Index rows, Index other_rows, std::string_view operation) {
+  require(rows == other_rows, operation, "expected two matrices of ", rows, " rows, got one of ", other_rows);
+  require(!offsets.empty() && offsets.front() == 0 && offsets.back() == rows &&
+              std::is_sorted(offsets.begin(), offsets.end()),
+          operation, "offsets must rise from 0 to the number of rows, ", rows);
+}
+
+template <class Result>
+void times_weights(std::string_view operation, const TensorView& a, Offsets offsets, WeightOf weight_of,
+                   bool transpose, MatrixView<Result> c, Context& context, Write write, Epilogue epilogue) {
+  require_rows(offsets, a.rows, c.rows, operation);
+  const Shape expected = transpose ? Shape{c.cols, a.cols} : Shape{a.cols, c.cols};
+  Scratch scratch = context.scratch();
+  const Multiplier<Result> multiply(context, scratch);
+  for_each_block(
+      groups_in(offsets),
+      [&](Index group) {
+        require_shape(weight_of(group).shape(), expected, operation, "a weight");
+        return ProductSize{rows_of(offsets, group).size(), c.cols, a.cols};
+      },
+      [&](Index group, Range down, Range across, Index worker) {
+        const Index first = rows_of(offsets, group).begin;
+        const Range rows{first + down.begin, first + down.end};
+        const Operand weight{weight_of(group).view(), transpose};
+        multiply({a.slice(rows)}, weight.block({0, a.cols}, across), c.block(rows, across), write, worker);
+        if (epilogue) epilogue(rows, across);
+      },
+      context);
+}
+
+}  // namespace detail
+
+/// y (+)= x · W_gᵀ
+template <class X, class Y>
+void grouped_forward(MatrixView<X> x, Offsets offsets, WeightOf weight_of, MatrixView<Y> y, Context& context,
+                     Write write = Write::replace, Epilogue epilogue = {}) {
+  detail::times_weights("grouped_forward", TensorView::of(x), offsets, weight_of, true, y, context, write,
+                        epilogue);
+}
+
+/// dx (+)= dy · W_g
+template <class Y, class X>
+void grouped_input_gradient(MatrixView<Y> dy, Offsets offsets, WeightOf weight_of, MatrixView<X> dx,
+                            Context& context, Write write = Write::replace, Epilogue epilogue = {}) {
+  detail::times_weights("grouped_input_gradient", TensorView::of(dy), offsets, weight_of, false, dx, context,
+                        write, epilogue);
+}
+
+/// dW_g += dyᵀ · x. A gradient without values is frozen, and is skipped.
+template <class Y, class X>
+void grouped_weight_gradient(MatrixView<Y> dy, MatrixView<X> x, Offsets offsets, GradientOf gradient_of,
+                             Context& context) {
+  using Real = RealOf<X>;
+  detail::require_rows(offsets, dy.rows, x.rows, "grouped_weight_gradient");
+  struct Destination {
+    MatrixView<Real> values;
+    Write write;
+  };
+  Scratch scratch = context.scratch();
+  const Multiplier<Real> multiply(context, scratch);
+  auto* destinations = scratch.array<Destination>(groups_in(offsets));
+  for_each_block(
+      groups_in(offsets),
+      [&](Index group) {
+        Tensor& gradient = gradient_of(group);
+        require_shape(gradient.shape(), {dy.cols, x.cols}, "grouped_weight_gradient", "a gradient");
+        const Index rows = rows_of(offsets, group).size();
+        if (rows == 0 || !gradient.has_values()) return ProductSize{};
+        const Write write = gradient.is_known_zero() ? Write::replace : Write::add;
+        destinations[group] = {gradient.edit_now<Real>(), write};
+        return ProductSize{dy.cols, x.cols, rows};
+      },
+      [&](Index group, Range down, Range across, Index worker) {
+        const Range rows = rows_of(offsets, group);
+        const Destination& to = destinations[group];
+        multiply(transposed(dy.block(rows, down)), as_is(x.block(rows, across)),
+                 to.values.block(down, across), to.write, worker);
+      },
+      context);
+}
+
+/// y = x · Wᵀ
+template <class X, class Y>
+void linear_forward(const Tensor& weight, MatrixView<X> x, MatrixView<Y> y, Context& context) {
+  grouped_forward(
+      x, std::array{Index{0}, x.rows}, [&](Index) -> const Tensor& { return weight; }, y, context);
+}
+
+/// dW += dyᵀ · x and dx (+)= dy · W
+template <class X, class Y, class D>
+void linear_backward(const Tensor& weight, MatrixView<X> x, MatrixView<Y> dy, Tensor& gradient,
+                     MatrixView<D> dx, Context& context, Write write = Write::replace) {
+  const std::array all{Index{0}, x.rows};
+  grouped_weight_gradient(
+      dy, x, all, [&](Index) -> Tensor& { return gradient; }, context);
+  grouped_input_gradient(
+      dy, all, [&](Index) -> const Tensor& { return weight; }, dx, context, write);
+}
+
+}  // namespace switchyard::kernels

@@ -1,0 +1,57 @@
+// Sums and scalings of rows. Any mix of stored types; the arithmetic is in Real.
+#pragma once
+
+#include <switchyard/core/tensor.hpp>
+#include <switchyard/kernels/operand.hpp>
+#include <switchyard/kernels/vec.hpp>
+
+namespace switchyard::kernels {
+
+/// y (+)= scale · x
+template <class X, class Y>
+void scale_row(InstructionSet isa, const X* x, RealOf<Y> scale, Y* y, Index size,
+               Write write = Write::replace) {
+  vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, RealOf<Y>>;
+    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
+      V sum = write == Write::add ? load<V>(y + i, count) : V{};
+      sum.add_product(load<V>(x + i, count), V::all(scale));
+      sum.store(y + i, count);
+    });
+  });
+}
+
+/// y += x
+template <class X, class Y>
+void add_row(InstructionSet isa, const X* x, Y* y, Index size) {
+  scale_row(isa, x, 1, y, size, Write::add);
+}
+
+template <class X, class Y>
+RealOf<X> dot_rows(InstructionSet isa, const X* x, const Y* y, Index size) {
+  return vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, RealOf<X>>;
+    V sum{};
+    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
+      sum.add_product(load<V>(x + i, count), load<V>(y + i, count));
+    });
+    return sum.sum();
+  });
+}
+
+/// y = row `row` of a tensor of any stored type.
+template <class Y>
+void read_row(InstructionSet isa, const TensorView& from, Index row, Y* y) {
+  const std::byte* x = from.row(row);
+  const float scale = from.scale(row);
+  with_type(from.dtype, [&]<class Stored>(std::type_identity<Stored>) {
+    vectorized(isa, [=, size = from.cols]<class Target>(Target) SWITCHYARD_INLINE {
+      using V = Vec<Target, RealOf<Y>>;
+      for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
+        (V::template load<Stored>(x + i * Index{sizeof(Stored)}, count) * scale).store(y + i, count);
+      });
+    });
+  });
+}
+
+}  // namespace switchyard::kernels

@@ -1,0 +1,256 @@
+// The core of attention, softmax(Q Kᵀ + bias) V, for each sequence and head. Scores are not divided by
+// sqrt(d_kv). They are made for a block of queries at a time and made again in the backward pass, so memory
+// is linear in the length.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/core/token_layout.hpp>
+#include <switchyard/kernels/noise.hpp>
+#include <switchyard/kernels/product.hpp>
+#include <switchyard/kernels/softmax.hpp>
+
+namespace switchyard {
+
+/// What the queries of each sequence look at.
+template <class Scalar>
+struct KeyValues {
+  Matrix<Scalar> keys;         ///< [rows, heads · d_kv]
+  Matrix<Scalar> values;       ///< [rows, heads · d_kv]
+  List<Range> rows_of;         ///< [sequences] A decoder's cache leaves room behind each.
+  List<std::uint8_t> is_real;  ///< [rows], or empty if none is padding.
+};
+
+template <class Real>
+struct AttendOptions {
+  Index heads = 1;
+  /// With a bias or `causal`, a sequence's queries stand at the positions of its last keys.
+  bool causal = false;
+  MatrixView<const Real> bias{};  ///< From position_bias_forward(), or empty.
+  double dropout = 0;             ///< On the probabilities.
+  Mode mode{};
+};
+
+namespace detail {
+
+template <class Scalar>
+class Attender {
+  using Real = RealOf<Scalar>;
+  using Write = kernels::Write;
+
+ public:
+  static constexpr Index block_rows = 96;
+
+  Attender(In<Scalar> queries, const TokenLayout& layout, const KeyValues<Scalar>& seen,
+           const AttendOptions<Real>& options, Context& context, Scratch& scratch)
+      : queries_(queries),
+        layout_(layout),
+        seen_(seen),
+        options_(options),
+        isa_(context.isa()),
+        multiply_(context, scratch) {
+    require(seen.rows_of.size() == layout.sequences(), "attention", "expected keys for ", layout.sequences(),
+            " sequences, got ", seen.rows_of.size());
+    require(options.heads > 0 && queries.cols % options.heads == 0, "attention", queries.cols,
+            " columns do not divide into ", options.heads, " heads");
+    require_shape(queries.shape(), {layout.rows(), seen.keys.cols()}, "attention", "queries");
+    for (Index s = 0; s < layout.sequences(); ++s) {
+      const Index keys = seen.rows_of[s].size();
+      most_keys_ = std::max(most_keys_, keys);
+      most_queries_ = std::max(most_queries_, layout.rows_of(s).size());
+      require(!(options.causal || has_bias()) || keys >= layout.rows_of(s).size(), "attention",
+              "self-attention needs a key for each query");
+    }
+    require(!has_bias() || (options.bias.rows == options.heads && most_keys_ <= options.bias.cols / 2 + 1),
+            "attention", "a position bias of shape ", options.bias.shape(), " does not cover ", options.heads,
+            " heads and ", most_keys_, " keys");
+  }
+
+  /// Some queries of one sequence and head, with the keys that any of them can see.
+  struct Block {
+    Index sequence;
+    Index head;
+    Range queries;
+    Range keys;
+    Range features;
+  };
+
+  [[nodiscard]] Index most_blocks() const { return ceil_div(most_queries_, block_rows); }
+
+  [[nodiscard]] Block block(Index sequence, Index head, Index number) const {
+    const Range all = layout_.rows_of(sequence);
+    const Range queries = run_from(std::min(all.end, all.begin + number * block_rows), block_rows, all.end);
+    Range keys = seen_.rows_of[sequence];
+    if (options_.causal) keys.end -= all.end - queries.end;
+    return {sequence, head, queries, keys, even_part(queries_.cols, options_.heads, head)};
+  }
+
+  /// A row for each worker, large enough for the scores of any block.
+  MatrixView<Real> score_space(Context& context, Scratch& scratch) const {
+    return scratch.matrix<Real>(context.threads(),
+                                std::min(block_rows, most_queries_) * round_up(most_keys_, 16));
+  }
+
+  /// p [queries, keys], before dropout.
+  MatrixView<Real> probabilities(const Block& b, Real* space, Index worker) const {
+    const MatrixView<Real> p = scores_in(b, space);
+    multiply_(kernels::as_is(queries_.block(b.queries, b.features)),
+              kernels::transposed(seen_.keys.view().block(b.keys, b.features)), p, Write::replace, worker);
+    for (Index i = 0; i < p.rows; ++i) {
+      Real* row = p.row(i);
+      Index visible = layout_.is_real(b.queries.begin + i) ? visible_keys(b, i) : 0;
+      if (has_bias()) kernels::add_row(isa_, options_.bias.row(b.head) + bias_column(b, i), row, visible);
+      if (!seen_.is_real.empty()) visible = hide_padding(b, row, visible);
+      if (visible > 0) kernels::softmax_row(isa_, row, row, visible);
+      std::fill(row + visible, row + p.cols, Real{0});
+    }
+    return p;
+  }
+
+  /// to = dropout ⊙ from. A key's number counts real keys only, so padding does not move the mask.
+  void drop(const Block& b, MatrixView<Real> from, MatrixView<Real> to) const {
+    const double rate = options_.mode.noise(options_.dropout);
+    if (rate == 0 && from.data == to.data) return;
+    if (from.data != to.data) copy<Real>(from, to);
+    for (Index i = 0; i < to.rows && rate > 0; ++i) {
+      const RandomStream stream = layout_.stream_of(b.queries.begin + i, options_.mode.random).at(b.head);
+      for (Index j = 0, real_keys = 0; j < to.cols; ++j) {
+        const Index run = real_run(b.keys.begin + j, b.keys.end);
+        kernels::noisy_row(isa_, &to(i, j), kernels::dropout(rate, stream, real_keys), &to(i, j), run);
+        real_keys += run;
+        j += run;
+      }
+    }
+  }
+
+  /// Adds one block's share to the gradients. `d_bias` is this head's row, or null.
+  void backward(const Block& b, In<Scalar> d_mixed, MatrixView<Real> d_queries, MatrixView<Real> d_keys,
+                MatrixView<Real> d_values, Real* d_bias, Real* p_space, Real* d_space, Index worker) const {
+    using kernels::as_is, kernels::transposed;
+    const MatrixView<Real> p = probabilities(b, p_space, worker);
+    const MatrixView<Real> d = scores_in(b, d_space);
+    const auto d_out = d_mixed.block(b.queries, b.features);
+    const MatrixView<Real> dropped = options_.mode.noise(options_.dropout) > 0 ? d : p;
+    drop(b, p, dropped);
+    multiply_(transposed(dropped), as_is(d_out), d_values.block(b.keys, b.features), Write::add, worker);
+
+    multiply_(as_is(d_out), transposed(seen_.values.view().block(b.keys, b.features)), d, Write::replace,
+              worker);
+    drop(b, d, d);
+    for (Index i = 0; i < d.rows; ++i) {
+      kernels::softmax_backward_row(isa_, p.row(i), d.row(i), d.cols);
+      if (d_bias != nullptr) kernels::add_row(isa_, d.row(i), d_bias + bias_column(b, i), visible_keys(b, i));
+    }
+    multiply_(as_is(d), as_is(seen_.keys.view().block(b.keys, b.features)),
+              d_queries.block(b.queries, b.features), Write::replace, worker);
+    multiply_(transposed(d), as_is(queries_.block(b.queries, b.features)), d_keys.block(b.keys, b.features),
+              Write::add, worker);
+  }
+
+ private:
+  [[nodiscard]] bool has_bias() const { return options_.bias.rows > 0; }
+
+  static MatrixView<Real> scores_in(const Block& b, Real* space) {
+    return {space, b.queries.size(), b.keys.size(), round_up(b.keys.size(), 16)};
+  }
+
+  [[nodiscard]] Index position(const Block& b, Index i) const {
+    return seen_.rows_of[b.sequence].size() - (layout_.rows_of(b.sequence).end - b.queries.begin - i);
+  }
+  [[nodiscard]] Index visible_keys(const Block& b, Index i) const {
+    return options_.causal ? position(b, i) + 1 : b.keys.size();
+  }
+  /// Where the biases of query i begin, with that for key 0.
+  [[nodiscard]] Index bias_column(const Block& b, Index i) const {
+    return options_.bias.cols / 2 - position(b, i);
+  }
+
+  /// How many real keys there are in a row, from `key` on.
+  [[nodiscard]] Index real_run(Index key, Index end) const {
+    if (seen_.is_real.empty()) return end - key;
+    const std::uint8_t* first = seen_.is_real.data() + key;
+    return std::find(first, first + (end - key), 0) - first;
+  }
+
+  /// Returns the number of scores up to the last real key.
+  Index hide_padding(const Block& b, Real* scores, Index count) const {
+    Index end = 0;
+    for (Index j = 0; j < count; ++j) {
+      if (seen_.is_real[b.keys.begin + j] != 0) {
+        end = j + 1;
+      } else {
+        scores[j] = kernels::hidden_score<Real>;
+      }
+    }
+    return end;
+  }
+
+  MatrixView<const Scalar> queries_;
+  const TokenLayout& layout_;
+  const KeyValues<Scalar>& seen_;
+  const AttendOptions<Real>& options_;
+  InstructionSet isa_;
+  kernels::Multiplier<Real> multiply_;
+  Index most_keys_ = 0;
+  Index most_queries_ = 0;
+};
+
+}  // namespace detail
+
+/// `queries` and `mixed` are [rows, heads · d_kv]. A query that is padding, or sees no key, gives zeros.
+template <ActivationScalar Scalar>
+void attend_forward(In<Scalar> queries, const TokenLayout& layout, const KeyValues<Scalar>& seen,
+                    const AttendOptions<RealOf<Scalar>>& options, Out<Scalar> mixed, Context& context) {
+  require_shape(mixed.shape(), queries.shape(), "attention", "an output");
+  Scratch scratch = context.scratch();
+  const detail::Attender<Scalar> attender(queries, layout, seen, options, context, scratch);
+  const kernels::Multiplier<Scalar> multiply(context, scratch);
+  const auto space = attender.score_space(context, scratch);
+  const Index blocks = attender.most_blocks();
+  context.parallel_for(layout.sequences() * options.heads * blocks, [&](Index task, Index worker) {
+    const auto b =
+        attender.block(task / blocks / options.heads, task / blocks % options.heads, task % blocks);
+    if (b.queries.size() == 0) return;
+    const auto p = attender.probabilities(b, space.row(worker), worker);
+    attender.drop(b, p, p);
+    multiply(kernels::as_is(p), kernels::as_is(seen.values.view().block(b.keys, b.features)),
+             mixed.block(b.queries, b.features), kernels::Write::replace, worker);
+  });
+}
+
+/// Writes the gradients of the queries, keys and values, and adds to `d_bias` if there is a bias.
+template <ActivationScalar Scalar, class Real = RealOf<Scalar>>
+void attend_backward(In<Scalar> queries, const TokenLayout& layout, const KeyValues<Scalar>& seen,
+                     const AttendOptions<RealOf<Scalar>>& options, In<Scalar> d_mixed, Out<Real> d_queries,
+                     Out<Real> d_keys, Out<Real> d_values, Out<Real> d_bias, Context& context) {
+  require_shape(d_mixed.shape(), queries.shape(), "attention", "dy");
+  require_shape(d_queries.shape(), queries.shape(), "attention", "d_queries");
+  require_shape(d_keys.shape(), seen.keys.shape(), "attention", "d_keys");
+  require_shape(d_values.shape(), seen.values.shape(), "attention", "d_values");
+  require_shape(d_bias.shape(), options.bias.shape(), "attention", "d_bias");
+  Scratch scratch = context.scratch();
+  const detail::Attender<Scalar> attender(queries, layout, seen, options, context, scratch);
+  const auto p_space = attender.score_space(context, scratch);
+  const auto d_space = attender.score_space(context, scratch);
+  const Index tasks = layout.sequences() * options.heads;
+  const MatrixView<Real> bias_shares = scratch.matrix<Real>(tasks, d_bias.cols);  // summed in order below
+  context.parallel_for(tasks, [&](Index task, Index worker) {
+    const Index sequence = task / options.heads;
+    const Range features = attender.block(sequence, task % options.heads, 0).features;
+    fill(d_keys.block(seen.rows_of[sequence], features), 0);
+    fill(d_values.block(seen.rows_of[sequence], features), 0);
+    fill(bias_shares.slice({task, task + 1}), 0);
+    for (Index number = 0; number * attender.block_rows < layout.rows_of(sequence).size(); ++number) {
+      attender.backward(attender.block(sequence, task % options.heads, number), d_mixed, d_queries, d_keys,
+                        d_values, d_bias.rows > 0 ? bias_shares.row(task) : nullptr, p_space.row(worker),
+                        d_space.row(worker), worker);
+    }
+  });
+  for (Index task = 0; task < tasks && d_bias.rows > 0; ++task) {
+    kernels::add_row(context.isa(), bias_shares.row(task), d_bias.row(task % options.heads), d_bias.cols);
+  }
+}
+
+}  // namespace switchyard

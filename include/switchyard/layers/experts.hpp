@@ -1,0 +1,163 @@
+// Batched feed-forward networks, E(x) = W_o σ(W_i x), each on its own run of rows.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/core/parameters.hpp>
+#include <switchyard/kernels/activation.hpp>
+#include <switchyard/kernels/grouped_products.hpp>
+
+namespace switchyard {
+
+/// GELU is the tanh form. Gated: W_o (gelu(W_i x) ⊙ W_linear x).
+enum class Activation : std::uint8_t { relu, gelu, gated_gelu };
+
+constexpr std::string_view name_of(Activation activation) {
+  return activation == Activation::relu ? "relu" : activation == Activation::gelu ? "gelu" : "gated-gelu";
+}
+
+struct FeedForwardWeights {
+  Tensor wi{};         ///< [d_ff, d_model]
+  Tensor wi_linear{};  ///< [d_ff, d_model] when gated, else none
+  Tensor wo{};         ///< [d_model, d_ff]
+
+  static FeedForwardWeights declare(Index d_model, Index d_ff, Activation activation) {
+    return {Tensor::declared(d_ff, d_model),
+            activation == Activation::gated_gelu ? Tensor::declared(d_ff, d_model) : Tensor(),
+            Tensor::declared(d_model, d_ff)};
+  }
+
+  static void visit(auto& self, const Path& path, const auto& visitor, Index expert = -1) {
+    const auto named = [&](std::string_view name) {
+      return Parameter{path.child(name), Role::projection, expert};
+    };
+    visitor(named(self.wi_linear.exists() ? "wi_0.weight" : "wi.weight"), self.wi);
+    visitor(named("wi_1.weight"), self.wi_linear);
+    visitor(named("wo.weight"), self.wo);
+  }
+};
+
+struct ExpertOptions {
+  Activation activation = Activation::relu;
+  double dropout = 0;                                ///< On the hidden activations.
+  FunctionRef<RandomStream(Index row)> stream_of{};  ///< Needed for dropout only.
+  Index most_rows = 0;  ///< Room is made for this many rows, so that later calls need not allocate.
+};
+
+/// All [rows, d_ff].
+template <class Scalar>
+struct ExpertsPass {
+  Matrix<Scalar> before;  ///< W_i x. ReLU does without.
+  Matrix<Scalar> linear;  ///< W_linear x, when gated.
+  Matrix<Scalar> hidden;  ///< What W_o reads, after dropout.
+  List<RandomStream> streams;
+  Activation activation = Activation::relu;
+  double dropout = 0;
+  Index most_rows = 0;
+
+  [[nodiscard]] kernels::Noise noise(Index row, Index first_feature) const {
+    return kernels::dropout(dropout, dropout > 0 ? streams[row] : RandomStream(), first_feature);
+  }
+};
+
+namespace detail {
+
+/// Picks one of the three matrices from each expert.
+template <class Weights>
+auto each(std::span<Weights> experts, Tensor FeedForwardWeights::*matrix) {
+  return [=](Index e) -> auto& { return experts.data()[e].*matrix; };
+}
+
+inline void require_experts(Index experts, kernels::Offsets offsets, std::string_view what) {
+  require(experts > 0 && experts == kernels::groups_in(offsets), "experts", "the offsets describe ",
+          kernels::groups_in(offsets), " experts, got ", what, " for ", experts);
+}
+
+}  // namespace detail
+
+/// Expert e computes rows offsets[e] to offsets[e + 1] of y from the same rows of x.
+template <ActivationScalar Scalar>
+void experts_forward(std::span<const FeedForwardWeights> experts, const ExpertOptions& options, In<Scalar> x,
+                     kernels::Offsets offsets, MatrixView<Scalar> y, ExpertsPass<Scalar>& pass,
+                     Context& context) {
+  using detail::each, kernels::grouped_forward, kernels::Write;
+  detail::require_experts(std::ssize(experts), offsets, "weights");
+  require_fraction(options.dropout, "experts", "dropout");
+  require(options.dropout == 0 || static_cast<bool>(options.stream_of), "experts", "dropout needs stream_of");
+  pass.activation = options.activation;
+  pass.dropout = options.dropout;
+  pass.most_rows = options.most_rows;
+  if (pass.dropout > 0) {
+    pass.streams.reserve(options.most_rows);
+    pass.streams.resize(x.rows);
+    for (Index row = 0; row < x.rows; ++row) pass.streams[row] = options.stream_of(row);
+  }
+
+  const auto sized = [&](Matrix<Scalar>& m) {
+    return m.reshape(x.rows, experts[0].wi.rows(), options.most_rows);
+  };
+  const bool is_relu = options.activation == Activation::relu;
+  const bool is_gated = options.activation == Activation::gated_gelu;
+  const MatrixView<Scalar> hidden = sized(pass.hidden);
+  const MatrixView<Scalar> before = is_relu ? hidden : sized(pass.before);
+  if (is_gated)
+    grouped_forward(x, offsets, each(experts, &FeedForwardWeights::wi_linear), sized(pass.linear), context);
+  const auto activate = [&](Range rows, Range cols) {
+    for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
+      if (is_relu) {
+        kernels::relu_row(context.isa(), &hidden(i, j), pass.noise(i, j), cols.size());
+      } else {
+        kernels::gelu_row<Scalar>(context.isa(), &before(i, j), is_gated ? &pass.linear(i, j) : nullptr,
+                                  pass.noise(i, j), &hidden(i, j), cols.size());
+      }
+    }
+  };
+  grouped_forward(x, offsets, each(experts, &FeedForwardWeights::wi), before, context, Write::replace,
+                  activate);
+  grouped_forward(hidden, offsets, each(experts, &FeedForwardWeights::wo), y, context);
+}
+
+/// Adds to `gradients` and writes `dx`, which may be the same memory as `dy`. `x` is the forward pass's.
+template <ActivationScalar Scalar>
+void experts_backward(std::span<const FeedForwardWeights> experts, const ExpertsPass<Scalar>& pass,
+                      In<Scalar> x, kernels::Offsets offsets, In<Scalar> dy,
+                      std::span<FeedForwardWeights> gradients, Out<Scalar> dx, Context& context) {
+  using detail::each, kernels::grouped_input_gradient, kernels::grouped_weight_gradient, kernels::Write;
+  detail::require_experts(std::ssize(experts), offsets, "weights");
+  detail::require_experts(std::ssize(gradients), offsets, "gradients");
+  const bool is_gated = pass.activation == Activation::gated_gelu;
+  Scratch scratch = context.scratch();
+  const auto like_hidden = [&] {
+    return scratch.matrix<Scalar>(pass.hidden.rows(), pass.hidden.cols(), pass.most_rows);
+  };
+  const MatrixView<Scalar> d_before = like_hidden();
+  const MatrixView<Scalar> d_linear = is_gated ? like_hidden() : MatrixView<Scalar>{};
+
+  const auto deactivate = [&](Range rows, Range cols) {
+    for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
+      if (pass.activation == Activation::relu) {
+        kernels::relu_backward_row(context.isa(), &pass.hidden(i, j), pass.dropout, &d_before(i, j),
+                                   cols.size());
+      } else {
+        kernels::gelu_backward_row(context.isa(), &pass.before(i, j), is_gated ? &pass.linear(i, j) : nullptr,
+                                   pass.noise(i, j), &d_before(i, j), is_gated ? &d_linear(i, j) : nullptr,
+                                   cols.size());
+      }
+    }
+  };
+  grouped_weight_gradient(dy, pass.hidden.view(), offsets, each(gradients, &FeedForwardWeights::wo), context);
+  grouped_input_gradient(dy, offsets, each(experts, &FeedForwardWeights::wo), d_before, context,
+                         Write::replace, deactivate);
+  grouped_weight_gradient(d_before, x, offsets, each(gradients, &FeedForwardWeights::wi), context);
+  grouped_input_gradient(d_before, offsets, each(experts, &FeedForwardWeights::wi), dx, context);
+  if (is_gated) {
+    grouped_weight_gradient(d_linear, x, offsets, each(gradients, &FeedForwardWeights::wi_linear), context);
+    grouped_input_gradient(d_linear, offsets, each(experts, &FeedForwardWeights::wi_linear), dx, context,
+                           Write::add);
+  }
+}
+
+}  // namespace switchyard

@@ -1,0 +1,127 @@
+// The Switch layer's forward and backward passes: route, dispatch, run the experts, combine.
+// y = p_i · E_i(x), and exactly zero for a token that overflows, which the block's residual then carries.
+#pragma once
+
+#include <switchyard/core/token_layout.hpp>
+#include <switchyard/layers/experts.hpp>
+#include <switchyard/routing/dispatch.hpp>
+#include <switchyard/routing/gates.hpp>
+#include <switchyard/routing/losses.hpp>
+#include <switchyard/routing/plan.hpp>
+#include <switchyard/routing/router.hpp>
+#include <switchyard/routing/statistics.hpp>
+
+namespace switchyard {
+
+struct SwitchOptions {
+  Index d_model = 0;
+  Index d_ff = 0;
+  Index experts = 0;
+  Activation activation = Activation::relu;
+  RoutingOptions routing{};
+  bool router_bias = false;
+  double expert_dropout = 0;
+
+  void validate() const {
+    require_positive(d_model, "SwitchLayer", "d_model");
+    require_positive(d_ff, "SwitchLayer", "d_ff");
+    require_fraction(expert_dropout, "SwitchLayer", "expert_dropout");
+    routing.validate(experts);
+  }
+};
+
+struct SwitchWeights {
+  RouterWeights router{};
+  List<FeedForwardWeights> experts{};
+
+  static SwitchWeights declare(const SwitchOptions& options) {
+    options.validate();
+    return {
+        RouterWeights::declare(options.d_model, options.experts, options.router_bias),
+        {options.experts, FeedForwardWeights::declare(options.d_model, options.d_ff, options.activation)}};
+  }
+
+  static void visit(auto& self, const Path& path, const auto& visitor) {
+    RouterWeights::visit(self.router, path.child("router"), visitor);
+    for (Index e = 0; e < self.experts.size(); ++e) {
+      FeedForwardWeights::visit(self.experts[e], path.child("experts.expert_", e), visitor, e);
+    }
+  }
+};
+
+/// All that the backward pass needs: it does not refer to the caller's tokens. Use it again for the next
+/// call, and that call allocates nothing.
+template <class Scalar>
+struct SwitchPass {
+  RoutingStatistics routing;
+  RoutingPlan plan;
+  RouterPass<RealOf<Scalar>> router;
+  List<Scalar> gates;
+  TokenLayout layout;
+  Matrix<Scalar> expert_inputs;   ///< [slots, d_model]
+  Matrix<Scalar> expert_outputs;  ///< [slots, d_model], before the gates
+  ExpertsPass<Scalar> experts;
+};
+
+/// `x` and `y` are [rows, d_model], and may be the same memory.
+template <ActivationScalar Scalar>
+void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, In<Scalar> x,
+                    const TokenLayout& layout, const Mode& mode, Out<Scalar> y, SwitchPass<Scalar>& pass,
+                    Context& context) {
+  require_shape(x.shape(), {layout.rows(), options.d_model}, "SwitchLayer", "tokens");
+  require_shape(y.shape(), x.shape(), "SwitchLayer", "an output");
+  const RoutingPlan& plan = pass.plan;
+  pass.layout = layout;
+
+  router_forward<Scalar>(weights.router, x, layout, options.routing.jitter, mode, pass.router, context);
+  plan_routing<RealOf<Scalar>>(pass.router.logits, pass.router.probabilities, layout, options.routing, mode,
+                               pass.plan, context);
+  gates_forward(pass.router.probabilities, plan, options.routing.renormalize, pass.gates);
+  measure_routing(pass.router, plan, options.routing.group, pass.routing, context);
+
+  const MatrixView<Scalar> inputs = pass.expert_inputs.reshape(plan.slots(), x.cols, plan.most_slots());
+  const MatrixView<Scalar> outputs = pass.expert_outputs.reshape(plan.slots(), x.cols, plan.most_slots());
+  const RandomStream site = mode.random.at("experts");
+  const auto stream_of = [&](Index slot) {
+    const Index choice = plan.choice_in_slot[slot];
+    return choice == RoutingPlan::none ? site
+                                       : layout.stream_of(choice / plan.top_k, site).at(plan.expert[choice]);
+  };
+  dispatch(plan, x, inputs, context);
+  experts_forward(weights.experts,
+                  {options.activation, mode.noise(options.expert_dropout), stream_of, plan.most_slots()},
+                  inputs, plan.offsets, outputs, pass.experts, context);
+  combine(plan, outputs, y, context, pass.gates);
+}
+
+/// The gradient of Σ y·dy + loss_weight · (balance_weight · balance loss + z_weight · z-loss).
+/// Adds to `gradients` and writes `dx`, which may be the same memory as `dy`.
+template <ActivationScalar Scalar>
+void switch_backward(const SwitchWeights& weights, const SwitchOptions& options,
+                     const SwitchPass<Scalar>& pass, In<Scalar> dy, SwitchWeights& gradients, Out<Scalar> dx,
+                     Context& context, double loss_weight = 1) {
+  using Real = RealOf<Scalar>;
+  const RoutingPlan& plan = pass.plan;
+  require(!plan.offsets.empty(), "SwitchLayer", "backward needs a pass that forward has filled");
+  require_shape(dy.shape(), {plan.rows(), options.d_model}, "SwitchLayer", "dy");
+  require_shape(dx.shape(), dy.shape(), "SwitchLayer", "dx");
+  Scratch scratch = context.scratch();
+
+  auto* d_gates = scratch.array<Real>(pass.gates.size());
+  combine_gate_gradient<Scalar>(plan, pass.expert_outputs, dy, d_gates, context);
+  const MatrixView<Scalar> d_slots = scratch.matrix<Scalar>(plan.slots(), dy.cols, plan.most_slots());
+  dispatch(plan, dy, d_slots, context, pass.gates);
+  experts_backward(weights.experts, pass.experts, pass.expert_inputs, plan.offsets, d_slots,
+                   gradients.experts, d_slots, context);
+  combine(plan, d_slots, dx, context);
+
+  const auto d_router = RouterGradient<Real>::zeros(pass.router, scratch);
+  gates_backward(pass.router.probabilities, plan, options.routing.renormalize, d_gates,
+                 d_router.d_probabilities);
+  balance_loss_backward(pass.routing, pass.layout, loss_weight * options.routing.balance_weight, d_router,
+                        context);
+  z_loss_backward(pass.routing, pass.router, loss_weight * options.routing.z_weight, d_router);
+  router_backward(weights.router, pass.router, pass.layout, d_router, gradients.router, dx, context);
+}
+
+}  // namespace switchyard

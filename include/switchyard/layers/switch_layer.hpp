@@ -1,0 +1,69 @@
+// SwitchLayer: the Switch layer with its weights, for xtensor data, Eigen data or the caller's own buffers.
+#pragma once
+
+#include <utility>
+
+#include <switchyard/core/interop.hpp>
+#include <switchyard/core/module.hpp>
+#include <switchyard/layers/switch.hpp>
+
+namespace switchyard {
+
+template <class Data>
+struct SwitchOutput {
+  Data y;
+  RoutingStatistics routing;
+};
+
+template <ActivationScalar Scalar>
+class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
+ public:
+  using Module<Scalar, SwitchOptions, SwitchWeights>::Module;
+  using Pass = SwitchPass<Scalar>;
+
+  /// Inference on xtensor [batch, length, d_model] or Eigen [tokens, d_model]. `y` is of the same kind.
+  template <class Data>
+  [[nodiscard]] auto operator()(const Data& x, const CallOptions& call = {}) const {
+    auto pass = forward(x, evaluation, call);
+    return SwitchOutput<decltype(pass.y)>{std::move(pass.y), std::move(pass.routing)};
+  }
+
+  /// The same in any mode, keeping what backward() needs.
+  template <class Data>
+  [[nodiscard]] auto forward(const Data& x, const Mode& mode, const CallOptions& call = {}) const {
+    const detail::TokenRows<Scalar> rows(x, name);
+    auto y = detail::result_like<Data>(rows);
+    WithOutput<Pass, decltype(y)> pass{{}, std::move(y)};
+    forward(rows.view(), rows.layout(call.mask, call.length, name), mode, detail::rows_of(pass.y), pass,
+            *detail::CallContext(call.context));
+    return pass;
+  }
+
+  /// Adds to `gradients`, the router's weighted losses included, and returns dx.
+  template <class Data>
+  auto backward(const Pass& pass, const Data& dy, SwitchWeights& gradients,
+                Context* context = nullptr) const {
+    const detail::TokenRows<Scalar> rows(dy, name);
+    rows.require_layout(pass.layout, name, "dy's [batch, length]");
+    auto dx = detail::result_like<Data>(rows);
+    backward(pass, rows.view(), gradients, detail::rows_of(dx), *detail::CallContext(context));
+    return dx;
+  }
+
+  /// On the caller's buffers. With a pass and a context that have seen these shapes, it allocates nothing.
+  void forward(In<Scalar> x, const TokenLayout& layout, const Mode& mode, Out<Scalar> y, Pass& pass,
+               Context& context) const {
+    switch_forward(this->weights(), this->options(), x, layout, mode, y, pass, context);
+  }
+
+  /// `loss_weight` scales the router's losses, as when several micro-batches make one step.
+  void backward(const Pass& pass, In<Scalar> dy, SwitchWeights& gradients, Out<Scalar> dx, Context& context,
+                double loss_weight = 1) const {
+    switch_backward(this->weights(), this->options(), pass, dy, gradients, dx, context, loss_weight);
+  }
+
+ private:
+  static constexpr std::string_view name = "SwitchLayer";
+};
+
+}  // namespace switchyard

@@ -1,0 +1,93 @@
+// Token ids for the encoder and the decoder, without the padding at their ends.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include <switchyard/core/list.hpp>
+#include <switchyard/core/token_layout.hpp>
+#include <switchyard/layers/cross_entropy.hpp>
+#include <switchyard/layers/embedding.hpp>
+
+namespace switchyard {
+
+inline constexpr Token pad_token = 0;  ///< Also starts the decoder.
+inline constexpr Token end_token = 1;
+
+/// Sequences of ids, one after another.
+struct TokenSequences {
+  List<Token> ids;  ///< [rows]
+  TokenLayout layout;
+
+  void clear(Index first_sequence = 0) {
+    ids.clear();
+    layout.clear(first_sequence);
+  }
+
+  /// In `mask`, 0 marks padding; empty means none. Padding between real tokens keeps its rows, since it
+  /// counts in their distances.
+  void add(std::span<const Token> sequence, std::span<const std::uint8_t> mask = {}) {
+    require(mask.empty() || mask.size() == sequence.size(), "batch", "expected a mask of ", sequence.size(),
+            " values, got ", mask.size());
+    while (!mask.empty() && mask.back() == 0) {
+      mask = mask.first(mask.size() - 1);
+      sequence = sequence.first(mask.size());
+    }
+    while (!mask.empty() && mask.front() == 0) {
+      mask = mask.subspan(1);
+      sequence = sequence.subspan(1);
+    }
+    ids.insert(ids.end(), sequence.begin(), sequence.end());
+    layout.add_sequence(std::ssize(sequence), mask.empty() ? nullptr : mask.data());
+  }
+};
+
+/// Pairs of an input and its labels.
+struct Batch {
+  TokenSequences inputs;
+  TokenSequences decoder_inputs;  ///< The labels, shifted right behind the start token.
+  List<Token> labels;             ///< One for each row of `decoder_inputs`, and of the logits.
+
+  [[nodiscard]] Index size() const { return inputs.layout.sequences(); }
+  [[nodiscard]] Index tokens() const { return inputs.layout.tokens() + decoder_inputs.layout.tokens(); }
+
+  /// `first_sequence` is as in TokenLayout::clear().
+  void clear(Index first_sequence = 0) {
+    inputs.clear(first_sequence);
+    decoder_inputs.clear(first_sequence);
+    labels.clear();
+  }
+
+  /// An ignored label is left out of the loss, and those behind the last real label are padding.
+  void add(std::span<const Token> input, std::span<const Token> target,
+           std::span<const std::uint8_t> input_mask = {}) {
+    inputs.add(input, input_mask);
+    while (!target.empty() && target.back() == ignored_label) target = target.first(target.size() - 1);
+    labels.insert(labels.end(), target.begin(), target.end());
+    Token previous = pad_token;
+    for (const Token label : target) {
+      decoder_inputs.ids.push_back(previous);
+      previous = label == ignored_label ? pad_token : label;
+    }
+    decoder_inputs.layout.add_sequence(std::ssize(target));
+  }
+
+  /// From padded matrices, as transformers takes them: [batch, input length] twice, and [batch, label
+  /// length].
+  static Batch padded(MatrixView<const Token> input_ids, MatrixView<const Token> attention_mask,
+                      MatrixView<const Token> labels) {
+    require_shape(attention_mask.shape(), input_ids.shape(), "batch", "an attention mask");
+    require_shape(labels.shape(), {input_ids.rows, labels.cols}, "batch", "labels");
+    Batch batch;
+    List<std::uint8_t> mask(input_ids.cols);
+    for (Index s = 0; s < input_ids.rows; ++s) {
+      for (Index i = 0; i < mask.size(); ++i) mask[i] = attention_mask(s, i) != 0 ? 1 : 0;
+      batch.add({input_ids.row(s), input_ids.row(s) + input_ids.cols},
+                {labels.row(s), labels.row(s) + labels.cols}, mask);
+    }
+    return batch;
+  }
+};
+
+}  // namespace switchyard

@@ -1,0 +1,170 @@
+// The whole T5 encoder-decoder with its loss, forward and backward.
+#pragma once
+
+#include <switchyard/core/module.hpp>
+#include <switchyard/layers/cross_entropy.hpp>
+#include <switchyard/layers/embedding.hpp>
+#include <switchyard/models/batch.hpp>
+#include <switchyard/models/stack.hpp>
+
+namespace switchyard {
+
+struct ModelWeights {
+  Tensor embedding{};  ///< [vocabulary, d_model]
+  StackWeights encoder{};
+  StackWeights decoder{};
+  Tensor untied_head{};  ///< [vocabulary, d_model], or none
+
+  [[nodiscard]] const Tensor& head() const { return untied_head.exists() ? untied_head : embedding; }
+  [[nodiscard]] Tensor& head() { return untied_head.exists() ? untied_head : embedding; }
+
+  static ModelWeights declare(const ModelOptions& options) {
+    options.validate();
+    const Tensor table = Tensor::declared(options.vocabulary, options.block.d_model);
+    return {table, StackWeights::declare(options, Side::encoder),
+            StackWeights::declare(options, Side::decoder), options.tied_head ? Tensor() : table};
+  }
+
+  static void visit(auto& self, const Path& path, const auto& visitor) {
+    visitor(Parameter{path.child("shared.weight"), Role::embedding}, self.embedding);
+    StackWeights::visit(self.encoder, path.child("encoder"), visitor);
+    StackWeights::visit(self.decoder, path.child("decoder"), visitor);
+    visitor(Parameter{path.child("lm_head.weight")}, self.untied_head);
+  }
+};
+
+struct Losses {
+  CrossEntropy cross_entropy{};
+  double balance = 0;  ///< Unweighted, and summed over the Switch layers, as is `z`.
+  double z = 0;
+  double total = 0;  ///< The mean cross-entropy, plus the weighted router losses.
+};
+
+/// One side of the model, from ids to final states.
+template <class Scalar>
+struct SidePass {
+  StackPass<Scalar> stack;
+  Matrix<RealOf<Scalar>> bias;
+  Matrix<Scalar> states;  ///< [rows, d_model]
+};
+
+template <class Scalar>
+struct ModelPass {
+  Losses losses;
+  Matrix<RealOf<Scalar>> logits;  ///< [rows of batch.labels, vocabulary]
+  Batch batch;
+  SidePass<Scalar> encoder;
+  SidePass<Scalar> decoder;
+  Keep kept = Keep::results;
+
+  /// Calls `body(const LayerRouting&)` for each Switch layer, the encoder's first.
+  void for_each_switch_layer(const auto& body) const {
+    for (const LayerRouting& layer : encoder.stack.routing) body(layer);
+    for (const LayerRouting& layer : decoder.stack.routing) body(layer);
+  }
+
+  [[nodiscard]] BlockInputs<Scalar> encoder_inputs() const { return {&batch.inputs.layout, encoder.bias}; }
+  [[nodiscard]] BlockInputs<Scalar> decoder_inputs() const {
+    return {&batch.decoder_inputs.layout, decoder.bias, encoder.states, &batch.inputs.layout};
+  }
+};
+
+/// Embeds `tokens` and runs the encoder, leaving its output in `pass.states`.
+template <ActivationScalar Scalar>
+void encode(const ModelWeights& weights, const BlockOptions& options, const TokenSequences& tokens,
+            const Mode& mode, Keep keep, SidePass<Scalar>& pass, Context& context) {
+  position_bias_forward(weights.encoder.blocks[0].position_bias, options.positions, false,
+                        tokens.layout.longest(), pass.bias);
+  const MatrixView<Scalar> x = pass.states.reshape(tokens.layout.rows(), options.d_model);
+  embedding_forward(weights.embedding, tokens.ids, tokens.layout, x, context);
+  stack_forward<Scalar>(weights.encoder, options, {&tokens.layout, pass.bias}, mode.at("encoder"), keep, x,
+                        pass.stack, context);
+}
+
+/// Embeds `ids`, and runs the decoder and the head. `pass.states` is left holding the head's input.
+template <ActivationScalar Scalar>
+void decode(const ModelWeights& weights, const ModelOptions& options, std::span<const Token> ids,
+            const BlockInputs<Scalar>& inputs, const Mode& mode, Keep keep, SidePass<Scalar>& pass,
+            Matrix<RealOf<Scalar>>& logits, Context& context) {
+  const MatrixView<Scalar> x = pass.states.reshape(inputs.layout->rows(), options.block.d_model);
+  embedding_forward(weights.embedding, ids, *inputs.layout, x, context);
+  stack_forward(weights.decoder, options.block, inputs, mode.at("decoder"), keep, x, pass.stack, context);
+  const auto scale = static_cast<RealOf<Scalar>>(options.head_scale());
+  context.for_each_row(
+      x.rows, x.cols, [&](Index i) { kernels::scale_row(context.isa(), x.row(i), scale, x.row(i), x.cols); });
+  kernels::linear_forward(weights.head(), x, logits.reshape(x.rows, options.vocabulary), context);
+}
+
+template <ActivationScalar Scalar>
+class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
+ public:
+  using Module<Scalar, ModelOptions, ModelWeights>::Module;
+  using Pass = ModelPass<Scalar>;
+  using Real = RealOf<Scalar>;
+
+  /// Leaves the logits, the losses and each Switch layer's statistics in `pass`.
+  Losses forward(const Batch& batch, const Mode& mode, Pass& pass, Context& context,
+                 Keep keep = Keep::activations) const {
+    const ModelOptions& options = this->options();
+    const ModelWeights& weights = this->weights();
+    pass.kept = Keep::results;  // until the pass is whole
+    pass.batch = batch;
+    encode(weights, options.block, batch.inputs, mode, keep, pass.encoder, context);
+    position_bias_forward(weights.decoder.blocks[0].position_bias, options.block.positions, true,
+                          batch.decoder_inputs.layout.longest(), pass.decoder.bias);
+    decode(weights, options, batch.decoder_inputs.ids, pass.decoder_inputs(), mode, keep, pass.decoder,
+           pass.logits, context);
+
+    Losses& losses = pass.losses = {cross_entropy<Real>(pass.logits, batch.labels, context)};
+    pass.for_each_switch_layer([&](const LayerRouting& layer) {
+      losses.balance += layer.statistics.balance_loss();
+      losses.z += layer.statistics.z_loss();
+    });
+    const RoutingOptions& routing = options.block.routing;
+    losses.total =
+        losses.cross_entropy.mean() + routing.balance_weight * losses.balance + routing.z_weight * losses.z;
+    pass.kept = keep;
+    return losses;
+  }
+
+  /// Adds the gradient of `weight` · losses.total to `gradients`.
+  void backward(const Pass& pass, ModelWeights& gradients, Context& context, double weight = 1) const {
+    Scratch scratch = context.scratch();
+    const MatrixView<Real> d_logits = scratch.matrix<Real>(pass.logits.rows(), pass.logits.cols());
+    cross_entropy_backward(pass.logits, pass.batch.labels, pass.losses.cross_entropy, weight, d_logits,
+                           context);
+    backward_from(pass, d_logits, gradients, context, weight);
+  }
+
+  /// For a loss of your own: adds the gradient of Σ logits·d_logits + `router_weight` · the weighted router
+  /// losses.
+  void backward_from(const Pass& pass, In<Real> d_logits, ModelWeights& gradients, Context& context,
+                     double router_weight = 1) const {
+    require(pass.kept == Keep::activations, "backward",
+            "needs a pass in which forward has kept the activations");
+    require_shape(d_logits.shape(), pass.logits.shape(), "backward", "d_logits");
+    const ModelOptions& options = this->options();
+    const ModelWeights& weights = this->weights();
+    const Batch& batch = pass.batch;
+    Scratch scratch = context.scratch();
+    const MatrixView<Scalar> d = scratch.matrix<Scalar>(d_logits.rows, options.block.d_model);
+    const MatrixView<Scalar> d_memory = scratch.matrix<Scalar>(batch.inputs.layout.rows(), d.cols);
+    fill(d_memory, Scalar(0));
+
+    kernels::linear_backward(weights.head(), pass.decoder.states.view(), d_logits, gradients.head(), d,
+                             context);
+    const auto scale = static_cast<Real>(options.head_scale());
+    context.for_each_row(d.rows, d.cols, [&](Index i) {
+      kernels::scale_row(context.isa(), d.row(i), scale, d.row(i), d.cols);
+    });
+    stack_backward(weights.decoder, options.block, pass.decoder_inputs(), pass.decoder.stack, d,
+                   gradients.decoder, d_memory, context, router_weight);
+    embedding_backward<Scalar>(batch.decoder_inputs.ids, batch.decoder_inputs.layout, d, gradients.embedding,
+                               context);
+    stack_backward(weights.encoder, options.block, pass.encoder_inputs(), pass.encoder.stack, d_memory,
+                   gradients.encoder, {}, context, router_weight);
+    embedding_backward<Scalar>(batch.inputs.ids, batch.inputs.layout, d_memory, gradients.embedding, context);
+  }
+};
+
+}  // namespace switchyard

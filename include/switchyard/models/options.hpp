@@ -1,0 +1,104 @@
+// The shapes and settings of a T5 block and of a whole encoder-decoder.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include <switchyard/core/list.hpp>
+#include <switchyard/layers/position_bias.hpp>
+#include <switchyard/layers/switch.hpp>
+
+namespace switchyard {
+
+enum class Side : std::uint8_t { encoder, decoder };
+
+constexpr std::string_view name_of(Side side) { return side == Side::encoder ? "encoder" : "decoder"; }
+
+struct BlockOptions {
+  Index d_model = 0;
+  Index d_ff = 0;
+  Index heads = 0;
+  Index d_kv = 64;                 ///< heads · d_kv need not equal d_model.
+  std::optional<Index> experts{};  ///< Unset: the feed-forward sublayer is dense.
+  Activation activation = Activation::relu;
+  RoutingOptions routing{};
+  bool router_bias = false;
+  double dropout = 0;
+  std::optional<double> expert_dropout{};  ///< Unset: as `dropout`.
+  double norm_epsilon = 1e-6;
+  PositionBuckets positions{};
+
+  /// A decoder always fills slots in token order, since priority by probability looks ahead.
+  [[nodiscard]] SwitchOptions switch_options(Side side) const {
+    SwitchOptions options{d_model,
+                          d_ff,
+                          experts.value_or(0),
+                          activation,
+                          routing,
+                          router_bias,
+                          expert_dropout.value_or(dropout)};
+    if (side == Side::decoder) options.routing.priority = Priority::position;
+    return options;
+  }
+
+  void validate() const {
+    constexpr std::string_view operation = "block";
+    require_positive(d_model, operation, "d_model");
+    require_positive(d_ff, operation, "d_ff");
+    require_positive(heads, operation, "heads");
+    require_positive(d_kv, operation, "d_kv");
+    require_fraction(dropout, operation, "dropout");
+    require(is_finite(norm_epsilon) && norm_epsilon > 0, operation, "norm_epsilon must be above 0, got ",
+            norm_epsilon);
+    positions.validate();
+    if (experts) switch_options(Side::encoder).validate();
+  }
+};
+
+struct StackOptions {
+  Index blocks = 0;
+  /// The blocks with a Switch layer. Unset: every second one (1, 3, …), if the model has experts.
+  std::optional<List<Index>> sparse{};
+};
+
+struct ModelOptions {
+  Index vocabulary = 0;
+  BlockOptions block{};
+  StackOptions encoder{};
+  StackOptions decoder{};
+  bool tied_head = true;             ///< The head is the embedding table.
+  std::optional<bool> scale_head{};  ///< Multiplies the head's input by d_model^-1/2. Unset: if it is tied.
+
+  [[nodiscard]] const StackOptions& stack(Side side) const {
+    return side == Side::encoder ? encoder : decoder;
+  }
+
+  [[nodiscard]] bool is_sparse(Side side, Index number) const {
+    const std::optional<List<Index>>& sparse = stack(side).sparse;
+    if (!sparse) return block.experts && number % 2 == 1;
+    return std::find(sparse->begin(), sparse->end(), number) != sparse->end();
+  }
+
+  [[nodiscard]] double head_scale() const {
+    return scale_head.value_or(tied_head) ? 1 / std::sqrt(block.d_model) : 1;
+  }
+
+  void validate() const {
+    require_positive(vocabulary, "model", "the vocabulary");
+    block.validate();
+    for (const Side side : {Side::encoder, Side::decoder}) {
+      const StackOptions& options = stack(side);
+      require(options.blocks > 0, "model", "the ", name_of(side), " needs at least 1 block, got ",
+              options.blocks);
+      if (!options.sparse) continue;
+      for (const Index number : *options.sparse) {
+        require(number >= 0 && number < options.blocks, "model", "sparse block ", number,
+                " is not among the ", name_of(side), "'s ", options.blocks);
+        require(block.experts.has_value(), "model", "sparse blocks need a number of experts");
+      }
+    }
+  }
+};
+
+}  // namespace switchyard

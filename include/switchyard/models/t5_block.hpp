@@ -1,0 +1,144 @@
+// EncoderBlock and DecoderBlock: one T5 block with its weights, for xtensor or Eigen data.
+#pragma once
+
+#include <utility>
+
+#include <switchyard/core/interop.hpp>
+#include <switchyard/core/module.hpp>
+#include <switchyard/models/block.hpp>
+
+namespace switchyard {
+
+/// A block on its own has its own position biases, and a Switch layer if the options name experts.
+template <Side Of>
+struct LoneBlockWeights : BlockWeights {
+  static LoneBlockWeights declare(const BlockOptions& options) {
+    return {BlockWeights::declare(options, Of, options.experts.has_value(), true)};
+  }
+};
+
+template <class Scalar>
+struct LoneBlockPass {
+  BlockPass<Scalar> block;
+  TokenLayout layout;
+  Matrix<RealOf<Scalar>> bias;
+  Matrix<Scalar> memory;
+  TokenLayout memory_layout;
+
+  /// Empty for a dense block.
+  [[nodiscard]] const RoutingStatistics& routing() const { return block.sparse.routing; }
+  [[nodiscard]] BlockInputs<Scalar> inputs() const { return {&layout, bias, memory, &memory_layout}; }
+};
+
+namespace detail {
+
+template <ActivationScalar Scalar, Side side>
+class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
+ public:
+  using Module<Scalar, BlockOptions, LoneBlockWeights<side>>::Module;
+  using Pass = LoneBlockPass<Scalar>;
+
+ protected:
+  static constexpr std::string_view name = side == Side::encoder ? "EncoderBlock" : "DecoderBlock";
+
+  template <class Data>
+  auto run_forward(const Data& x, const Mode& mode, const CallOptions& call, Pass started,
+                   Context& context) const {
+    const TokenRows<Scalar> rows(x, name);
+    require_shape(rows.view().shape(), {rows.view().rows, this->options().d_model}, name, "tokens");
+    auto y = result_like<Data>(rows);
+    WithOutput<Pass, decltype(y)> pass{std::move(started), std::move(y)};
+    pass.layout = rows.layout(call.mask, call.length, name);
+    copy(rows.view(), rows_of(pass.y));
+    position_bias_forward(this->weights().position_bias, this->options().positions, side == Side::decoder,
+                          pass.layout.longest(), pass.bias);
+    block_forward(this->weights(), this->options(), pass.inputs(), mode, rows_of(pass.y), pass.block,
+                  context);
+    return pass;
+  }
+
+  template <class Data>
+  auto run_backward(const Pass& pass, const Data& dy, BlockWeights& gradients, MatrixView<Scalar> d_memory,
+                    Context& context) const {
+    const TokenRows<Scalar> rows(dy, name);
+    rows.require_layout(pass.layout, name, "dy's [batch, length]");
+    require_shape(rows.view().shape(), {pass.layout.rows(), this->options().d_model}, name, "dy");
+    auto dx = result_like<Data>(rows);
+    without_padding(rows.view(), pass.layout, rows_of(dx), context);
+    Matrix<RealOf<Scalar>> d_bias(pass.bias.rows(), pass.bias.cols());
+    block_backward(this->weights(), this->options(), pass.inputs(), pass.block, rows_of(dx), gradients,
+                   d_bias, d_memory, context);
+    position_bias_backward<RealOf<Scalar>>(this->options().positions, side == Side::decoder, d_bias,
+                                           gradients.position_bias);
+    return dx;
+  }
+
+  static void without_padding(In<Scalar> from, const TokenLayout& layout, MatrixView<Scalar> to,
+                              Context& context) {
+    dropout(0, from, layout, evaluation, to, context);
+  }
+};
+
+}  // namespace detail
+
+template <ActivationScalar Scalar>
+class EncoderBlock : public detail::LoneBlock<Scalar, Side::encoder> {
+ public:
+  using detail::LoneBlock<Scalar, Side::encoder>::LoneBlock;
+
+  /// Returns a pass whose `y` is of the same kind as `x`: xtensor [batch, length, d] or Eigen [tokens, d].
+  template <class Data>
+  [[nodiscard]] auto forward(const Data& x, const Mode& mode = evaluation,
+                             const CallOptions& call = {}) const {
+    return this->run_forward(x, mode, call, {}, *detail::CallContext(call.context));
+  }
+
+  /// Adds to `gradients`, the router's weighted losses included, and returns dx.
+  template <class Data>
+  auto backward(const LoneBlockPass<Scalar>& pass, const Data& dy, BlockWeights& gradients,
+                Context* context = nullptr) const {
+    return this->run_backward(pass, dy, gradients, {}, *detail::CallContext(context));
+  }
+};
+
+template <class Data>
+struct DecoderInputGradients {
+  Data dx;
+  Data d_memory;
+};
+
+template <ActivationScalar Scalar>
+class DecoderBlock : public detail::LoneBlock<Scalar, Side::decoder> {
+ public:
+  using detail::LoneBlock<Scalar, Side::decoder>::LoneBlock;
+
+  /// As EncoderBlock's, but causal, and attending to `memory`, the encoder's output for the same sequences.
+  template <class Data, class Memory>
+  [[nodiscard]] auto forward(const Data& x, const Memory& memory, const Mode& mode = evaluation,
+                             const CallOptions& call = {}, const Mask& memory_mask = {}) const {
+    const detail::CallContext context(call.context);
+    const detail::TokenRows<Scalar> rows(memory, this->name);
+    const Index sequences =
+        detail::TokenRows<Scalar>(x, this->name).layout(call.mask, call.length, this->name).sequences();
+    LoneBlockPass<Scalar> pass;
+    pass.memory_layout = rows.layout(
+        memory_mask, XtensorData<Memory> ? 0 : rows.view().rows / std::max<Index>(sequences, 1), this->name);
+    this->without_padding(rows.view(), pass.memory_layout,
+                          pass.memory.reshape(rows.view().rows, rows.view().cols), *context);
+    return this->run_forward(x, mode, call, std::move(pass), *context);
+  }
+
+  /// Adds to `gradients`, and returns the gradients of `x` and of `memory`.
+  template <class Data>
+  auto backward(const LoneBlockPass<Scalar>& pass, const Data& dy, BlockWeights& gradients,
+                Context* context = nullptr) const {
+    auto d_memory = detail::result_of_kind<Scalar, Data>(pass.memory_layout.sequences(),
+                                                         pass.memory_layout.longest(), pass.memory.cols());
+    fill(detail::rows_of(d_memory), Scalar(0));
+    auto dx =
+        this->run_backward(pass, dy, gradients, detail::rows_of(d_memory), *detail::CallContext(context));
+    return DecoderInputGradients<decltype(dx)>{std::move(dx), std::move(d_memory)};
+  }
+};
+
+}  // namespace switchyard

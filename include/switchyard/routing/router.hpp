@@ -1,0 +1,124 @@
+// The router: p = softmax(W x + b), in float32 even when the tokens are bfloat16.
+#pragma once
+
+#include <algorithm>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/core/parameters.hpp>
+#include <switchyard/core/token_layout.hpp>
+#include <switchyard/kernels/grouped_products.hpp>
+#include <switchyard/kernels/noise.hpp>
+#include <switchyard/kernels/softmax.hpp>
+
+namespace switchyard {
+
+struct RouterWeights {
+  Tensor weight{};  ///< [experts, d_model]
+  Tensor bias{};    ///< [1, experts], or none
+
+  static RouterWeights declare(Index d_model, Index experts, bool with_bias = false) {
+    return {Tensor::declared(experts, d_model), with_bias ? Tensor::declared(1, experts) : Tensor()};
+  }
+
+  static void visit(auto& self, const Path& path, const auto& visitor) {
+    visitor(Parameter{path.child("classifier.weight"), Role::router}, self.weight);
+    visitor(Parameter{path.child("classifier.bias"), Role::router_bias}, self.bias);
+  }
+};
+
+/// Padding rows are zero throughout.
+template <class Real>
+struct RouterPass {
+  Matrix<Real> input;          ///< [rows, d_model], with jitter. The caller's tokens are left alone.
+  Matrix<Real> logits;         ///< [rows, experts]
+  Matrix<Real> probabilities;  ///< [rows, experts]
+  List<Real> logsumexp;        ///< [rows]
+  double jitter = 0;
+  RandomStream random;
+};
+
+template <ActivationScalar Scalar>
+void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayout& layout, double jitter,
+                    const Mode& mode, RouterPass<RealOf<Scalar>>& pass, Context& context) {
+  using Real = RealOf<Scalar>;
+  const Index experts = weights.weight.rows();
+  require_shape(x.shape(), {layout.rows(), weights.weight.cols()}, "router", "tokens");
+  pass.jitter = mode.noise(jitter);
+  pass.random = mode.random.at("jitter");
+
+  const MatrixView<Real> input = pass.input.reshape(x.rows, x.cols);
+  context.for_each_row(x.rows, x.cols, [&](Index row) {
+    if (!layout.is_real(row)) return fill(input.slice({row, row + 1}), 0);
+    const auto noise = kernels::jitter(pass.jitter, layout.stream_of(row, pass.random));
+    kernels::noisy_row(context.isa(), x.row(row), noise, input.row(row), x.cols);
+  });
+  const MatrixView<Real> logits = pass.logits.reshape(x.rows, experts);
+  kernels::linear_forward(weights.weight, input, logits, context);
+
+  Scratch scratch = context.scratch();
+  auto* bias = scratch.array<Real>(experts);
+  if (weights.bias.exists()) {
+    require_shape(weights.bias.shape(), {1, experts}, "router", "a bias");
+    kernels::read_row(context.isa(), weights.bias.view(), 0, bias);
+  }
+  const MatrixView<Real> probabilities = pass.probabilities.reshape(x.rows, experts);
+  pass.logsumexp.reset(x.rows);
+  context.for_each_row(x.rows, 8 * experts, [&](Index row) {
+    if (!layout.is_real(row)) return fill(probabilities.slice({row, row + 1}), 0);
+    Real* h = logits.row(row);
+    if (weights.bias.exists()) kernels::add_row(context.isa(), bias, h, experts);
+    if (!std::all_of(h, h + experts, is_finite)) {
+      const Index sequence = layout.sequence_of(row);
+      fail("router", "the logits of token ", row - layout.rows_of(sequence).begin, " of sequence ", sequence,
+           " are not finite: that token or the router's weights hold a NaN, an infinity or a huge value");
+    }
+    pass.logsumexp[row] = kernels::softmax_row(context.isa(), h, probabilities.row(row), experts);
+  });
+}
+
+/// What the gates and the losses add their gradients to, on the way back to the router.
+template <class Real>
+struct RouterGradient {
+  MatrixView<Real> d_probabilities;  ///< [rows, experts]
+  Real* d_logsumexp;                 ///< [rows]
+
+  static RouterGradient zeros(const RouterPass<Real>& pass, Scratch& scratch) {
+    const RouterGradient d{scratch.matrix<Real>(pass.logits.rows(), pass.logits.cols()),
+                           scratch.array<Real>(pass.logits.rows())};
+    fill(d.d_probabilities, 0);
+    std::fill_n(d.d_logsumexp, pass.logits.rows(), Real{0});
+    return d;
+  }
+};
+
+/// Adds to `gradients` and to `dx`. It leaves the logits' gradient in `d.d_probabilities`.
+template <ActivationScalar Scalar>
+void router_backward(const RouterWeights& weights, const RouterPass<RealOf<Scalar>>& pass,
+                     const TokenLayout& layout, const RouterGradient<RealOf<Scalar>>& d,
+                     RouterWeights& gradients, MatrixView<Scalar> dx, Context& context) {
+  using Real = RealOf<Scalar>;
+  require_shape(dx.shape(), pass.input.shape(), "router", "dx");
+  require_shape(d.d_probabilities.shape(), pass.logits.shape(), "router", "d_probabilities");
+  const MatrixView<Real> d_logits = d.d_probabilities;
+  context.for_each_row(dx.rows, 4 * d_logits.cols, [&](Index row) {
+    kernels::softmax_backward_row(context.isa(), pass.probabilities.row(row), d_logits.row(row),
+                                  d_logits.cols, d.d_logsumexp[row]);
+  });
+  if (gradients.bias.has_values()) {
+    require_shape(gradients.bias.shape(), {1, d_logits.cols}, "router", "a bias gradient");
+    Real* d_bias = gradients.bias.edit_now<Real>().data;
+    for (Index row = 0; row < dx.rows; ++row)
+      kernels::add_row(context.isa(), d_logits.row(row), d_bias, d_logits.cols);
+  }
+
+  Scratch scratch = context.scratch();
+  const MatrixView<Real> d_input = scratch.matrix<Real>(dx.rows, dx.cols);
+  kernels::linear_backward(weights.weight, pass.input.view(), d_logits, gradients.weight, d_input, context);
+  context.for_each_row(dx.rows, dx.cols, [&](Index row) {
+    if (!layout.is_real(row)) return;
+    const auto noise = kernels::jitter(pass.jitter, layout.stream_of(row, pass.random));
+    kernels::noisy_row(context.isa(), d_input.row(row), noise, dx.row(row), dx.cols, kernels::Write::add);
+  });
+}
+
+}  // namespace switchyard
