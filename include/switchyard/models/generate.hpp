@@ -1,0 +1,183 @@
+// Text from a model: greedy decoding, beam search or sampling, for a batch of prompts.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include <switchyard/models/beam_search.hpp>
+#include <switchyard/models/decoding.hpp>
+#include <switchyard/models/sampling.hpp>
+
+namespace switchyard {
+
+struct GenerateOptions {
+  Index max_new_tokens = 64;
+  Index beams = 1;
+  std::optional<Sampling> sampling{};  ///< Unset: the likeliest tokens.
+  /// For each prompt alone. Unset: the model's own number of slots if it has one, and otherwise dropless.
+  std::optional<Capacity> capacity{};
+  /// Gets each token as soon as it is certain, which in a beam search is at the end.
+  std::function<void(Index prompt, Token token)> on_token{};
+
+  void validate() const {
+    constexpr Index most_beams = 4096;
+    require_positive(max_new_tokens, "generate", "max_new_tokens");
+    require(beams >= 1 && beams <= most_beams, "generate", "beams must be from 1 to ", most_beams, ", got ",
+            beams);
+    require(!sampling || beams == 1, "generate", "choose either sampling or beams");
+    if (sampling) sampling->validate();
+  }
+};
+
+struct Generated {
+  List<List<Token>> tokens;  ///< For each prompt. They end with `end_token` unless they were cut off.
+  List<LayerRouting> prompt_routing;  ///< The encoder's Switch layers. A decoding step drops nothing.
+
+  /// How often a Switch layer had no slot for a prompt's token.
+  [[nodiscard]] Index dropped_from_prompts() const {
+    Index dropped = 0;
+    for (const LayerRouting& layer : prompt_routing) dropped += layer.statistics.dropped();
+    return dropped;
+  }
+};
+
+namespace detail {
+
+/// Prompts never compete for slots, so a result does not depend on the rest of the batch.
+inline ModelOptions for_generation(ModelOptions options, const std::optional<Capacity>& capacity) {
+  RoutingOptions& routing = options.block.routing;
+  const Capacity own = routing.capacity_in(evaluation);
+  routing.evaluation_capacity = capacity.value_or(own.kind() == Capacity::Kind::slots ? own : dropless());
+  routing.group = Group::sequence;
+  routing.fixed_shape = false;
+  return options;
+}
+
+inline List<RandomStream> sampling_streams(const TokenSequences& prompts, const Sampling& sampling) {
+  const TokenLayout& layout = prompts.layout;
+  require(sampling.variants.empty() || sampling.variants.size() == layout.sequences(), "sampling",
+          "expected ", layout.sequences(), " variants, got ", sampling.variants.size());
+  List<RandomStream> streams;
+  std::map<std::uint64_t, Index> seen;
+  for (Index p = 0; p < layout.sequences(); ++p) {
+    RandomStream stream(sampling.seed);
+    for (Index row = layout.rows_of(p).begin; row < layout.rows_of(p).end; ++row) {
+      if (layout.is_real(row)) stream = stream.at(prompts.ids[row]);
+    }
+    streams.push_back(
+        stream.at("variant").at(sampling.variants.empty() ? seen[stream.key()]++ : sampling.variants[p]));
+  }
+  return streams;
+}
+
+/// Each row's logsumexp, which also shows whether the model has overflowed.
+template <class Real>
+List<Real> checked_logsumexp(MatrixView<Real> logits, Context& context) {
+  List<Real> logsumexp(logits.rows);
+  Scratch scratch = context.scratch();
+  const MatrixView<Real> unused = scratch.matrix<Real>(context.threads(), round_up(logits.cols, 16));
+  context.parallel_for(logits.rows, [&](Index row, Index worker) {
+    logsumexp[row] =
+        kernels::softmax_row<Real>(context.isa(), logits.row(row), unused.row(worker), logits.cols);
+    require(is_finite(logsumexp[row]), "generate", "the model's logits are not finite: check its weights");
+  });
+  return logsumexp;
+}
+
+/// One hypothesis for each prompt, extended greedily or by sampling.
+template <class Scalar>
+List<List<Token>> extend_each(Decoding<Scalar>& decoding, const TokenSequences& prompts,
+                              const GenerateOptions& options, Context& context) {
+  const List<RandomStream> streams =
+      options.sampling ? sampling_streams(prompts, *options.sampling) : List<RandomStream>();
+  List<List<Token>> texts(prompts.layout.sequences());
+  List<Index> unfinished(texts.size());
+  std::iota(unfinished.begin(), unfinished.end(), 0);
+  List<Token> latest(texts.size(), pad_token);
+  for (Index position = 0; position < options.max_new_tokens && !unfinished.empty(); ++position) {
+    const auto logits = decoding.step(latest);
+    checked_logsumexp(logits, context);
+    context.parallel_for(logits.rows, [&](Index h, Index /*worker*/) {
+      const auto* row = logits.row(h);
+      latest[h] = options.sampling
+                      ? sample(row, logits.cols, *options.sampling, streams[unfinished[h]].uniform(position))
+                      : std::max_element(row, row + logits.cols) - row;
+    });
+    List<Index> kept;
+    for (Index h = 0; h < logits.rows; ++h) {
+      texts[unfinished[h]].push_back(latest[h]);
+      if (options.on_token) options.on_token(unfinished[h], latest[h]);
+      if (latest[h] == end_token) continue;
+      unfinished[kept.size()] = unfinished[h];
+      latest[kept.size()] = latest[h];
+      kept.push_back(h);
+    }
+    unfinished.resize(kept.size());
+    latest.resize(kept.size());
+    decoding.select(kept);
+  }
+  return texts;
+}
+
+template <class Scalar>
+List<List<Token>> search_beams(Decoding<Scalar>& decoding, Index prompts, const GenerateOptions& options,
+                               Context& context) {
+  using Search = BeamSearch<RealOf<Scalar>>;
+  List<Search> searches(prompts, Search(options.beams, options.max_new_tokens));
+  List<Token> latest(prompts, pad_token);
+  while (!latest.empty()) {
+    const auto logits = decoding.step(latest);
+    const auto logsumexp = checked_logsumexp(logits, context);
+    List<Index> parents;
+    latest.clear();
+    Index first = 0;
+    for (Search& search : searches) {
+      const Index rows = search.live().size();
+      if (rows == 0) continue;
+      search.advance(logits.slice({first, first + rows}), &logsumexp[first]);
+      for (const auto& beam : search.live()) {
+        parents.push_back(first + beam.parent);
+        latest.push_back(beam.tokens.back());
+      }
+      first += rows;
+    }
+    decoding.select(parents);
+  }
+  List<List<Token>> texts;
+  for (const Search& search : searches) {
+    for (const Token token : search.best()) {
+      if (options.on_token) options.on_token(texts.size(), token);
+    }
+    texts.push_back(search.best());
+  }
+  return texts;
+}
+
+}  // namespace detail
+
+/// Any number of threads may generate from one model at once, each with its own context.
+template <ActivationScalar Scalar>
+Generated generate(const EncoderDecoder<Scalar>& model, const TokenSequences& prompts,
+                   const GenerateOptions& options, Context& context) {
+  options.validate();
+  const Index count = prompts.layout.sequences();
+  Decoding<Scalar> decoding(model.weights(), detail::for_generation(model.options(), options.capacity),
+                            prompts, checked_product(count, options.beams), context);
+  return {options.beams > 1 ? detail::search_beams(decoding, count, options, context)
+                            : detail::extend_each(decoding, prompts, options, context),
+          decoding.prompt_routing()};
+}
+
+/// For one prompt, on all processors.
+template <ActivationScalar Scalar>
+List<Token> generate(const EncoderDecoder<Scalar>& model, std::span<const Token> prompt,
+                     const GenerateOptions& options = {}) {
+  TokenSequences prompts;
+  prompts.add(prompt);
+  Context context;
+  return generate(model, prompts, options, context).tokens[0];
+}
+
+}  // namespace switchyard
