@@ -5,6 +5,7 @@
 // Vectors cross these functions by reference only, because passing them by value differs between targets.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -44,6 +45,11 @@ struct Portable {
   template <class Vector, class Real>
   SWITCHYARD_INLINE static void broadcast(Vector& out, Real value) {
     out = value - Vector{};  // unlike an addition, this keeps −0 and so costs nothing
+  }
+
+  template <class Vector>
+  SWITCHYARD_INLINE static void take_root(Vector& value) {
+    for (std::size_t i = 0; i < sizeof value / sizeof value[0]; ++i) value[i] = std::sqrt(value[i]);
   }
 
   /// Stops the compiler from reading a value from memory again at each of its uses.
@@ -91,7 +97,7 @@ using Baseline = Portable<16, 16>;
 // Fused multiply-adds are spelled out: left to the compiler, they would depend on the host's -ffp-contract.
 struct Avx2 : Portable<32, 16> {
   using Floats = Native<float, 8>;
-  using Portable::add_product, Portable::broadcast, Portable::widen;
+  using Portable::add_product, Portable::broadcast, Portable::take_root, Portable::widen;
 
   SWITCHYARD_AVX2 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
     sum = _mm256_fmadd_ps(a, b, sum);
@@ -101,6 +107,7 @@ struct Avx2 : Portable<32, 16> {
     __asm__("" : "+x"(held));
     value = held;
   }
+  SWITCHYARD_AVX2 static void take_root(Floats& value) { value = _mm256_sqrt_ps(value); }
   SWITCHYARD_AVX2 static void broadcast(Floats& out, float value) { out = _mm256_set1_ps(value); }
   SWITCHYARD_AVX2 static void widen(Floats& out, const void* from, std::type_identity<bfloat16> /*type*/) {
     const __m256i halves = _mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i_u*>(from)));
@@ -117,12 +124,13 @@ struct Avx2 : Portable<32, 16> {
 // The zero-masked forms with every lane on are the plain instructions, less g++ 12's false warnings.
 struct Avx512 : Portable<64, 32> {
   using Floats = Native<float, 16>;
-  using Portable::add_product, Portable::broadcast, Portable::widen;
+  using Portable::add_product, Portable::broadcast, Portable::take_root, Portable::widen;
   static constexpr __mmask16 all = 0xFFFF;
 
   SWITCHYARD_AVX512 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
     sum = _mm512_fmadd_ps(a, b, sum);
   }
+  SWITCHYARD_AVX512 static void take_root(Floats& value) { value = _mm512_maskz_sqrt_ps(all, value); }
   SWITCHYARD_AVX512 static void broadcast(Floats& out, float value) { out = _mm512_set1_ps(value); }
   SWITCHYARD_AVX512 static void widen(Floats& out, const void* from, std::type_identity<bfloat16> /*type*/) {
     const __m256i stored = _mm256_loadu_si256(static_cast<const __m256i_u*>(from));

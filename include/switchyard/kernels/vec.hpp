@@ -70,6 +70,12 @@ struct Vec {
   SWITCHYARD_INLINE friend Vec operator-(const Vec& a, Real b) { return a - all(b); }
   SWITCHYARD_INLINE friend Vec operator*(const Vec& a, Real b) { return a * all(b); }
 
+  SWITCHYARD_INLINE friend Vec sqrt(const Vec& a) {
+    Vec root = a;
+    Target::take_root(root.v);
+    return root;
+  }
+
   /// a > b ? yes : no, lane by lane.
   SWITCHYARD_INLINE friend Vec if_greater(const Vec& a, const Vec& b, const Vec& yes, const Vec& no) {
     return {a.v > b.v ? yes.v : no.v};
