@@ -16,7 +16,8 @@ namespace switchyard {
 struct ContextOptions {
   Index threads = available_threads();  ///< The calling thread is one of them.
   InstructionSet instruction_set = best_instruction_set();
-  BatchGroup* group = nullptr;  ///< Set where other callers hold the rest of each batch.
+  BatchGroup* group = nullptr;
+  Team team{};  ///< Set where other processes hold the rest of the batch or of the weights.
 };
 
 /// Serves one call at a time: threads that share a model each bring their own.
@@ -33,7 +34,10 @@ class Context {
 
   [[nodiscard]] Index threads() const { return options_.threads; }
   [[nodiscard]] InstructionSet isa() const { return options_.instruction_set; }
-  [[nodiscard]] BatchGroup& group() { return options_.group != nullptr ? *options_.group : alone_; }
+  [[nodiscard]] ProcessGroup& group(ProcessGroup* Team::*which = &Team::batch) {
+    if (which == &Team::batch && options_.group != nullptr) return *options_.group;
+    return options_.team.*which != nullptr ? *(options_.team.*which) : alone_;
+  }
   /// For the calling thread only. Tasks share one matrix, with a row for each worker.
   [[nodiscard]] Scratch scratch() { return Scratch(scratch_); }
 

@@ -7,7 +7,7 @@
 #include <numbers>
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/parameters.hpp>
+#include <switchyard/core/partition.hpp>
 #include <switchyard/core/random.hpp>
 
 namespace switchyard {
@@ -55,20 +55,22 @@ inline double normal(RandomStream stream, Index i) {
 }
 
 template <class T>
-Tensor initial_tensor(const Parameter& parameter, Shape shape, const Initialization& how,
+Tensor initial_tensor(const Parameter& parameter, const Piece& piece, const Initialization& how,
                       const TruncatedNormal& truncated, Context& context) {
+  const Shape shape = piece.shape();
   Tensor tensor = Tensor::zeros(shape.rows, shape.cols, dtype_of<T>());
   if (parameter.role == Role::router_bias) return tensor;
   const MatrixView<T> values = tensor.edit_now<T>();
   const RandomStream stream = RandomStream(how.seed).at(parameter.path.str());
-  const double sigma = parameter.initial_gain * std::sqrt(how.scale / static_cast<double>(shape.cols));
+  const double sigma = parameter.initial_gain * std::sqrt(how.scale / static_cast<double>(piece.whole.cols));
   const bool is_table = parameter.role == Role::embedding || parameter.role == Role::position_bias;
   context.for_each_row(shape.rows, shape.cols, [&](Index i) {
-    const RandomStream row = stream.at(i);
+    const RandomStream row = stream.at(piece.rows.begin + i);
     for (Index j = 0; j < shape.cols; ++j) {
+      const Index column = piece.cols.begin + j;
       const double value = parameter.role == Role::norm ? 1
-                           : is_table                   ? parameter.initial_gain * normal(row, j)
-                                                        : sigma * truncated(row.uniform(j));
+                           : is_table                   ? parameter.initial_gain * normal(row, column)
+                                                        : sigma * truncated(row.uniform(column));
       values(i, j) = static_cast<T>(static_cast<RealOf<T>>(value));
     }
   });
@@ -79,15 +81,19 @@ Tensor initial_tensor(const Parameter& parameter, Shape shape, const Initializat
 
 /// Gives values to each tensor that has none. A value depends only on the seed, the tensor's name and its
 /// place in the tensor. Matrices are stored as Scalar; routers, norms and biases keep full precision.
+/// Only the share of `partition` is made and returned.
 template <ActivationScalar Scalar, class Weights>
-Weights initialized(Weights weights, const Initialization& how, Context& context) {
+Weights initialized(Weights weights, const Initialization& how, Context& context,
+                    const Partition& partition = {}) {
   require(is_finite(how.scale) && how.scale > 0, "Initialization", "scale must be positive, got ", how.scale);
   const detail::TruncatedNormal truncated;
   for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
-    if (tensor.has_values()) return;
+    const Piece piece = piece_of(parameter, tensor.shape(), partition);
+    tensor = cut(std::move(tensor), piece);
+    if (tensor.has_values() || !tensor.exists()) return;
     const auto make =
         parameter.is_narrowable() ? detail::initial_tensor<Scalar> : detail::initial_tensor<RealOf<Scalar>>;
-    tensor = make(parameter, tensor.shape(), how, truncated, context);
+    tensor = make(parameter, piece, how, truncated, context);
   });
   return weights;
 }

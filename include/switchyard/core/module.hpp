@@ -23,9 +23,10 @@ class Module {
     weights_ = initialized<Scalar>(Weights::declare(options_), how, context);
   }
 
-  /// Existing weights: owned, mapped or borrowed, in any stored type.
-  Module(Options options, Weights weights) : options_(std::move(options)), weights_(std::move(weights)) {
-    require_weights(weights_, Weights::declare(options_), "weights");
+  /// Existing weights: owned, mapped or borrowed, in any stored type. With a partition, they are that share.
+  Module(Options options, Weights weights, const Partition& partition = {})
+      : options_(std::move(options)), weights_(std::move(weights)), partition_(partition) {
+    require_weights(weights_, declared(options_), "weights");
   }
 
   [[nodiscard]] const Options& options() const { return options_; }
@@ -34,19 +35,24 @@ class Module {
 
   /// Changes routing, dropout or anything else that the weights' shapes do not depend on.
   void set_options(Options options) {
-    require_weights(weights_, Weights::declare(options), "set_options");
+    require_weights(weights_, declared(options), "set_options");
     options_ = std::move(options);
   }
 
   /// Zeros with the structure of the weights, in float (double in a double module).
   /// Parameters that `trained` refuses are frozen: they get no memory and no gradient.
   [[nodiscard]] Weights zero_gradients(FunctionRef<bool(const Parameter&)> trained = {}) const {
-    return with_zeros(Weights::declare(options_), dtype_of<RealOf<Scalar>>(), trained);
+    return with_zeros(declared(options_), dtype_of<RealOf<Scalar>>(), trained);
   }
 
  private:
+  [[nodiscard]] Weights declared(const Options& options) const {
+    return share_of(Weights::declare(options), partition_);
+  }
+
   Options options_;
   Weights weights_;
+  Partition partition_;
 };
 
 }  // namespace switchyard

@@ -33,10 +33,16 @@ struct Path {
 
 enum class Role : std::uint8_t { projection, embedding, position_bias, norm, router, router_bias };
 
+/// The side of a tensor that model parallelism divides among processes.
+enum class Split : std::uint8_t { none, rows, cols };
+
 struct Parameter {
   Path path;  ///< The name that the tensor has in a transformers Switch checkpoint.
   Role role = Role::projection;
-  Index expert = -1;        ///< The expert's number, or −1 for a tensor that every token uses.
+  Index expert = -1;  ///< The expert's number, or −1 for a tensor that every token uses.
+  Index experts = 0;  ///< How many experts its layer has.
+  Split split = Split::none;
+  Index split_unit = 1;     ///< Rows or columns that stay together, such as one head's.
   double initial_gain = 1;  ///< A further factor on the initial values.
 
   /// Stored as [1, n] here and as [n] in a checkpoint.

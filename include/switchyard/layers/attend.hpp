@@ -56,6 +56,8 @@ class Attender {
     require(options.heads > 0 && queries.cols % options.heads == 0, "attention", queries.cols,
             " columns do not divide into ", options.heads, " heads");
     require_shape(queries.shape(), {layout.rows(), seen.keys.cols()}, "attention", "queries");
+    if (options.mode.noise(options.dropout) > 0)
+      first_head_ = context.group(&Team::model).total_before(options.heads);
     for (Index s = 0; s < layout.sequences(); ++s) {
       const Index keys = seen.rows_of[s].size();
       most_keys_ = std::max(most_keys_, keys);
@@ -115,7 +117,8 @@ class Attender {
     if (rate == 0 && from.data == to.data) return;
     if (from.data != to.data) copy<Real>(from, to);
     for (Index i = 0; i < to.rows && rate > 0; ++i) {
-      const RandomStream stream = layout_.stream_of(b.queries.begin + i, options_.mode.random).at(b.head);
+      const RandomStream stream =
+          layout_.stream_of(b.queries.begin + i, options_.mode.random).at(first_head_ + b.head);
       for (Index j = 0, real_keys = 0; j < to.cols; ++j) {
         const Index run = real_run(b.keys.begin + j, b.keys.end);
         kernels::noisy_row(isa_, &to(i, j), kernels::dropout(rate, stream, real_keys), &to(i, j), run);
@@ -193,6 +196,7 @@ class Attender {
   const AttendOptions<Real>& options_;
   InstructionSet isa_;
   kernels::Multiplier<Real> multiply_;
+  Index first_head_ = 0;  // where processes share the heads
   Index most_keys_ = 0;
   Index most_queries_ = 0;
 };

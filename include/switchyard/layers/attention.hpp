@@ -5,6 +5,7 @@
 
 #include <switchyard/core/parameters.hpp>
 #include <switchyard/kernels/grouped_products.hpp>
+#include <switchyard/kernels/partial_sums.hpp>
 #include <switchyard/layers/attend.hpp>
 
 namespace switchyard {
@@ -16,17 +17,23 @@ struct AttentionWeights {
   Tensor o{};  ///< [d_model, heads · d_kv]
   Index d_kv = 1;
 
+  [[nodiscard]] Index heads() const { return q.rows() / d_kv; }
+
   static AttentionWeights declare(Index d_model, Index heads, Index d_kv) {
     const Tensor in = Tensor::declared(checked_product(heads, d_kv), d_model);
     return {in, in, in, Tensor::declared(d_model, in.rows()), d_kv};
   }
 
   static void visit(auto& self, const Path& path, const auto& visitor) {
+    const auto named = [&](std::string_view name, Split split, double gain = 1) {
+      return Parameter{
+          .path = path.child(name), .split = split, .split_unit = self.d_kv, .initial_gain = gain};
+    };
     // T5 folds the scores' 1 / sqrt(d_kv) into the queries' initial values.
-    visitor(Parameter{.path = path.child("q.weight"), .initial_gain = 1 / std::sqrt(self.d_kv)}, self.q);
-    visitor(Parameter{path.child("k.weight")}, self.k);
-    visitor(Parameter{path.child("v.weight")}, self.v);
-    visitor(Parameter{path.child("o.weight")}, self.o);
+    visitor(named("q.weight", Split::rows, 1 / std::sqrt(self.d_kv)), self.q);
+    visitor(named("k.weight", Split::rows), self.k);
+    visitor(named("v.weight", Split::rows), self.v);
+    visitor(named("o.weight", Split::cols), self.o);
   }
 };
 
@@ -79,10 +86,12 @@ void attention_forward(const AttentionWeights& weights, const AttendOptions<Real
   attend_forward(pass.queries, layout, pass.seen, options, pass.mixed.reshape(x.rows, weights.q.rows()),
                  context);
   kernels::linear_forward(weights.o, pass.mixed.view(), y, context);
+  kernels::sum_over_model(y, context);
 }
 
 /// The backward pass of project_keys() and attention_forward() together. It writes `dx`, and then adds to
 /// `d_source`: in self-attention those are one matrix. It also adds to `gradients` and `d_bias`.
+/// Where processes share the heads, a separate `d_source` is left for the caller to sum.
 template <ActivationScalar Scalar, class Real = RealOf<Scalar>>
 void attention_backward(const AttentionWeights& weights, const AttendOptions<RealOf<Scalar>>& options,
                         const AttentionPass<Scalar>& pass, In<Scalar> x, In<Scalar> source,
@@ -100,6 +109,7 @@ void attention_backward(const AttentionWeights& weights, const AttendOptions<Rea
   kernels::linear_backward(weights.q, x, d_queries, gradients.q, dx, context);
   kernels::linear_backward(weights.k, source, d_keys, gradients.k, d_source, context, kernels::Write::add);
   kernels::linear_backward(weights.v, source, d_values, gradients.v, d_source, context, kernels::Write::add);
+  kernels::sum_over_model(dx, context);
 }
 
 }  // namespace switchyard

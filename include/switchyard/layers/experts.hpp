@@ -9,6 +9,7 @@
 #include <switchyard/core/parameters.hpp>
 #include <switchyard/kernels/activation.hpp>
 #include <switchyard/kernels/grouped_products.hpp>
+#include <switchyard/kernels/partial_sums.hpp>
 
 namespace switchyard {
 
@@ -30,13 +31,13 @@ struct FeedForwardWeights {
             Tensor::declared(d_model, d_ff)};
   }
 
-  static void visit(auto& self, const Path& path, const auto& visitor, Index expert = -1) {
-    const auto named = [&](std::string_view name) {
-      return Parameter{path.child(name), Role::projection, expert};
+  static void visit(auto& self, const Path& path, const auto& visitor, Index expert = -1, Index experts = 0) {
+    const auto named = [&](std::string_view name, Split split) {
+      return Parameter{path.child(name), Role::projection, expert, experts, split};
     };
-    visitor(named(self.wi_linear.exists() ? "wi_0.weight" : "wi.weight"), self.wi);
-    visitor(named("wi_1.weight"), self.wi_linear);
-    visitor(named("wo.weight"), self.wo);
+    visitor(named(self.wi_linear.exists() ? "wi_0.weight" : "wi.weight", Split::rows), self.wi);
+    visitor(named("wi_1.weight", Split::rows), self.wi_linear);
+    visitor(named("wo.weight", Split::cols), self.wo);
   }
 };
 
@@ -57,9 +58,10 @@ struct ExpertsPass {
   Activation activation = Activation::relu;
   double dropout = 0;
   Index most_rows = 0;
+  Index first_unit = 0;  ///< Of d_ff, where processes share it.
 
-  [[nodiscard]] kernels::Noise noise(Index row, Index first_feature) const {
-    return kernels::dropout(dropout, dropout > 0 ? streams[row] : RandomStream(), first_feature);
+  [[nodiscard]] kernels::Noise noise(Index row, Index unit) const {
+    return kernels::dropout(dropout, dropout > 0 ? streams[row] : RandomStream(), first_unit + unit);
   }
 };
 
@@ -91,6 +93,7 @@ void experts_forward(std::span<const FeedForwardWeights> experts, const ExpertOp
   pass.dropout = options.dropout;
   pass.most_rows = options.most_rows;
   if (pass.dropout > 0) {
+    pass.first_unit = context.group(&Team::model).total_before(experts[0].wi.rows());
     pass.streams.reserve(options.most_rows);
     pass.streams.resize(x.rows);
     for (Index row = 0; row < x.rows; ++row) pass.streams[row] = options.stream_of(row);
@@ -118,6 +121,7 @@ void experts_forward(std::span<const FeedForwardWeights> experts, const ExpertOp
   grouped_forward(x, offsets, each(experts, &FeedForwardWeights::wi), before, context, Write::replace,
                   activate);
   grouped_forward(hidden, offsets, each(experts, &FeedForwardWeights::wo), y, context);
+  kernels::sum_over_model(y, context);
 }
 
 /// Adds to `gradients` and writes `dx`, which may be the same memory as `dy`. `x` is the forward pass's.
@@ -158,6 +162,7 @@ void experts_backward(std::span<const FeedForwardWeights> experts, const Experts
     grouped_input_gradient(d_linear, offsets, each(experts, &FeedForwardWeights::wi_linear), dx, context,
                            Write::add);
   }
+  kernels::sum_over_model(dx, context);
 }
 
 }  // namespace switchyard

@@ -5,6 +5,7 @@
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/layers/experts.hpp>
 #include <switchyard/routing/dispatch.hpp>
+#include <switchyard/routing/exchange.hpp>
 #include <switchyard/routing/gates.hpp>
 #include <switchyard/routing/losses.hpp>
 #include <switchyard/routing/plan.hpp>
@@ -44,7 +45,8 @@ struct SwitchWeights {
   static void visit(auto& self, const Path& path, const auto& visitor) {
     RouterWeights::visit(self.router, path.child("router"), visitor);
     for (Index e = 0; e < self.experts.size(); ++e) {
-      FeedForwardWeights::visit(self.experts[e], path.child("experts.expert_", e), visitor, e);
+      FeedForwardWeights::visit(self.experts[e], path.child("experts.expert_", e), visitor, e,
+                                self.experts.size());
     }
   }
 };
@@ -58,10 +60,27 @@ struct SwitchPass {
   RouterPass<RealOf<Scalar>> router;
   List<Scalar> gates;
   TokenLayout layout;
-  Matrix<Scalar> expert_inputs;   ///< [slots, d_model]
+  ExpertExchange exchange;
+  Matrix<Scalar> expert_inputs;   ///< [rows of this process's experts, d_model]
   Matrix<Scalar> expert_outputs;  ///< [slots, d_model], before the gates
   ExpertsPass<Scalar> experts;
 };
+
+namespace detail {
+
+/// Expert dropout draws by token and expert, and so does not depend on the slot that a token gets.
+inline void slot_streams(const RoutingPlan& plan, const TokenLayout& layout, const Mode& mode,
+                         Out<RandomStream> streams) {
+  const RandomStream site = mode.random.at("experts");
+  for (Index slot = 0; slot < plan.slots(); ++slot) {
+    const Index choice = plan.choice_in_slot[slot];
+    streams(slot, 0) = choice == RoutingPlan::none
+                           ? site
+                           : layout.stream_of(choice / plan.top_k, site).at(plan.expert[choice]);
+  }
+}
+
+}  // namespace detail
 
 /// `x` and `y` are [rows, d_model], and may be the same memory.
 template <ActivationScalar Scalar>
@@ -79,18 +98,25 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
   gates_forward(pass.router.probabilities, plan, options.routing.renormalize, pass.gates);
   measure_routing(pass.router, plan, options.routing.group, pass.routing, context);
 
-  const MatrixView<Scalar> inputs = pass.expert_inputs.reshape(plan.slots(), x.cols, plan.most_slots());
+  const ExpertExchange& exchange = pass.exchange;
+  pass.exchange.prepare(plan, context);
+  const MatrixView<Scalar> inputs = pass.expert_inputs.reshape(exchange.rows(), x.cols, exchange.most_rows());
+  exchange.send(inputs, context, [&](Out<Scalar> slots) { dispatch(plan, x, slots, context); });
+
+  Scratch scratch = context.scratch();
+  const double dropout = mode.noise(options.expert_dropout);
+  const auto streams = scratch.matrix<RandomStream>(exchange.rows(), 1, exchange.most_rows());
+  if (dropout > 0) {
+    exchange.send(streams, context,
+                  [&](Out<RandomStream> slots) { detail::slot_streams(plan, layout, mode, slots); });
+  }
+  const auto stream_of = [&](Index row) { return streams(row, 0); };
   const MatrixView<Scalar> outputs = pass.expert_outputs.reshape(plan.slots(), x.cols, plan.most_slots());
-  const RandomStream site = mode.random.at("experts");
-  const auto stream_of = [&](Index slot) {
-    const Index choice = plan.choice_in_slot[slot];
-    return choice == RoutingPlan::none ? site
-                                       : layout.stream_of(choice / plan.top_k, site).at(plan.expert[choice]);
-  };
-  dispatch(plan, x, inputs, context);
-  experts_forward(weights.experts,
-                  {options.activation, mode.noise(options.expert_dropout), stream_of, plan.most_slots()},
-                  inputs, plan.offsets, outputs, pass.experts, context);
+  exchange.receive(outputs, context, [&](Out<Scalar> rows) {
+    experts_forward(exchange.own(weights.experts),
+                    {options.activation, dropout, stream_of, exchange.most_rows()}, inputs,
+                    exchange.offsets(), rows, pass.experts, context);
+  });
   combine(plan, outputs, y, context, pass.gates);
 }
 
@@ -109,10 +135,15 @@ void switch_backward(const SwitchWeights& weights, const SwitchOptions& options,
 
   auto* d_gates = scratch.array<Real>(pass.gates.size());
   combine_gate_gradient<Scalar>(plan, pass.expert_outputs, dy, d_gates, context);
+  const ExpertExchange& exchange = pass.exchange;
+  const MatrixView<Scalar> d_outputs = scratch.matrix<Scalar>(exchange.rows(), dy.cols, exchange.most_rows());
+  exchange.send(d_outputs, context,
+                [&](Out<Scalar> slots) { dispatch(plan, dy, slots, context, pass.gates); });
   const MatrixView<Scalar> d_slots = scratch.matrix<Scalar>(plan.slots(), dy.cols, plan.most_slots());
-  dispatch(plan, dy, d_slots, context, pass.gates);
-  experts_backward(weights.experts, pass.experts, pass.expert_inputs, plan.offsets, d_slots,
-                   gradients.experts, d_slots, context);
+  exchange.receive(d_slots, context, [&](Out<Scalar> d_inputs) {
+    experts_backward(exchange.own(weights.experts), pass.experts, pass.expert_inputs, exchange.offsets(),
+                     d_outputs, exchange.own(gradients.experts), d_inputs, context);
+  });
   combine(plan, d_slots, dx, context);
 
   const auto d_router = RouterGradient<Real>::zeros(pass.router, scratch);

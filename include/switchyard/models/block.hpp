@@ -48,7 +48,9 @@ struct BlockWeights {
     };
     const Path first = path.child("layer.0");
     AttentionWeights::visit(self.self_attention, first.child("SelfAttention"), visitor);
-    visitor(Parameter{first.child("SelfAttention.relative_attention_bias.weight"), Role::position_bias},
+    visitor(Parameter{.path = first.child("SelfAttention.relative_attention_bias.weight"),
+                      .role = Role::position_bias,
+                      .split = Split::cols},
             self.position_bias);
     visitor(norm(first), self.self_norm);
 
@@ -96,11 +98,13 @@ namespace detail {
 /// The options of each sublayer, which the forward and backward passes must agree on.
 template <class Real>
 struct Sublayers {
-  Sublayers(const BlockOptions& options, Side side, MatrixView<const Real> bias, const Mode& mode)
-      : self{options.heads, side == Side::decoder, bias, options.dropout, mode.at("self")},
-        cross{options.heads, false, {}, options.dropout, mode.at("cross")},
+  Sublayers(const BlockWeights& weights, const BlockOptions& options, MatrixView<const Real> bias,
+            const Mode& mode)
+      : self{weights.self_attention.heads(), weights.side() == Side::decoder, bias, options.dropout,
+             mode.at("self")},
+        cross{weights.cross_attention.heads(), false, {}, options.dropout, mode.at("cross")},
         feed_forward(mode.at("feed_forward")),
-        sparse(options.switch_options(side)) {}
+        sparse(options.switch_options(weights.side())) {}
 
   AttendOptions<Real> self;
   AttendOptions<Real> cross;
@@ -116,7 +120,7 @@ void block_forward(const BlockWeights& weights, const BlockOptions& options,
                    const BlockInputs<Scalar>& inputs, const Mode& mode, Out<Scalar> x,
                    BlockPass<Scalar>& pass, Context& context) {
   const TokenLayout& layout = *inputs.layout;
-  const detail::Sublayers<RealOf<Scalar>> sublayers(options, weights.side(), inputs.bias, mode);
+  const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, inputs.bias, mode);
   pass.mode = mode;
   Scratch scratch = context.scratch();
   const MatrixView<Scalar> branch = scratch.matrix<Scalar>(x.rows, x.cols);
@@ -164,7 +168,7 @@ void block_backward(const BlockWeights& weights, const BlockOptions& options,
                     BlockWeights& gradients, Out<RealOf<Scalar>> d_bias, Out<Scalar> d_memory,
                     Context& context, double loss_weight = 1) {
   const TokenLayout& layout = *inputs.layout;
-  const detail::Sublayers<RealOf<Scalar>> sublayers(options, weights.side(), inputs.bias, pass.mode);
+  const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, inputs.bias, pass.mode);
   Scratch scratch = context.scratch();
   const MatrixView<Scalar> d_branch = scratch.matrix<Scalar>(d.rows, d.cols);
   const MatrixView<Scalar> d_normed = scratch.matrix<Scalar>(d.rows, d.cols);

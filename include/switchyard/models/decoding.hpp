@@ -104,7 +104,7 @@ class Decoding {
     const Index room = std::max<Index>(32, 2 * room_);
     for_each_cache([&](Matrix<Scalar>& cache) {
       Matrix<Scalar> larger;
-      larger.reshape(checked_product(lanes_, room), options_.block.heads * options_.block.d_kv);
+      larger.reshape(checked_product(lanes_, room), weights_.decoder.blocks[0].self_attention.k.rows());
       for (Index h = 0; h < live_.size() && length_ > 0; ++h) {
         copy<Scalar>(cache.view().slice(rows_in(live_[h].lane, room_)),
                      larger.view().slice(rows_in(live_[h].lane, room)));

@@ -161,6 +161,7 @@ class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
                    gradients.decoder, d_memory, context, router_weight);
     embedding_backward<Scalar>(batch.decoder_inputs.ids, batch.decoder_inputs.layout, d, gradients.embedding,
                                context);
+    kernels::sum_over_model(d_memory, context);
     stack_backward(weights.encoder, options.block, pass.encoder_inputs(), pass.encoder.stack, d_memory,
                    gradients.encoder, {}, context, router_weight);
     embedding_backward<Scalar>(batch.inputs.ids, batch.inputs.layout, d_memory, gradients.embedding, context);

@@ -172,6 +172,9 @@ void plan_routing(In<Real> logits, In<Real> probabilities, const TokenLayout& la
   require(options.priority == Priority::position || members.size() == 1, "plan_routing",
           "priority by probability cannot order a batch that is split among processes: group by sequence");
 
+  require(!options.fixed_shape || members.size() == 1, "plan_routing",
+          "the fixed-shape form cannot share a batch's slots among processes: group by sequence");
+
   plan.top_k = top_k;
   plan.wanted.reset(checked_product(logits.rows, top_k), RoutingPlan::none);
   plan.expert.reset(plan.wanted.size(), RoutingPlan::none);

@@ -1,0 +1,77 @@
+// Which share of the weights one process holds.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <switchyard/core/parameters.hpp>
+
+namespace switchyard {
+
+/// One of `count` nearly equal parts.
+struct Part {
+  Index index = 0;
+  Index count = 1;
+
+  [[nodiscard]] Range of(Index size) const { return even_part(size, count, index); }
+};
+
+/// The default is everything.
+struct Partition {
+  Part experts{};  ///< Of each Switch layer's experts.
+  Part model{};    ///< Of the attention heads and of d_ff.
+
+  static Partition of(Context& context) {
+    const auto part = [&](ProcessGroup& group) { return Part{group.rank(), group.size()}; };
+    return {part(context.group(&Team::experts)), part(context.group(&Team::model))};
+  }
+};
+
+/// A block of a whole tensor.
+struct Piece {
+  Shape whole{};
+  Range rows{};
+  Range cols{};
+
+  [[nodiscard]] Shape shape() const { return {rows.size(), cols.size()}; }
+};
+
+/// Has no rows for an expert that is owned elsewhere.
+inline Piece piece_of(const Parameter& parameter, Shape whole, const Partition& partition) {
+  Piece piece{whole, {0, whole.rows}, {0, whole.cols}};
+  if (parameter.expert >= 0) {
+    const Range own = partition.experts.of(parameter.experts);
+    if (parameter.expert < own.begin || parameter.expert >= own.end) return {whole};
+  }
+  if (parameter.split == Split::none) return piece;
+  Range& side = parameter.split == Split::rows ? piece.rows : piece.cols;
+  const Index units = side.size() / parameter.split_unit;
+  if (units < partition.model.count) {
+    fail("model parallelism", parameter.path.str(), " has ", units,
+         " heads or hidden units, too few to split ", partition.model.count, " ways");
+  }
+  const Range own = partition.model.of(units);
+  side = {own.begin * parameter.split_unit, own.end * parameter.split_unit};
+  return piece;
+}
+
+/// A view of part of a tensor, or its shape if it has no values. Nothing is copied.
+inline Tensor cut(Tensor whole, const Piece& piece) {
+  if (piece.shape() == whole.shape()) return whole;
+  if (piece.rows.size() == 0) return {};
+  if (!whole.has_values()) return Tensor::declared(piece.rows.size(), piece.cols.size());
+  const auto keeper = std::make_shared<const Tensor>(std::move(whole));
+  return Tensor::shared(keeper->view().block(piece.rows, piece.cols), keeper);
+}
+
+/// The share of whole weights that one process holds.
+template <class Weights>
+Weights share_of(Weights weights, const Partition& partition) {
+  for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
+    const Piece piece = piece_of(parameter, tensor.shape(), partition);
+    tensor = cut(std::move(tensor), piece);
+  });
+  return weights;
+}
+
+}  // namespace switchyard

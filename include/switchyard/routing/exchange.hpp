@@ -1,0 +1,128 @@
+// Carries slots to the processes that own their experts, and back. In one process nothing moves: the slots
+// are the experts' rows.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/core/partition.hpp>
+#include <switchyard/routing/plan.hpp>
+
+namespace switchyard {
+
+class ExpertExchange {
+ public:
+  /// Tells each owner how many rows it will get for each of its experts.
+  void prepare(const RoutingPlan& plan, Context& context) {
+    ProcessGroup& group = context.group(&Team::experts);
+    require(plan.experts() >= group.size(), "expert parallelism", group.size(),
+            " processes need at least as many experts, got ", plan.experts());
+    experts_ = plan.experts();
+    own_ = Part{group.rank(), group.size()}.of(experts_);
+    slots_ = plan.slots();
+    most_slots_ = plan.most_slots();
+
+    Scratch scratch = context.scratch();
+    auto* wanted = scratch.array<Index>(experts_);
+    for (Index e = 0; e < experts_; ++e) wanted[e] = plan.offsets[e + 1] - plan.offsets[e];
+    const auto owned_by = [&](Index member) { return Part{member, group.size()}.of(experts_); };
+    sent_.resize(group.size());
+    for (Index m = 0; m < group.size(); ++m) sent_[m] = owned_by(m).size();
+    received_.reset(group.size(), own_.size());
+    counts_.resize(group.size() * own_.size());
+    group.all_to_all(reinterpret_cast<const std::byte*>(wanted), sent_,
+                     reinterpret_cast<std::byte*>(counts_.data()), received_, sizeof(Index));
+
+    offsets_.reset(own_.size() + 1);
+    for (Index m = 0; m < group.size(); ++m) {
+      sent_[m] = plan.offsets[owned_by(m).end] - plan.offsets[owned_by(m).begin];
+      received_[m] = 0;
+      for (Index e = 0; e < own_.size(); ++e) {
+        received_[m] += count(m, e);
+        offsets_[e + 1] += count(m, e);
+      }
+    }
+    for (Index e = 0; e < own_.size(); ++e) offsets_[e + 1] += offsets_[e];
+  }
+
+  /// This process's experts, out of a list of all.
+  template <class Experts>
+  [[nodiscard]] auto own(Experts& all) const {
+    require(all.size() == experts_, "SwitchLayer", "expected weights and gradients for ", experts_,
+            " experts, got ", all.size());
+    return std::span(all.data() + own_.begin, all.data() + own_.end);
+  }
+  /// Where each of them finds its rows. These are in the batch's order, as in one process.
+  [[nodiscard]] std::span<const Index> offsets() const { return offsets_; }
+  [[nodiscard]] Index rows() const { return offsets_.back(); }
+  /// Room for rows() that is seldom outgrown, and in one process never.
+  [[nodiscard]] Index most_rows() const {
+    return is_local() ? most_slots_ : round_up(rows(), most_slots_ / 2 + 1);
+  }
+
+  /// `make(slots)` writes this process's slots, which then arrive in their experts' `rows`.
+  template <class T, class Make>
+  void send(MatrixView<T> rows, Context& context, const Make& make) const {
+    if (is_local()) return make(rows);
+    Scratch scratch = context.scratch();
+    const MatrixView<T> slots = scratch.matrix<T>(slots_, rows.cols, most_slots_);
+    const MatrixView<T> by_member = scratch.matrix<T>(rows.rows, rows.cols, most_rows());
+    make(slots);
+    move(slots, sent_, by_member, received_, context);
+    for_each_run(context,
+                 [&](Range arrived, Range sorted) { copy<T>(by_member.slice(arrived), rows.slice(sorted)); });
+  }
+
+  /// `make(rows)` writes the rows of this process's experts, which then arrive in their tokens' `slots`.
+  template <class T, class Make>
+  void receive(MatrixView<T> slots, Context& context, const Make& make) const {
+    if (is_local()) return make(slots);
+    Scratch scratch = context.scratch();
+    const MatrixView<T> rows = scratch.matrix<T>(this->rows(), slots.cols, most_rows());
+    const MatrixView<T> by_member = scratch.matrix<T>(rows.rows, rows.cols, most_rows());
+    make(rows);
+    for_each_run(context,
+                 [&](Range arrived, Range sorted) { copy<T>(rows.slice(sorted), by_member.slice(arrived)); });
+    move(by_member, received_, slots, sent_, context);
+  }
+
+ private:
+  [[nodiscard]] bool is_local() const { return sent_.size() == 1; }
+  [[nodiscard]] Index count(Index member, Index expert) const {
+    return counts_[member * own_.size() + expert];
+  }
+
+  template <class T>
+  static void move(MatrixView<T> from, const List<Index>& from_rows, MatrixView<T> to,
+                   const List<Index>& to_rows, Context& context) {
+    context.group(&Team::experts)
+        .all_to_all(reinterpret_cast<const std::byte*>(from.data), from_rows,
+                    reinterpret_cast<std::byte*>(to.data), to_rows, from.cols * Index{sizeof(T)});
+  }
+
+  /// Rows arrive by member and then by expert, and are computed by expert and then by member.
+  void for_each_run(Context& context, FunctionRef<void(Range arrived, Range sorted)> body) const {
+    Scratch scratch = context.scratch();
+    auto* next = scratch.array<Index>(own_.size());
+    std::copy_n(offsets_.begin(), own_.size(), next);
+    for (Index m = 0, row = 0; m < sent_.size(); ++m) {
+      for (Index e = 0; e < own_.size(); ++e) {
+        body({row, row + count(m, e)}, {next[e], next[e] + count(m, e)});
+        row += count(m, e);
+        next[e] += count(m, e);
+      }
+    }
+  }
+
+  Index experts_ = 0;
+  Range own_;
+  Index slots_ = 0;
+  Index most_slots_ = 0;
+  List<Index> sent_;      // [members] slots for each owner
+  List<Index> received_;  // [members] rows from each
+  List<Index> counts_;    // [members, own experts]
+  List<Index> offsets_;   // [own experts + 1]
+};
+
+}  // namespace switchyard
