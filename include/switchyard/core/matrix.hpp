@@ -93,6 +93,7 @@ class Matrix {
 
   /// Leaves the values unspecified. Storage is made for `most_rows`, where a later call may need more.
   MatrixView<T> reshape(Index rows, Index cols, Index most_rows = 0) {
+    checked_product(rows, cols);
     const Index bytes = checked_product(checked_product(std::max(rows, most_rows), cols), sizeof(T));
     if (bytes > memory_.size()) {
       *this = Matrix();
