@@ -56,7 +56,8 @@ function(switchyard_add_components include_dir)
     switchyard_add_component(switchyard Eigen Eigen3::Eigen xtensor xtensor threads Threads::Threads)
     switchyard_add_component(checkpoints nlohmann_json nlohmann_json::nlohmann_json
                              minizip PkgConfig::switchyard_minizip)
-    switchyard_add_component(tokenizer SentencePiece PkgConfig::switchyard_sentencepiece)
+    switchyard_add_component(tokenizer nlohmann_json nlohmann_json::nlohmann_json
+                             SentencePiece PkgConfig::switchyard_sentencepiece)
   endif()
   foreach(name switchyard checkpoints tokenizer)
     get_property(missing GLOBAL PROPERTY switchyard_${name}_MISSING)
