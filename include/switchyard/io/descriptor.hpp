@@ -1,0 +1,49 @@
+// An open POSIX file, and errors that name it.
+#pragma once
+
+#include <cerrno>
+#include <filesystem>
+#include <string_view>
+#include <system_error>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <switchyard/core/error.hpp>
+
+namespace switchyard::detail {
+
+/// For the result of a system call: "file: cannot <action>: <what errno says>".
+inline void require_done(bool done, const std::filesystem::path& file, std::string_view action) {
+  const int cause = errno;
+  if (!done) fail(file.string(), "cannot ", action, ": ", std::generic_category().message(cause));
+}
+
+class Descriptor {
+ public:
+  Descriptor(const std::filesystem::path& path, int flags)
+      : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    require_done(number_ >= 0, path, (flags & O_CREAT) != 0 ? "create" : "open");
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { ::close(number_); }
+
+  [[nodiscard]] int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+/// Whether anything has this name, be it only a link that leads nowhere: opening it then says what is wrong.
+inline bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+inline bool is_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+}  // namespace switchyard::detail

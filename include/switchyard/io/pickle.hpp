@@ -1,0 +1,238 @@
+// Reads the part of Python's pickle format that describes tensors, as data. Nothing is imported or called:
+// a call stays a record of what was asked for.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <switchyard/core/list.hpp>
+#include <switchyard/io/json.hpp>
+#include <switchyard/io/stored_tensor.hpp>
+
+namespace switchyard::detail {
+
+inline constexpr std::string_view rebuild_tensor = "torch._utils._rebuild_tensor_v2";
+inline constexpr std::string_view rebuild_parameter = "torch._utils._rebuild_parameter";
+
+/// Values refer to one another by number, so that neither depth nor a cycle leads to recursion.
+struct PickleValue {
+  enum class Kind : std::uint8_t { none, integer, text, sequence, dictionary, global, call, persistent };
+
+  Kind kind = Kind::none;
+  std::int64_t integer = 0;
+  std::string_view text{};  ///< Also the full name of a global, or of what a call calls.
+  /// Keys and values alternate in a dictionary. A call or a persistent id has one item: its tuple.
+  List<Index> items{};
+};
+
+class Pickle {
+ public:
+  using Kind = PickleValue::Kind;
+
+  static constexpr Index most_operations = Index{1} << 23;  // a tensor takes about 30
+  static constexpr Index most_text_bytes = 4096;
+
+  /// Reads one pickle from the start of `bytes`, which must outlive it.
+  Pickle(std::string_view bytes, std::string source)
+      : rest_(bytes), start_(bytes.data()), source_(std::move(source)) {
+    for (Index count = 1; step(); ++count) {
+      require(count < most_operations && rest_.data() - start_ <= most_header_bytes, source_,
+              "the pickle exceeds the limit of ", most_operations, " operations or ", most_header_bytes,
+              " bytes");
+    }
+    root_ = pop();
+  }
+
+  [[nodiscard]] Index root() const { return root_; }
+  /// The bytes that follow the pickle.
+  [[nodiscard]] std::string_view rest() const { return rest_; }
+  [[nodiscard]] Kind kind_of(Index number) const { return values_[number].kind; }
+
+  /// Value `number`, which must be of this kind. `what` describes it in the error.
+  [[nodiscard]] const PickleValue& as(Kind kind, Index number, std::string_view what) const {
+    require(kind_of(number) == kind, source_, "expected ", what, " in the pickle");
+    return values_[number];
+  }
+
+ private:
+  /// Runs one operation, and returns false at the end. The comments give the names in Python's pickletools.
+  bool step() {
+    const auto code = read<std::uint8_t>();
+    // clang-format off
+    switch (code) {
+      case '.': return false;                                              // STOP
+      case 0x80: take(1); break;                                           // PROTO
+      case 0x95: take(8); break;                                           // FRAME
+      case '(': mark(); break;                                             // MARK
+      case 'N': push({}); break;                                           // NONE
+      case 0x88: push({Kind::integer, 1}); break;                          // NEWTRUE
+      case 0x89: push({Kind::integer, 0}); break;                          // NEWFALSE
+      case 'K': push({Kind::integer, read<std::uint8_t>()}); break;        // BININT1
+      case 'M': push({Kind::integer, read<std::uint16_t>()}); break;       // BININT2
+      case 'J': push({Kind::integer, read<std::int32_t>()}); break;        // BININT
+      case 0x8A: push({Kind::integer, read_long()}); break;                // LONG1
+      case 'U': case 0x8C: push_text(read<std::uint8_t>()); break;         // SHORT_BINSTRING, SHORT_BINUNICODE
+      case 'T': case 'X': push_text(read<std::uint32_t>()); break;         // BINSTRING, BINUNICODE
+      case ')': case ']': push({Kind::sequence}); break;                   // EMPTY_TUPLE, EMPTY_LIST
+      case '}': push({Kind::dictionary}); break;                           // EMPTY_DICT
+      case 't': push({Kind::sequence, 0, {}, pop_to_mark()}); break;       // TUPLE
+      case 0x85: case 0x86: case 0x87:                                     // TUPLE1 to TUPLE3
+        push({Kind::sequence, 0, {}, pop(code - 0x84)}); break;
+      case 'a': extend(Kind::sequence, pop(1)); break;                     // APPEND
+      case 'e': extend(Kind::sequence, pop_to_mark()); break;              // APPENDS
+      case 's': extend(Kind::dictionary, pop(2)); break;                   // SETITEM
+      case 'u': extend(Kind::dictionary, pop_to_mark()); break;            // SETITEMS
+      case 'q': remember(read<std::uint8_t>()); break;                     // BINPUT
+      case 'r': remember(read<std::uint32_t>()); break;                    // LONG_BINPUT
+      case 0x94: remember(std::ssize(memo_)); break;                       // MEMOIZE
+      case 'h': recall(read<std::uint8_t>()); break;                       // BINGET
+      case 'j': recall(read<std::uint32_t>()); break;                      // LONG_BINGET
+      case 'c': global_from_lines(); break;                                // GLOBAL
+      case 0x93: global_from_stack(); break;                               // STACK_GLOBAL
+      case 'Q': push({Kind::persistent, 0, {}, pop(1)}); break;            // BINPERSID
+      case 'R': reduce(); break;                                           // REDUCE
+      case 'b': pop(); extend(Kind::dictionary, {}); break;                // BUILD: a state dict's _metadata
+      default: refuse(code);
+    }
+    // clang-format on
+    return true;
+  }
+
+  [[noreturn]] void refuse(std::uint8_t code) const {
+    const std::map<int, std::string_view> names{
+        {'0', "POP"},      {'2', "DUP"},        {'B', "BINBYTES"},  {'C', "SHORT_BINBYTES"}, {'F', "FLOAT"},
+        {'G', "BINFLOAT"}, {'I', "INT"},        {'L', "LONG"},      {'P', "PERSID"},         {'S', "STRING"},
+        {'V', "UNICODE"},  {'d', "DICT"},       {'g', "GET"},       {'i', "INST"},           {'l', "LIST"},
+        {'o', "OBJ"},      {'p', "PUT"},        {0x81, "NEWOBJ"},   {0x82, "EXT1"},          {0x83, "EXT2"},
+        {0x84, "EXT4"},    {0x8F, "EMPTY_SET"}, {0x92, "NEWOBJ_EX"}};
+    fail(source_, "refused the pickle operation ",
+         names.contains(code) ? concat(names.at(code)) : concat("0x", std::hex, int{code}),
+         ", which does not describe a tensor");
+  }
+
+  std::string_view take(std::size_t count) {
+    require(count <= rest_.size(), source_, "the pickle is cut short");
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+
+  template <class Number>
+  Number read() {
+    Number number{};
+    std::memcpy(&number, take(sizeof number).data(), sizeof number);
+    return number;
+  }
+
+  std::int64_t read_long() {
+    const std::string_view digits = take(read<std::uint8_t>());
+    require(digits.size() <= sizeof(std::int64_t), source_, "an integer in the pickle exceeds 64 bits");
+    std::int64_t number = !digits.empty() && (digits.back() & 0x80) != 0 ? -1 : 0;
+    std::memcpy(&number, digits.data(), digits.size());
+    return number;
+  }
+
+  std::string_view read_text(std::size_t length) {
+    const std::string_view text = take(length);
+    require(std::ssize(text) <= most_text_bytes, source_, "a string in the pickle exceeds the limit of ",
+            most_text_bytes, " bytes");
+    return text;
+  }
+
+  void push(PickleValue value) {
+    stack_.push_back(values_.size());
+    values_.push_back(std::move(value));
+  }
+  void push_text(std::size_t length) { push({Kind::text, 0, read_text(length)}); }
+
+  void require_values(Index count) const {
+    require(stack_.size() - (marks_.empty() ? 0 : marks_.back()) >= count, source_,
+            "the pickle is damaged: an operation lacks its values");
+  }
+  [[nodiscard]] Index top() const {
+    require_values(1);
+    return stack_.back();
+  }
+  List<Index> pop(Index count) {
+    require_values(count);
+    List<Index> popped = std::vector<Index>(stack_.end() - count, stack_.end());
+    stack_.resize(stack_.size() - count);
+    return popped;
+  }
+  Index pop() { return pop(1)[0]; }
+
+  void mark() {
+    require(marks_.size() < most_nesting, source_, "the pickle is nested deeper than the limit of ",
+            most_nesting);
+    marks_.push_back(stack_.size());
+  }
+  List<Index> pop_to_mark() {
+    require(!marks_.empty(), source_, "the pickle is damaged: an operation lacks its mark");
+    List<Index> popped = pop(stack_.size() - marks_.back());
+    marks_.pop_back();
+    return popped;
+  }
+
+  void extend(Kind kind, const List<Index>& items) {
+    PickleValue& target = values_[top()];
+    require(target.kind == kind && (kind == Kind::sequence || items.size() % 2 == 0), source_,
+            "the pickle is damaged: it changes something that is no list or dictionary");
+    target.items.insert(target.items.end(), items.begin(), items.end());
+  }
+
+  void remember(Index key) { memo_[key] = top(); }
+  void recall(Index key) {
+    require(memo_.contains(key), source_, "the pickle is damaged: it recalls a value that it never stored");
+    stack_.push_back(memo_[key]);
+  }
+
+  void global_from_lines() {
+    const auto line = [&] {
+      const std::string_view text = read_text(rest_.find('\n'));
+      take(1);
+      return text;
+    };
+    const std::string_view module = line();
+    push_global(module, line());
+  }
+  void global_from_stack() {
+    const List<Index> parts = pop(2);
+    push_global(as(Kind::text, parts[0], "a module's name").text, as(Kind::text, parts[1], "a name").text);
+  }
+  void push_global(std::string_view module, std::string_view member) {
+    const std::string name = std::string(module) + "." + std::string(member);
+    if (const ElementType* type = find_element_type(&ElementType::torch_storage, name)) {
+      return push({Kind::global, 0, type->torch_storage});
+    }
+    for (const std::string_view known : {ordered_dictionary, rebuild_tensor, rebuild_parameter}) {
+      if (name == known) return push({Kind::global, 0, known});
+    }
+    fail(source_, "refused ", excerpt(name), " in the pickle: only a dictionary of tensors is read");
+  }
+
+  void reduce() {
+    const List<Index> parts = pop(2);
+    const std::string_view callee = as(Kind::global, parts[0], "a function").text;
+    const bool has_arguments = !as(Kind::sequence, parts[1], "arguments").items.empty();
+    if (callee == ordered_dictionary && !has_arguments) return push({Kind::dictionary});
+    push({Kind::call, 0, callee, {parts[1]}});
+  }
+
+  static constexpr std::string_view ordered_dictionary = "collections.OrderedDict";
+
+  std::string_view rest_;
+  const char* start_;
+  std::string source_;
+  List<PickleValue> values_;
+  List<Index> stack_;
+  List<Index> marks_;
+  std::map<Index, Index> memo_;
+  Index root_ = 0;
+};
+
+}  // namespace switchyard::detail

@@ -1,0 +1,230 @@
+// Text to ids and back: T5's SentencePiece pieces or ByT5's bytes, with sentinels above them.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <sentencepiece_processor.h>
+
+#include <switchyard/io/json.hpp>
+#include <switchyard/io/train_pieces.hpp>
+#include <switchyard/models/batch.hpp>
+
+namespace switchyard {
+
+inline constexpr Token unknown_token = 2;
+
+/// Immutable: copies share one model, and any number of threads may use it.
+class Tokenizer {
+ public:
+  /// Byte b is id b + 3, and 125 sentinels make 384 ids.
+  static Tokenizer bytes() { return {nullptr, 125}; }
+
+  /// A SentencePiece model, with T5's 100 sentinels.
+  static Tokenizer from_file(const std::filesystem::path& path) {
+    return from_model(detail::map_download(path).text(), path.string());
+  }
+
+  /// The folder's spiece.model, or the byte tokenizer where save() has written that.
+  static Tokenizer from_folder(const std::filesystem::path& folder) {
+    const std::filesystem::path path = folder / config_file;
+    const JsonObject config = detail::is_present(path) ? JsonObject::read(path)
+                                                       : JsonObject(nlohmann::json::object(), path.string());
+    const bool is_bytes = config.get<std::string>("tokenizer_class", "") == "ByT5Tokenizer";
+    require(is_bytes || detail::is_present(folder / model_file), folder.string(),
+            "no tokenizer: expected spiece.model, or the tokenizer_config.json of a byte tokenizer",
+            detail::is_present(folder / "tokenizer.json")
+                ? ". tokenizer.json is not read: copy spiece.model from the model that this one was made from"
+                : "");
+    Tokenizer tokenizer = is_bytes ? bytes() : from_file(folder / model_file);
+    if (!is_bytes) {
+      tokenizer.sentinels_ = config.get<Index>("extra_ids", t5_sentinels);
+      if (tokenizer.sentinels_ < 0 || tokenizer.sentinels_ > most_sentinels) {
+        config.refuse("extra_ids", concat("from 0 to ", most_sentinels));
+      }
+    }
+    // Without that list, ByT5 in transformers counts its sentinels upwards.
+    if (is_bytes || config.has(added_key)) tokenizer.require_same_ids(config.object(added_key));
+    return tokenizer;
+  }
+
+  /// A unigram model of `pieces` pieces, or fewer if the text has too few, and 100 sentinels.
+  /// The same texts give the same model.
+  static Tokenizer train(std::span<const std::string_view> texts, Index pieces) {
+    return from_model(detail::train_pieces(texts, pieces), "Tokenizer::train");
+  }
+
+  [[nodiscard]] bool is_bytes() const { return pieces_ == nullptr; }
+  /// The number of ids, sentinels included.
+  [[nodiscard]] Index size() const { return first_sentinel() + sentinels_; }
+  [[nodiscard]] Index sentinels() const { return sentinels_; }
+  /// The id of <extra_id_i>.
+  [[nodiscard]] Token sentinel(Index i) const {
+    require(i >= 0 && i < sentinels_, "Tokenizer", "there is no sentinel ", i, " among ", sentinels_);
+    return size() - 1 - i;
+  }
+
+  /// As transformers does it: <extra_id_N>, <pad>, </s> and <unk> are single ids, and EOS ends the result.
+  [[nodiscard]] List<Token> encode(std::string_view text) const {
+    constexpr std::size_t longest_name = 24;
+    List<Token> ids;
+    std::size_t done = 0;
+    for (std::size_t at = text.find('<'); at != std::string_view::npos; at = text.find('<', at + 1)) {
+      const std::string_view ahead = text.substr(at, longest_name);
+      const std::string_view name = ahead.substr(0, ahead.find('>') + 1);
+      if (const std::optional<Token> id = special_id(name)) {
+        append_plain(text.substr(done, at - done), ids);
+        ids.push_back(*id);
+        done = at + name.size();
+      }
+    }
+    append_plain(text.substr(done), ids);
+    // ByT5 alone adds no second EOS.
+    if (!is_bytes() || ids.empty() || ids.back() != end_token) ids.push_back(end_token);
+    return ids;
+  }
+
+  /// For raw text: no special token is recognised, and no EOS is added.
+  void append_plain(std::string_view text, List<Token>& ids) const {
+    if (is_bytes()) {
+      for (const char byte : text) ids.push_back(first_byte + static_cast<unsigned char>(byte));
+      return;
+    }
+    std::vector<int> found;
+    const auto status = pieces_->Encode({text.data(), text.size()}, &found);
+    if (!status.ok()) fail("Tokenizer", status.ToString());
+    ids.insert(ids.end(), found.begin(), found.end());
+  }
+
+  /// Always valid UTF-8. Leaves out padding, EOS and ids that the tokenizer lacks; <unk> goes with the
+  /// sentinels.
+  [[nodiscard]] std::string decode(std::span<const Token> ids, bool keep_sentinels = true) const {
+    std::string text;
+    for (const Token id : ids) {
+      if (id <= end_token || id >= size()) continue;
+      if (id == unknown_token || id >= first_sentinel()) {
+        if (keep_sentinels) text += special_name(id);
+      } else if (is_bytes()) {
+        text += static_cast<char>(id - first_byte);
+      } else {
+        append_piece(static_cast<int>(id), text);
+      }
+    }
+    // The space that SentencePiece puts before the first word.
+    if (!is_bytes() && text.starts_with(' ')) text.erase(0, 1);
+    return valid_utf8(text);
+  }
+
+  /// Replaces the folder's tokenizer by files from which transformers' AutoTokenizer gives the same ids.
+  void save(const std::filesystem::path& folder) const {
+    nlohmann::json config = {{"tokenizer_class", is_bytes() ? "ByT5Tokenizer" : "T5Tokenizer"},
+                             {"pad_token", special_name(pad_token)},
+                             {"eos_token", special_name(end_token)},
+                             {"unk_token", special_name(unknown_token)},
+                             {"extra_ids", sentinels_},
+                             {"additional_special_tokens", nlohmann::json::array()},
+                             {"clean_up_tokenization_spaces", false}};
+    const auto list = [&](Token id) {
+      config[added_key][std::to_string(id)] = {
+          {"content", special_name(id)}, {"special", true}, {"normalized", false},
+          {"single_word", false},        {"lstrip", false}, {"rstrip", false}};
+    };
+    for (const Token id : {pad_token, end_token, unknown_token}) list(id);
+    for (Index i = 0; i < sentinels_; ++i) {
+      list(sentinel(i));
+      config["additional_special_tokens"].push_back(special_name(sentinel(i)));
+    }
+
+    make_folder(folder);
+    if (!is_bytes()) write_file(folder / model_file, pieces_->serialized_model_proto());
+    write_json(folder / config_file, config);
+    // transformers would prefer what an earlier tokenizer has left.
+    for (const char* name : {"tokenizer.json", "added_tokens.json", "special_tokens_map.json"}) {
+      detail::require_done(::unlink((folder / name).c_str()) == 0 || errno == ENOENT, folder / name,
+                           "remove");
+    }
+  }
+
+ private:
+  using Pieces = sentencepiece::SentencePieceProcessor;
+
+  static constexpr Token first_byte = 3;
+  static constexpr Index t5_sentinels = 100;
+  static constexpr Index most_sentinels = 1'000'000;
+  static constexpr std::string_view sentinel_start = "<extra_id_";
+  static constexpr const char* model_file = "spiece.model";
+  static constexpr const char* config_file = "tokenizer_config.json";
+  static constexpr const char* added_key = "added_tokens_decoder";
+
+  Tokenizer(std::shared_ptr<const Pieces> pieces, Index sentinels)
+      : pieces_(std::move(pieces)), sentinels_(sentinels) {}
+
+  static Tokenizer from_model(std::string_view model, const std::string& source) {
+    const auto pieces = std::make_shared<Pieces>();
+    const auto status = pieces->LoadFromSerializedProto({model.data(), model.size()});
+    if (!status.ok()) fail(source, "not a SentencePiece model, or cut short: ", status.ToString());
+    require(
+        pieces->pad_id() == pad_token && pieces->eos_id() == end_token && pieces->unk_id() == unknown_token,
+        source, "expected T5's pad_id 0, eos_id 1 and unk_id 2, got ", pieces->pad_id(), ", ",
+        pieces->eos_id(), " and ", pieces->unk_id());
+    return {pieces, t5_sentinels};
+  }
+
+  [[nodiscard]] Token first_sentinel() const {
+    return is_bytes() ? first_byte + 256 : pieces_->GetPieceSize();
+  }
+
+  [[nodiscard]] std::string special_name(Token id) const {
+    if (id > unknown_token) return std::string(sentinel_start) + std::to_string(size() - 1 - id) + ">";
+    return id == pad_token ? "<pad>" : id == end_token ? "</s>" : "<unk>";
+  }
+
+  [[nodiscard]] std::optional<Token> special_id(std::string_view name) const {
+    for (const Token id : {pad_token, end_token, unknown_token}) {
+      if (name == special_name(id)) return id;
+    }
+    if (!name.starts_with(sentinel_start)) return std::nullopt;
+    Index i = -1;
+    std::from_chars(name.data() + sentinel_start.size(), name.data() + name.size(), i);
+    if (i < 0 || i >= sentinels_ || name != special_name(sentinel(i))) return std::nullopt;
+    return sentinel(i);
+  }
+
+  /// A token that was added in transformers would be split here, and the model would read other ids.
+  void require_same_ids(const JsonObject& added) const {
+    for (const auto& item : added.values().items()) {
+      const auto name = added.object(item.key()).get<std::string>("content");
+      const std::optional<Token> id = special_id(name);
+      require(id && std::to_string(*id) == item.key(), added.source(), "the token ", name, " with id ",
+              item.key(),
+              " is not supported: only T5's special tokens are, with sentinels counting down from ",
+              size() - 1);
+    }
+  }
+
+  void append_piece(int id, std::string& text) const {
+    constexpr std::string_view space = "\xE2\x96\x81";  // U+2581
+    std::string_view piece = pieces_->IdToPiece(id);
+    if (pieces_->IsByte(id)) {  // "<0x41>"
+      text += static_cast<char>(std::stoi(std::string(piece.substr(1)), nullptr, 16));
+      return;
+    }
+    while (!piece.empty()) {
+      const bool is_space = piece.starts_with(space);
+      text += is_space ? ' ' : piece.front();
+      piece.remove_prefix(is_space ? space.size() : 1);
+    }
+  }
+
+  std::shared_ptr<const Pieces> pieces_;
+  Index sentinels_;
+};
+
+}  // namespace switchyard

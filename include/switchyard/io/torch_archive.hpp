@@ -1,0 +1,171 @@
+// What torch.save writes for a state dict (pytorch_model.bin): a pickle that describes views of storages,
+// and the storages' bytes.
+#pragma once
+
+#include <cstring>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include <switchyard/io/pickle.hpp>
+#include <switchyard/io/stored_tensor.hpp>
+#include <switchyard/io/zip_entries.hpp>
+
+namespace switchyard {
+namespace detail {
+
+/// One tensor as the pickle describes it. Offsets and strides count elements.
+struct TorchView {
+  std::string name;
+  std::string storage;
+  ElementType type;
+  Index offset = 0;
+  List<Index> shape;
+  List<Index> strides;
+};
+
+inline TorchView torch_view(const Pickle& pickle, Index key, Index value, const std::string& file) {
+  using Kind = Pickle::Kind;
+  const std::string name(pickle.as(Kind::text, key, "a tensor's name").text);
+  const std::string what = "a plain tensor under " + name;
+  const auto check = [&](bool holds) { require(holds, file, "expected ", what, " in the pickle"); };
+  const auto tuple = [&](Index number) -> const List<Index>& {
+    return pickle.as(Kind::sequence, number, what).items;
+  };
+  const auto integers = [&](Index number) {
+    List<Index> values;
+    for (const Index item : tuple(number)) values.push_back(pickle.as(Kind::integer, item, what).integer);
+    return values;
+  };
+
+  const PickleValue* call = &pickle.as(Kind::call, value, what);
+  if (call->text == rebuild_parameter) {
+    check(!tuple(call->items[0]).empty());
+    call = &pickle.as(Kind::call, tuple(call->items[0])[0], what);
+  }
+  // (storage, offset, shape, strides, requires_grad, hooks). A seventh would negate or conjugate the values.
+  const List<Index>& arguments = tuple(call->items[0]);
+  check(call->text == rebuild_tensor && arguments.size() == 6);
+  // ("storage", class, key, device, elements), and in the old format a view of the storage, always None.
+  const List<Index>& id = tuple(pickle.as(Kind::persistent, arguments[0], what).items[0]);
+  check(id.size() == 5 || (id.size() == 6 && pickle.kind_of(id[5]) == Kind::none));
+  const ElementType* type =
+      find_element_type(&ElementType::torch_storage, pickle.as(Kind::global, id[1], what).text);
+  check(type != nullptr && tuple(arguments[2]).size() == tuple(arguments[3]).size());
+  require(tuple(arguments[2]).size() <= most_dimensions, file, name, " exceeds the limit of ",
+          most_dimensions, " dimensions");
+  return {name,
+          std::string(pickle.as(Kind::text, id[2], what).text),
+          *type,
+          pickle.as(Kind::integer, arguments[1], what).integer,
+          integers(arguments[2]),
+          integers(arguments[3])};
+}
+
+/// By name, each of which may be given once.
+inline std::map<std::string, TorchView> torch_views(const Pickle& pickle, const std::string& file) {
+  const List<Index>& items =
+      pickle.as(Pickle::Kind::dictionary, pickle.root(), "a dictionary of tensors").items;
+  std::map<std::string, TorchView> views;
+  for (Index i = 0; i < items.size(); i += 2) {
+    const TorchView view = torch_view(pickle, items[i], items[i + 1], file);
+    require(views.emplace(view.name, view).second, file, "the name ", view.name, " is given twice");
+  }
+  return views;
+}
+
+inline StoredTensor place_in_storage(const TorchView& view, std::string_view storage,
+                                     const MappedFile& file) {
+  const std::string source = file.name() + ": " + view.name;
+  const Index count = bytes_of(view.type, view.shape, source) / view.type.size;
+  const Index room = std::ssize(storage) / view.type.size;
+  const auto* start = reinterpret_cast<const std::byte*>(storage.data());
+  if (count == 0) return {file, view.name, view.type, view.shape, start};
+
+  bool fits = view.offset >= 0 && view.offset < room && count <= room;
+  bool is_contiguous = true;
+  for (Index axis = view.shape.size() - 1, last = view.offset, run = 1; fits && axis >= 0; --axis) {
+    const Index steps = view.shape[axis] - 1;
+    const Index stride = view.strides[axis];
+    if (steps == 0) continue;
+    fits = stride >= 0 && stride <= (room - 1 - last) / steps;
+    if (fits) last += steps * stride;
+    is_contiguous = is_contiguous && stride == run;
+    run *= view.shape[axis];
+  }
+  require(fits, source, "shape ", shape_text(view.shape), " with strides ", shape_text(view.strides),
+          " from element ", view.offset, " does not fit its storage of ", room, " elements");
+  return {file,
+          view.name,
+          view.type,
+          view.shape,
+          start + view.offset * view.type.size,
+          is_contiguous ? List<Index>{} : view.strides};
+}
+
+/// The pickle of a file, and its storages under "data/<key>".
+struct TorchContents {
+  std::map<std::string, TorchView> views;
+  std::map<std::string, std::string_view> entries;
+};
+
+inline TorchContents zip_contents(const MappedFile& file) {
+  auto entries = zip_entries(file);
+  require(entries.contains("data.pkl"), file.name(), "not a torch archive: the zip has no data.pkl");
+  require(!entries.contains("byteorder") || entries.at("byteorder") == "little", file.name(),
+          "only little-endian archives are read");
+  auto views = torch_views(Pickle(entries.at("data.pkl"), file.name()), file.name());
+  return {std::move(views), std::move(entries)};
+}
+
+/// The pickled number with which files started before torch 1.6.
+inline constexpr std::string_view old_torch_magic =
+    "\x80\x02\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19.";
+
+/// Four more pickles follow it, and then each storage behind its number of elements.
+inline TorchContents old_contents(const MappedFile& file) {
+  const std::string& source = file.name();
+  const Pickle version(file.text().substr(old_torch_magic.size()), source);
+  const Pickle system(version.rest(), source);
+  const Pickle state(system.rest(), source);
+  const Pickle keys(state.rest(), source);
+  TorchContents contents{torch_views(state, source), {}};
+  std::map<std::string, Index> element_size;
+  for (const auto& entry : contents.views) element_size[entry.second.storage] = entry.second.type.size;
+
+  std::string_view rest = keys.rest();
+  for (const Index item : keys.as(Pickle::Kind::sequence, keys.root(), "a list of storages").items) {
+    const std::string key(keys.as(Pickle::Kind::text, item, "a storage's key").text);
+    require(element_size.contains(key), source, "storage ", key, " belongs to no tensor");
+    const auto size = static_cast<std::size_t>(element_size.at(key));
+    std::uint64_t count = 0;
+    if (rest.size() >= sizeof count) std::memcpy(&count, rest.data(), sizeof count);
+    require(rest.size() >= sizeof count && count <= (rest.size() - sizeof count) / size, source,
+            "the file is cut short: storage ", key, " runs past its end");
+    contents.entries["data/" + key] = rest.substr(sizeof count, count * size);
+    rest.remove_prefix(sizeof count + count * size);
+  }
+  return contents;
+}
+
+}  // namespace detail
+
+/// Maps a file that torch.save wrote, in the zip format or the one before it. No tensor's data is read.
+inline StoredTensors read_torch_archive(const std::filesystem::path& path) {
+  const MappedFile file = detail::map_download(path);
+  const bool is_zip = file.text().starts_with("PK");
+  require(is_zip || file.text().starts_with(detail::old_torch_magic), file.name(),
+          "not a torch archive: it starts with ", detail::excerpt(file.text().substr(0, 16)));
+  const detail::TorchContents contents = is_zip ? detail::zip_contents(file) : detail::old_contents(file);
+  StoredTensors tensors;
+  for (const auto& [name, view] : contents.views) {
+    const auto storage = contents.entries.find("data/" + view.storage);
+    require(storage != contents.entries.end(), file.name(), "storage ", view.storage, ", which holds ", name,
+            ", is missing");
+    tensors.emplace(name, detail::place_in_storage(view, storage->second, file));
+  }
+  return tensors;
+}
+
+}  // namespace switchyard
