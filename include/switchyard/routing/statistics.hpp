@@ -76,6 +76,19 @@ struct RoutingStatistics {
   }
 };
 
+namespace detail {
+
+inline Index largest_among(ProcessGroup& members, Index value, Context& context) {
+  Scratch scratch = context.scratch();
+  const std::span all(scratch.array<Index>(members.size()), static_cast<std::size_t>(members.size()));
+  std::fill(all.begin(), all.end(), 0);
+  all.data()[members.rank()] = value;
+  members.sum(all);
+  return *std::max_element(all.begin(), all.end());
+}
+
+}  // namespace detail
+
 /// The statistics of one call, over the whole batch where other members hold part of it.
 template <class Real>
 void measure_routing(const RouterPass<Real>& router, const RoutingPlan& plan, Group group,
@@ -105,7 +118,8 @@ void measure_routing(const RouterPass<Real>& router, const RoutingPlan& plan, Gr
   members.sum(std::span<double>(sums));
   out.tokens = std::accumulate(out.demand.begin(), out.demand.end(), Index{0});
   out.choices = out.tokens * plan.top_k;
-  out.capacity = plan.capacity;
+  out.capacity =
+      group == Group::batch ? plan.capacity : detail::largest_among(members, plan.capacity, context);
   out.slots = group == Group::batch ? plan.all_slots : own_slots;  // members share a batch's slots
   out.entropy = entropy;
   out.logsumexp_squared = logsumexp_squared;
