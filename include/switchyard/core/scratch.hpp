@@ -26,6 +26,7 @@ class Scratch {
   /// Room is made for `most_rows`, where a later step may need more.
   template <class T>
   MatrixView<T> matrix(Index rows, Index cols, Index most_rows = 0) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may well be a pointer
     const Index bytes = checked_product(checked_product(std::max(rows, most_rows), cols), sizeof(T));
     if (stack_.depth == stack_.blocks.size()) stack_.blocks.emplace_back();
     detail::Memory& block = stack_.blocks[stack_.depth++];
