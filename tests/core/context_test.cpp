@@ -1,0 +1,59 @@
+#include <atomic>
+#include <stdexcept>
+
+#include <switchyard/core/context.hpp>
+
+#include "support/catch.hpp"
+
+namespace switchyard::test {
+namespace {
+
+TEST_CASE("parallel_for runs each task once, and no two at a time on one worker") {
+  const Index threads = GENERATE(1, 2, 7);
+  Context context({.threads = threads});
+  std::vector<std::atomic<int>> busy(static_cast<std::size_t>(threads));
+  std::atomic<int> clashes = 0;
+  for (Index tasks = 0; tasks < 100; ++tasks) {
+    List<int> runs(tasks);
+    context.parallel_for(tasks, [&](Index task, Index worker) {
+      std::atomic<int>& users = busy.at(static_cast<std::size_t>(worker));
+      clashes += users++;
+      ++runs[task];
+      --users;
+    });
+    REQUIRE(runs == List<int>(tasks, 1));
+  }
+  CHECK(clashes == 0);
+}
+
+TEST_CASE("the exception of the lowest task reaches the caller, and the pool goes on working") {
+  Context context({.threads = GENERATE(1, 4)});
+  const auto fails_from_30 = [](Index task, Index /*worker*/) {
+    if (task >= 30) throw std::range_error(concat("task ", task));
+  };
+  for (int job = 0; job < 50; ++job) REQUIRE_THROWS_WITH(context.parallel_for(100, fails_from_30), "task 30");
+  std::atomic<Index> sum = 0;
+  context.for_each_row(1000, 500, [&](Index row) { sum += row; });
+  CHECK(sum == 499'500);
+}
+
+TEST_CASE("scratch memory is aligned, distinct while in use, and handed out again") {
+  Context context;
+  const float* first = nullptr;
+  {
+    Scratch outer = context.scratch();
+    first = outer.array<float>(100);
+    Scratch inner = context.scratch();
+    CHECK(inner.array<float>(100) != first);
+  }
+  CHECK(reinterpret_cast<std::uintptr_t>(first) % 64 == 0);
+  CHECK(context.scratch().array<float>(50) == first);
+}
+
+TEST_CASE("a context refuses a bad thread count") {
+  CHECK_THROWS_WITH(Context({.threads = 0}), names("threads must be from 1 to 4096, got 0"));
+  CHECK_THROWS_WITH(Context({.threads = 5000}), names("got 5000"));
+}
+
+}  // namespace
+}  // namespace switchyard::test

@@ -1,0 +1,66 @@
+
+#include <switchyard/core/interop.hpp>
+
+#include "support/catch.hpp"
+#include "support/values.hpp"
+#include "support/xtensor.hpp"
+
+namespace switchyard::test {
+namespace {
+
+enum class Read : std::uint8_t { in_place, copied };
+
+/// Checks the rows that a layer would see, and whether they are still in the memory of `source`.
+template <class Data, class Source>
+void check_rows(const Data& data, const Source& source, Read read, const Values& expected) {
+  const detail::TokenRows<float> rows(data, "test");
+  const std::span memory(source.data(), static_cast<std::size_t>(source.size()));
+  const auto is_first = [&](const float& value) { return &value == rows.view().data; };
+  CHECK(values_of(rows.view()) == expected);
+  CHECK(std::any_of(memory.begin(), memory.end(), is_first) == (read == Read::in_place));
+}
+
+TEST_CASE("xtensor data of any layout is read as rows, in place where it is row-major") {
+  const xt::xtensor<float, 3> x{{{0, 1}, {2, 3}}, {{4, 5}, {6, 7}}};
+  const xt::xarray<float> dynamic = x;
+  const xt::xtensor<float, 3, xt::layout_type::column_major> by_column = x;
+  check_rows(x, x, Read::in_place, {0, 1, 2, 3, 4, 5, 6, 7});
+  check_rows(dynamic, dynamic, Read::in_place, {0, 1, 2, 3, 4, 5, 6, 7});
+  check_rows(by_column, by_column, Read::copied, {0, 1, 2, 3, 4, 5, 6, 7});
+  check_rows(xt::view(x, xt::range(1, 2)), x, Read::in_place, {4, 5, 6, 7});
+  check_rows(xt::view(x, xt::all(), xt::all(), xt::range(1, 2)), x, Read::copied, {1, 3, 5, 7});
+  check_rows(xt::view(x, xt::range(1, xt::placeholders::_, -1)), x, Read::copied, {4, 5, 6, 7, 0, 1, 2, 3});
+  check_rows(x + by_column, x, Read::copied, {0, 2, 4, 6, 8, 10, 12, 14});
+}
+
+TEST_CASE("Eigen data of any layout is read as rows, in place where it is row-major") {
+  const RowMajorMatrix<float> x{{0, 1, 2}, {3, 4, 5}};
+  const Eigen::MatrixXf by_column = x;
+  using EveryOther = Eigen::Map<const RowMajorMatrix<float>, 0, Eigen::Stride<3, 2>>;
+  check_rows(x, x, Read::in_place, {0, 1, 2, 3, 4, 5});
+  check_rows(by_column, by_column, Read::copied, {0, 1, 2, 3, 4, 5});
+  check_rows(x.rightCols(2), x, Read::in_place, {1, 2, 4, 5});
+  check_rows(by_column.row(1), by_column, Read::copied, {3, 4, 5});
+  check_rows(by_column.transpose(), by_column, Read::in_place, {0, 3, 1, 4, 2, 5});
+  check_rows(Eigen::Map<const RowMajorMatrix<float>>(x.data(), 3, 2), x, Read::in_place, {0, 1, 2, 3, 4, 5});
+  check_rows(EveryOther(x.data(), 2, 2), x, Read::copied, {0, 2, 3, 5});
+  check_rows(x.array() + 1, x, Read::copied, {1, 2, 3, 4, 5, 6});
+}
+
+TEST_CASE("a mask is read in row order from xtensor, Eigen or a range") {
+  const auto real_rows = [](const Mask& mask) {
+    const TokenLayout layout = mask.layout(2, 3, "test");
+    std::string text;
+    for (Index row = 0; row < layout.rows(); ++row) text += layout.is_real(row) ? 'x' : '.';
+    return text;
+  };
+  CHECK(real_rows({}) == "xxxxxx");
+  CHECK(real_rows(std::vector<bool>{true, true, false, true, false, false}) == "xx.x..");
+  CHECK(real_rows(Eigen::MatrixXi{{1, 1, 0}, {1, 0, 0}}) == "xx.x..");
+  CHECK(real_rows(xt::xtensor<int, 2, xt::layout_type::column_major>{{1, 1, 0}, {1, 0, 0}}) == "xx.x..");
+  CHECK_THROWS_WITH(real_rows(Eigen::MatrixXi::Ones(3, 2)), names("a mask of shape [2, 3], got [3, 2]"));
+  CHECK_THROWS_WITH(real_rows(std::vector<int>{}), names("got 0 values"));
+}
+
+}  // namespace
+}  // namespace switchyard::test

@@ -1,0 +1,133 @@
+#include <vector>
+
+#include <switchyard/layers/switch_layer.hpp>
+
+#include "support/catch.hpp"
+#include "support/values.hpp"
+#include "support/xtensor.hpp"
+
+namespace switchyard::test {
+namespace {
+
+SwitchOptions small_switch() { return {.d_model = 6, .d_ff = 10, .experts = 3}; }
+
+TEST_CASE("xtensor, Eigen and the caller's buffers give the same step") {
+  SwitchOptions options = small_switch();
+  options.routing = {.capacity = slots(1), .group = Group::sequence};
+  const SwitchLayer<float> layer(options);
+  const std::vector<std::uint8_t> mask{1, 1, 1, 1, 0, 1, 1, 1};
+  const auto x = random_matrix<float>(8, 6, 1);
+
+  Context context;
+  SwitchPass<float> pass;
+  SwitchWeights expected = layer.zero_gradients();
+  std::vector<float> y(48);
+  std::vector<float> dx(48);
+  layer.forward(x, {2, 4, mask}, training(1, 0), as_matrix(y, 8, 6), pass, context);
+  layer.backward(pass, x, expected, as_matrix(dx, 8, 6), context);
+  REQUIRE(magnitude(y) > 0);
+
+  const auto check_same = [&](const auto& data) {
+    SwitchWeights gradients = layer.zero_gradients();
+    const auto result = layer.forward(data, training(1, 0), {.mask = mask, .length = 4});
+    const auto d_data = layer.backward(result, data, gradients);
+    CHECK(difference(std::span(result.y.data(), 48), y) == 0);
+    CHECK(difference(std::span(d_data.data(), 48), dx) == 0);
+    CHECK(difference(gradients, expected) == 0);
+  };
+  auto tensor = xt::xtensor<float, 3>::from_shape({2, 4, 6});
+  std::copy_n(x.row(0), 48, tensor.data());
+  const Eigen::Map<const RowMajorMatrix<float>> map(x.row(0), 8, 6);
+  check_same(tensor);
+  check_same(xt::xtensor<float, 3, xt::layout_type::column_major>(tensor));
+  check_same(map);
+  check_same(Eigen::MatrixXf(map));
+}
+
+TEST_CASE("a layer reads borrowed weights in place, and adds to borrowed gradients") {
+  std::vector<float> weights{0, 1, 2};
+  std::vector<float> gradients(3);
+  const auto borrow = [](std::vector<float>& values) {
+    const auto at = [&](Index i) { return Tensor::borrow(as_matrix(values, 3, 1).slice({i, i + 1})); };
+    return SwitchWeights{{at(0)}, {{.wi = at(1), .wo = at(2)}}};
+  };
+  const SwitchLayer<float> layer({.d_model = 1, .d_ff = 1, .experts = 1}, borrow(weights));
+  SwitchWeights borrowed = borrow(gradients);
+  const auto one = matrix_of<float>({{1}});
+  weights[2] = 5;
+  const auto pass = layer.forward(one, evaluation);
+  CHECK(pass.y(0, 0) == 5);
+  layer.backward(pass, one, borrowed);
+  layer.backward(pass, one, borrowed);
+  CHECK(gradients == std::vector<float>{0, 10, 2});
+}
+
+TEST_CASE("a token's result is bitwise the same alone and in a batch") {
+  const SwitchLayer<float> layer(
+      {.d_model = GENERATE(50, 200), .d_ff = 800, .experts = 3, .routing = {.capacity = dropless()}});
+  const auto x = random_matrix<float>(320, layer.options().d_model, 1);
+  const Matrix<float> y = layer(x).y;
+  for (const Index row : {0, 101, 319})
+    CHECK(difference(layer(x.view().slice({row, row + 1})).y, y.view().slice({row, row + 1})) == 0);
+}
+
+TEST_CASE("a layer's default capacity follows the mode") {
+  const SwitchLayer<float> layer(small_switch());
+  const Matrix<float> x(24, 6);
+  CHECK(layer.forward(x, training(0, 0)).routing.capacity == 10);
+  CHECK(layer(x).routing.capacity == 16);
+}
+
+TEST_CASE("a bfloat16 layer takes float's routes and stays close to its results") {
+  const SwitchOptions options{.d_model = 48, .d_ff = 200, .experts = 4, .activation = Activation::gelu};
+  const SwitchLayer<bfloat16> narrow(options);
+  const SwitchLayer<float> wide(options);
+  const RowMajorMatrix<bfloat16> x =
+      Eigen::Map<const RowMajorMatrix<bfloat16>>(random_matrix<bfloat16>(60, 48, 1).row(0), 60, 48);
+  SwitchWeights got = narrow.zero_gradients();
+  SwitchWeights expected = wide.zero_gradients();
+  const auto narrow_pass = narrow.forward(x, training(1, 0));
+  const auto wide_pass = wide.forward(x.cast<float>(), training(1, 0));
+  const auto narrow_dx = narrow.backward(narrow_pass, x, got);
+  const auto wide_dx = wide.backward(wide_pass, x.cast<float>(), expected);
+  CHECK(narrow_pass.plan.expert == wide_pass.plan.expert);
+  CHECK(difference(narrow_pass.y.reshaped(), wide_pass.y.reshaped()) <
+        0.02 * magnitude(wide_pass.y.reshaped()));
+  CHECK(difference(narrow_dx.reshaped(), wide_dx.reshaped()) < 0.02 * magnitude(wide_dx.reshaped()));
+  CHECK(difference(got, expected) < 0.02 * magnitude(expected));
+}
+
+TEST_CASE("bad input to a Switch layer is named") {
+  using Layer = SwitchLayer<float>;
+  CHECK_THROWS_WITH(Layer({.d_model = 6, .d_ff = 10}),
+                    names("the number of experts must be at least 1, got 0"));
+  CHECK_THROWS_WITH(Layer({.d_model = -1, .d_ff = 10, .experts = 2}),
+                    names("d_model must be at least 1, got -1"));
+  CHECK_THROWS_WITH(Layer({.d_model = 6, .experts = 2}), names("d_ff"));
+  CHECK_THROWS_WITH(Layer({.d_model = 6, .d_ff = 10, .experts = 2, .expert_dropout = 1}),
+                    names("expert_dropout must be in [0, 1)"));
+
+  const Layer layer(small_switch());
+  CHECK_THROWS_WITH(Layer({.d_model = 6, .d_ff = 11, .experts = 3}, layer.weights()),
+                    names("experts.expert_0.wi.weight of shape [11, 6], got [10, 6]"));
+  CHECK_THROWS_WITH(Layer(small_switch(), SwitchWeights::declare(small_switch())),
+                    names("router.classifier.weight has no values"));
+  CHECK_THROWS_WITH(layer(Matrix<float>(4, 5)), names("tokens of shape [4, 6], got [4, 5]"));
+  CHECK_THROWS_WITH(layer(Matrix<float>(4, 6), {.length = 3}),
+                    names("4 tokens do not divide into sequences of length 3"));
+  CHECK_THROWS_WITH(layer(Matrix<float>(4, 6), {.mask = std::vector{1, 1}}),
+                    names("a mask of shape [1, 4], got 2 values"));
+  CHECK_THROWS_WITH(layer(xt::xarray<float>{{1, 2}, {3, 4}}),
+                    names("[batch, length, d_model], got 2 dimensions"));
+
+  SwitchWeights gradients = layer.zero_gradients();
+  SwitchWeights foreign = Layer({.d_model = 6, .d_ff = 10, .experts = 2}).zero_gradients();
+  const auto pass = layer.forward(xt::xtensor<float, 3>({2, 3, 6}, 1.0F), evaluation);
+  CHECK_THROWS_WITH(layer.backward(pass, xt::xtensor<float, 3>({3, 2, 6}, 1.0F), gradients),
+                    names("[2, 3], got [3, 2]"));
+  CHECK_THROWS_WITH(layer.backward(pass, pass.y, foreign), names("gradients for 3 experts, got 2"));
+  CHECK_THROWS_WITH(layer.backward({}, pass.y, gradients), names("a pass that forward has filled"));
+}
+
+}  // namespace
+}  // namespace switchyard::test

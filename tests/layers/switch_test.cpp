@@ -1,0 +1,151 @@
+#include <switchyard/layers/feed_forward.hpp>
+#include <switchyard/layers/switch.hpp>
+
+#include "support/allocations.hpp"
+#include "support/catch.hpp"
+#include "support/gradient_check.hpp"
+#include "support/layouts.hpp"
+
+namespace switchyard::test {
+namespace {
+
+/// Each way of routing, under a capacity that drops some tokens, with jitter and both losses.
+RoutingOptions each_routing() {
+  RoutingOptions routing =
+      GENERATE(RoutingOptions{.capacity = factor(0.75)}, RoutingOptions{.capacity = dropless()},
+               RoutingOptions{.capacity = slots(1), .group = Group::sequence},
+               RoutingOptions{.capacity = factor(0.75), .top_k = 2},
+               RoutingOptions{.capacity = factor(0.75), .top_k = 2, .renormalize = true},
+               RoutingOptions{.capacity = factor(0.75), .priority = Priority::probability},
+               RoutingOptions{.capacity = factor(0.75), .reroute_rounds = 2});
+  routing.jitter = 0.2;
+  routing.balance_weight = 0.7;
+  routing.z_weight = 0.3;
+  return routing;
+}
+
+SwitchOptions noisy_switch(Index d_model, Index d_ff, const RoutingOptions& routing,
+                           Activation activation = Activation::gated_gelu) {
+  return {d_model, d_ff, 4, activation, routing, true, 0.25};
+}
+
+/// A forward and a backward pass in training, from the same weights each time.
+template <class Scalar>
+struct SwitchStep {
+  SwitchStep(const SwitchOptions& options, const Matrix<Scalar>& x, const Matrix<Scalar>& dy,
+             const TokenLayout& layout, Index threads = 1)
+      : weights(random_weights<RealOf<Scalar>>(SwitchWeights::declare(options), 1)),
+        gradients(with_zeros(SwitchWeights::declare(options), dtype_of<RealOf<Scalar>>())),
+        y(x),
+        dx(x) {
+    Context context({.threads = threads});
+    switch_forward(weights, options, x, layout, training(1, 0), y, pass, context);
+    switch_backward(weights, options, pass, dy, gradients, dx, context);
+  }
+
+  SwitchWeights weights;
+  SwitchWeights gradients;
+  Matrix<Scalar> y;
+  Matrix<Scalar> dx;
+  SwitchPass<Scalar> pass;
+};
+
+TEST_CASE("the Switch layer's gradients match central differences") {
+  const SwitchOptions options = noisy_switch(
+      5, 6, each_routing(), GENERATE(Activation::relu, Activation::gelu, Activation::gated_gelu));
+  const TokenLayout layout = layout_of({"xxxxx.xx", ".xxxxxx"});
+  Matrix<double> x = random_matrix<double>(15, 5, 2);
+  const Matrix<double> dy = random_matrix<double>(15, 5, 3);
+  SwitchStep<double> step(options, x, dy, layout);
+  CHECK((step.pass.routing.dropped() == 0) == (options.routing.capacity == dropless()));
+
+  Context context;
+  const auto loss = [&] {
+    switch_forward(step.weights, options, x, layout, training(1, 0), step.y, step.pass, context);
+    return inner(step.y, dy) + 0.7 * step.pass.routing.balance_loss() + 0.3 * step.pass.routing.z_loss();
+  };
+  check_parameter_gradients(step.weights, step.gradients, loss);
+  check_gradient("x", x, step.dx, loss);
+}
+
+TEMPLATE_TEST_CASE("neither threads nor the fixed-shape form change a bit of a Switch step", "", float,
+                   bfloat16) {
+  SwitchOptions options = noisy_switch(70, 200, each_routing());
+  const auto x = random_matrix<TestType>(400, 70, 2);
+  const auto dy = random_matrix<TestType>(400, 70, 3);
+  const SwitchStep<TestType> plain(options, x, dy, {8, 50});
+  const auto check_same = [&](const SwitchStep<TestType>& other) {
+    CHECK(difference(other.y, plain.y) == 0);
+    CHECK(difference(other.dx, plain.dx) == 0);
+    CHECK(difference(other.gradients, plain.gradients) == 0);
+  };
+  check_same({options, x, dy, {8, 50}, 2});
+  check_same({options, x, dy, {8, 50}, 5});
+  options.routing.fixed_shape = true;
+  check_same({options, x, dy, {8, 50}, 2});
+}
+
+TEST_CASE("padding changes nothing in a Switch step, whatever its rows hold") {
+  const SwitchOptions options = noisy_switch(9, 20, each_routing());
+  const auto x = random_matrix<float>(12, 9, 2);
+  const auto dy = random_matrix<float>(12, 9, 3);
+  const TokenLayout layout = layout_of({"..xxxxxx", "xxx.xxx..."});
+  const SwitchStep<float> plain(options, x, dy, {2, 6});
+  const SwitchStep<float> spread(options, padded(x, layout, not_a_number), padded(dy, layout, not_a_number),
+                                 layout);
+  CHECK(difference(spread.y, padded(plain.y, layout, 0)) == 0);
+  CHECK(difference(spread.dx, padded(plain.dx, layout, 0)) == 0);
+  CHECK(difference(spread.gradients, plain.gradients) == 0);
+  CHECK(spread.pass.routing.balance_loss() == plain.pass.routing.balance_loss());
+  CHECK(spread.pass.routing.slots == plain.pass.routing.slots);
+}
+
+TEST_CASE("a Switch step on no tokens gives zeros") {
+  const SwitchOptions options = noisy_switch(9, 20, each_routing());
+  for (const TokenLayout& layout : {TokenLayout(), TokenLayout(2, 0), layout_of({"...", "."})}) {
+    const Matrix<float> x = padded(Matrix<float>(0, 9), layout, not_a_number);
+    const SwitchStep<float> step(options, x, x, layout);
+    CHECK(magnitude(step.y) + magnitude(step.dx) + magnitude(step.gradients) == 0);
+    CHECK(step.pass.routing.balance_loss() == 0);
+  }
+}
+
+TEST_CASE("one expert equals the dense layer") {
+  const Activation activation = GENERATE(Activation::relu, Activation::gelu, Activation::gated_gelu);
+  const auto x = random_matrix<float>(10, 9, 2);
+  const auto dy = random_matrix<float>(10, 9, 3);
+  const SwitchStep<float> sparse({9, 20, 1, activation}, x, dy, {2, 5});
+
+  Context context;
+  auto gradients = with_zeros(FeedForwardWeights::declare(9, 20, activation), DType::float32);
+  Matrix<float> y(10, 9);
+  Matrix<float> dx(10, 9);
+  ExpertsPass<float> pass;
+  feed_forward(sparse.weights.experts[0], activation, 0, x, {2, 5}, evaluation, y.view(), pass, context);
+  feed_forward_backward(sparse.weights.experts[0], pass, x, dy, gradients, dx, context);
+  CHECK(difference(sparse.y, y) == 0);
+  CHECK(difference(sparse.dx, dx) == 0);
+  CHECK(difference(sparse.gradients.experts[0], gradients) == 0);
+}
+
+TEST_CASE("a warm Switch step allocates nothing, even when the routing changes") {
+  const SwitchOptions options = noisy_switch(40, 100, each_routing());
+  const TokenLayout layout(4, 50);
+  const auto varied = random_matrix<float>(200, 40, 2, 3);
+  const Matrix<float> alike(200, 40);
+  SwitchStep<float> step(options, alike, alike, layout);
+  Context context({.threads = 2});
+  context.parallel_for(2, [](Index, Index) {});  // threads start with the first job that needs them
+  const auto run = [&](const Matrix<float>& x) {
+    clear(step.gradients, context);
+    switch_forward(step.weights, options, x, layout, training(1, 0), step.y, step.pass, context);
+    switch_backward(step.weights, options, step.pass, varied, step.gradients, step.dx, context);
+  };
+  CHECK(allocations_in([&] { run(alike); }) > 0);
+  const List<Index> first_demand = step.pass.routing.demand;
+  CHECK(allocations_in([&] { run(varied); }) == 0);
+  CHECK(step.pass.routing.demand != first_demand);
+}
+
+}  // namespace
+}  // namespace switchyard::test

@@ -1,0 +1,93 @@
+# Runs one case of the package tests. A failure leaves its folder behind, and names it.
+cmake_minimum_required(VERSION 3.21)
+
+execute_process(COMMAND mktemp -d OUTPUT_VARIABLE work OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+message(STATUS "Working in ${work}")
+file(COPY "${CMAKE_CURRENT_LIST_DIR}/consumer" "${CMAKE_CURRENT_LIST_DIR}/headers" DESTINATION "${work}")
+unset(ENV{CXXFLAGS})
+unset(ENV{CMAKE_BUILD_TYPE})
+file(WRITE "${work}/settings.cmake" "set(CMAKE_CXX_COMPILER [[${compiler}]] CACHE FILEPATH \"\")\n"
+                                    "set(CMAKE_PREFIX_PATH [[${work}/prefix;${prefixes}]] CACHE STRING \"\")\n")
+set(configure "${CMAKE_COMMAND}" -G "${generator}" -C settings.cmake)
+
+function(run)
+  execute_process(COMMAND ${ARGN} WORKING_DIRECTORY "${work}" COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+# The prefix is moved after the install, so the package cannot lean on where it was put.
+function(install_switchyard)
+  run(${configure} -S "${checkout}" -B library -DSWITCHYARD_BUILD_TESTS=OFF -DSWITCHYARD_BUILD_EXAMPLES=OFF
+      -DSWITCHYARD_BUILD_BENCHMARKS=OFF)
+  run("${CMAKE_COMMAND}" --install library --prefix "${work}/staging")
+  file(RENAME "${work}/staging" "${work}/prefix")
+  file(REMOVE_RECURSE "${work}/library")
+endfunction()
+
+# Builds and runs the consumer, and checks that it got no flags, tests or install rules from Switchyard.
+function(check_consumer)
+  run(${configure} -S consumer -B build -DCMAKE_EXPORT_COMPILE_COMMANDS=ON ${ARGN})
+  run("${CMAKE_COMMAND}" --build build)
+  run("${work}/build/consumer")
+
+  file(READ "${work}/build/compile_commands.json" commands)
+  string(JSON count LENGTH "${commands}")
+  string(JSON command GET "${commands}" 0 command)
+  if(NOT count EQUAL 1 OR command MATCHES " -(W|O|m|f|g|DNDEBUG|DXTENSOR)")
+    message(FATAL_ERROR "Switchyard changed what the consumer compiles: ${commands}")
+  endif()
+  execute_process(COMMAND "${CMAKE_CTEST_COMMAND}" --test-dir "${work}/build" -N OUTPUT_VARIABLE tests)
+  if(NOT tests MATCHES "Total Tests: 0")
+    message(FATAL_ERROR "Switchyard added tests to the consumer: ${tests}")
+  endif()
+  run("${CMAKE_COMMAND}" --install build --prefix "${work}/consumer_prefix")
+  if(EXISTS "${work}/consumer_prefix" OR EXISTS "${work}/build/CPackConfig.cmake")
+    message(FATAL_ERROR "Switchyard added install or packaging rules to the consumer")
+  endif()
+endfunction()
+
+function(check_refused words)
+  file(REMOVE_RECURSE "${work}/build")
+  execute_process(COMMAND ${configure} -S consumer -B build ${ARGN} WORKING_DIRECTORY "${work}"
+                  RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE errors)
+  string(REGEX REPLACE "[ \n]+" " " errors "${errors}")
+  if(status EQUAL 0 OR NOT errors MATCHES "${words}")
+    message(FATAL_ERROR "Expected an error with \"${words}\" for ${ARGN}, got: ${errors}")
+  endif()
+endfunction()
+
+if(case STREQUAL "find_package")
+  install_switchyard()
+  check_consumer(-DCOMPONENT=checkpoints)
+elseif(case STREQUAL "add_subdirectory")
+  # The core needs none of the optional dependencies.
+  check_consumer("-DSUBDIRECTORY=${checkout}" -DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON
+                 -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON)
+elseif(case STREQUAL "FetchContent")
+  # A repository of its own, since the sources may have come as an archive. Run from a hook, git would
+  # otherwise be pointed at the checkout's.
+  foreach(variable GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE)
+    unset(ENV{${variable}})
+  endforeach()
+  set(ENV{GIT_CONFIG_GLOBAL} /dev/null)
+  file(COPY "${checkout}/CMakeLists.txt" "${checkout}/cmake" "${checkout}/include" DESTINATION "${work}/origin")
+  run(git init --quiet --initial-branch=main origin)
+  run(git -C origin add .)
+  run(git -C origin -c user.name=test -c user.email=test@example.invalid commit --quiet -m Sources)
+  check_consumer("-DREPOSITORY=${work}/origin")
+elseif(case STREQUAL "missing_dependencies")
+  install_switchyard()
+  set(without -DCMAKE_DISABLE_FIND_PACKAGE)
+  check_refused("needs xtensor" ${without}_xtensor=ON)
+  check_refused("checkpoints needs nlohmann_json" -DCOMPONENT=checkpoints ${without}_nlohmann_json=ON)
+  check_refused("tokenizer needs SentencePiece" -DCOMPONENT=tokenizer ${without}_PkgConfig=ON)
+  check_refused("no component named sidings" -DCOMPONENT=sidings)
+  check_refused("needs Eigen" "-DSUBDIRECTORY=${checkout}" ${without}_Eigen3=ON)
+  check_refused("install_minizip_first" "-DSUBDIRECTORY=${checkout}" -DCOMPONENT=checkpoints ${without}_PkgConfig=ON)
+elseif(case STREQUAL "headers")
+  install_switchyard()
+  run(${configure} -S headers -B build)
+  run("${CMAKE_COMMAND}" --build build --parallel 2)
+else()
+  message(FATAL_ERROR "There is no case named ${case}")
+endif()
+file(REMOVE_RECURSE "${work}")
