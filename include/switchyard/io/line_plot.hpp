@@ -77,7 +77,8 @@ struct Axis {
 /// Points that are not finite are left out.
 inline std::string to_svg(const LinePlot& plot) {
   // Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-  constexpr std::array colours{"#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000", "#999999"};
+  constexpr std::array colours{"#0072B2", "#E69F00", "#009E73", "#CC79A7",
+                               "#D55E00", "#56B4E9", "#000000", "#999999"};
   constexpr double left = 70;
   constexpr double right = 600;
   constexpr double top = 48;

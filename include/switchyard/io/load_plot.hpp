@@ -53,15 +53,20 @@ inline std::string to_svg(const LoadPlot& plot) {
     svg.text(left - 8, y + 16, row.name, R"(text-anchor="end")");
     for (Index e = 0; e < row.tokens.size(); ++e) {
       const double share = static_cast<double>(row.tokens[e]) / all;
-      svg.rectangle(middle_of(e) - cell / 2, y, cell, row_height - 2, detail::load_colour(share * static_cast<double>(row.tokens.size())));
-      if (cell >= 34) svg.text(middle_of(e), y + 15, concat(std::lround(100 * share), '%'), R"(text-anchor="middle" font-size="11")");
+      svg.rectangle(middle_of(e) - cell / 2, y, cell, row_height - 2,
+                    detail::load_colour(share * static_cast<double>(row.tokens.size())));
+      if (cell >= 34)
+        svg.text(middle_of(e), y + 15, concat(std::lround(100 * share), '%'),
+                 R"(text-anchor="middle" font-size="11")");
     }
   }
-  for (Index e = 0; e < experts; e += ceil_div(experts, 16)) svg.text(middle_of(e), bottom + 14, concat(e), R"(text-anchor="middle")");
+  for (Index e = 0; e < experts; e += ceil_div(experts, 16))
+    svg.text(middle_of(e), bottom + 14, concat(e), R"(text-anchor="middle")");
   svg.text(left + width / 2, bottom + 34, "expert", R"(text-anchor="middle")");
 
   double x = left;
-  for (const auto& [times_even, label] : {std::pair{0.0, "idle"}, {1.0, "an even share"}, {2.0, "twice that"}, {3.0, "three times or more"}}) {
+  for (const auto& [times_even, label] :
+       {std::pair{0.0, "idle"}, {1.0, "an even share"}, {2.0, "twice that"}, {3.0, "three times or more"}}) {
     svg.rectangle(x, bottom + 48, 16, 16, detail::load_colour(times_even));
     svg.text(x + 22, bottom + 60, label);
     x += 135;

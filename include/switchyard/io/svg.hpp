@@ -13,7 +13,9 @@ namespace switchyard::detail {
 /// With at most `digits` significant digits.
 inline std::string short_number(double value, int digits = 6) {
   std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::general, digits).ptr};
+  return {
+      text.data(),
+      std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::general, digits).ptr};
 }
 
 class Svg {
@@ -21,7 +23,8 @@ class Svg {
   Svg(double width, double height, std::string_view title)
       : body_(concat(R"(<svg xmlns="http://www.w3.org/2000/svg" width=")", width, R"(" height=")", height,
                      R"(" viewBox="0 0 )", width, ' ', height,
-                     R"(" font-family="sans-serif" font-size="12" fill="#333">)", "\n<title>", escaped(title), "</title>\n")) {
+                     R"(" font-family="sans-serif" font-size="12" fill="#333">)", "\n<title>", escaped(title),
+                     "</title>\n")) {
     rectangle(0, 0, width, height, "white");
     text(16, 26, title, R"(font-size="15" font-weight="bold")");
   }
@@ -32,8 +35,8 @@ class Svg {
   }
 
   void rectangle(double x, double y, double width, double height, std::string_view colour) {
-    body_ += concat("<rect x=\"", x, "\" y=\"", y, "\" width=\"", width, "\" height=\"", height, "\" fill=\"", colour,
-                    "\" shape-rendering=\"crispEdges\"/>\n");
+    body_ += concat("<rect x=\"", x, "\" y=\"", y, "\" width=\"", width, "\" height=\"", height, "\" fill=\"",
+                    colour, "\" shape-rendering=\"crispEdges\"/>\n");
   }
 
   void dot(double x, double y, std::string_view colour) {
@@ -42,8 +45,8 @@ class Svg {
 
   /// `points` is "x,y x,y …".
   void line(std::string_view points, std::string_view colour, double width) {
-    body_ += concat("<polyline points=\"", points, R"(" fill="none" stroke-linejoin="round" stroke=")", colour,
-                    "\" stroke-width=\"", width, "\"/>\n");
+    body_ += concat("<polyline points=\"", points, R"(" fill="none" stroke-linejoin="round" stroke=")",
+                    colour, "\" stroke-width=\"", width, "\"/>\n");
   }
 
   [[nodiscard]] std::string finish() const { return body_ + "</svg>\n"; }

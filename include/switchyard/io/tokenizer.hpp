@@ -14,6 +14,7 @@
 #include <sentencepiece_processor.h>
 
 #include <switchyard/io/json.hpp>
+#include <switchyard/io/tokenizer_json.hpp>
 #include <switchyard/io/train_pieces.hpp>
 #include <switchyard/models/batch.hpp>
 
@@ -32,26 +33,19 @@ class Tokenizer {
     return from_model(detail::map_download(path).text(), path.string());
   }
 
-  /// The folder's spiece.model, or the byte tokenizer where save() has written that.
+  /// The byte tokenizer where save() has written that, else the folder's spiece.model or its tokenizer.json.
   static Tokenizer from_folder(const std::filesystem::path& folder) {
     const std::filesystem::path path = folder / config_file;
     const JsonObject config = detail::is_present(path) ? JsonObject::read(path)
                                                        : JsonObject(nlohmann::json::object(), path.string());
     const bool is_bytes = config.get<std::string>("tokenizer_class", "") == "ByT5Tokenizer";
-    require(is_bytes || detail::is_present(folder / model_file), folder.string(),
-            "no tokenizer: expected spiece.model, or the tokenizer_config.json of a byte tokenizer",
-            detail::is_present(folder / "tokenizer.json")
-                ? ". tokenizer.json is not read: copy spiece.model from the model that this one was made from"
-                : "");
-    Tokenizer tokenizer = is_bytes ? bytes() : from_file(folder / model_file);
-    if (!is_bytes) {
-      tokenizer.sentinels_ = config.get<Index>("extra_ids", t5_sentinels);
-      if (tokenizer.sentinels_ < 0 || tokenizer.sentinels_ > most_sentinels) {
-        config.refuse("extra_ids", concat("from 0 to ", most_sentinels));
-      }
-    }
+    Tokenizer tokenizer = is_bytes ? bytes() : from_pieces_in(folder, config);
     // Without that list, ByT5 in transformers counts its sentinels upwards.
-    if (is_bytes || config.has(added_key)) tokenizer.require_same_ids(config.object(added_key));
+    if (is_bytes || config.has(added_key)) {
+      const JsonObject added = config.object(added_key);
+      for (const auto& item : added.values().items())
+        tokenizer.require_id(added.object(item.key()), item.key());
+    }
     return tokenizer;
   }
 
@@ -146,7 +140,7 @@ class Tokenizer {
     if (!is_bytes()) write_file(folder / model_file, pieces_->serialized_model_proto());
     write_json(folder / config_file, config);
     // transformers would prefer what an earlier tokenizer has left.
-    for (const char* name : {"tokenizer.json", "added_tokens.json", "special_tokens_map.json"}) {
+    for (const char* name : {json_file, "added_tokens.json", "special_tokens_map.json"}) {
       detail::require_done(::unlink((folder / name).c_str()) == 0 || errno == ENOENT, folder / name,
                            "remove");
     }
@@ -158,8 +152,8 @@ class Tokenizer {
   static constexpr Token first_byte = 3;
   static constexpr Index t5_sentinels = 100;
   static constexpr Index most_sentinels = 1'000'000;
-  static constexpr std::string_view sentinel_start = "<extra_id_";
   static constexpr const char* model_file = "spiece.model";
+  static constexpr const char* json_file = "tokenizer.json";
   static constexpr const char* config_file = "tokenizer_config.json";
   static constexpr const char* added_key = "added_tokens_decoder";
 
@@ -177,12 +171,31 @@ class Tokenizer {
     return {pieces, t5_sentinels};
   }
 
+  static Tokenizer from_pieces_in(const std::filesystem::path& folder, const JsonObject& config) {
+    const auto sentinels = config.get<Index>("extra_ids", t5_sentinels);
+    if (sentinels < 0 || sentinels > most_sentinels)
+      config.refuse("extra_ids", concat("from 0 to ", most_sentinels));
+    if (detail::is_present(folder / model_file)) return {from_file(folder / model_file).pieces_, sentinels};
+
+    require(detail::is_present(folder / json_file), folder.string(),
+            "no tokenizer: expected spiece.model, tokenizer.json, or the tokenizer_config.json of a byte "
+            "tokenizer");
+    const JsonObject json = JsonObject::read(folder / json_file);
+    Tokenizer tokenizer(from_model(detail::pieces_from_json(json), json.source()).pieces_, sentinels);
+    for (const nlohmann::json& values : json.at("added_tokens")) {
+      const JsonObject token(values, json.source());
+      tokenizer.require_id(token, token.at("id").dump());
+    }
+    return tokenizer;
+  }
+
   [[nodiscard]] Token first_sentinel() const {
     return is_bytes() ? first_byte + 256 : pieces_->GetPieceSize();
   }
 
   [[nodiscard]] std::string special_name(Token id) const {
-    if (id > unknown_token) return std::string(sentinel_start) + std::to_string(size() - 1 - id) + ">";
+    if (id > unknown_token)
+      return std::string(detail::sentinel_start) + std::to_string(size() - 1 - id) + ">";
     return id == pad_token ? "<pad>" : id == end_token ? "</s>" : "<unk>";
   }
 
@@ -190,23 +203,20 @@ class Tokenizer {
     for (const Token id : {pad_token, end_token, unknown_token}) {
       if (name == special_name(id)) return id;
     }
-    if (!name.starts_with(sentinel_start)) return std::nullopt;
+    if (!name.starts_with(detail::sentinel_start)) return std::nullopt;
     Index i = -1;
-    std::from_chars(name.data() + sentinel_start.size(), name.data() + name.size(), i);
+    std::from_chars(name.data() + detail::sentinel_start.size(), name.data() + name.size(), i);
     if (i < 0 || i >= sentinels_ || name != special_name(sentinel(i))) return std::nullopt;
     return sentinel(i);
   }
 
   /// A token that was added in transformers would be split here, and the model would read other ids.
-  void require_same_ids(const JsonObject& added) const {
-    for (const auto& item : added.values().items()) {
-      const auto name = added.object(item.key()).get<std::string>("content");
-      const std::optional<Token> id = special_id(name);
-      require(id && std::to_string(*id) == item.key(), added.source(), "the token ", name, " with id ",
-              item.key(),
-              " is not supported: only T5's special tokens are, with sentinels counting down from ",
-              size() - 1);
-    }
+  void require_id(const JsonObject& token, const std::string& listed_id) const {
+    const auto name = token.get<std::string>("content");
+    const std::optional<Token> id = special_id(name);
+    require(id && std::to_string(*id) == listed_id, token.source(), "the token ", name, " with id ",
+            listed_id, " is not supported: only T5's special tokens are, with sentinels counting down from ",
+            size() - 1);
   }
 
   void append_piece(int id, std::string& text) const {

@@ -35,6 +35,8 @@ class LineSample : public sentencepiece::SentenceIterator {
         }
       }
     }
+    // SentencePiece ends the process if every line normalises to nothing, as control characters do.
+    if (!lines_.empty()) lines_.emplace_back(".");
   }
 
   [[nodiscard]] bool done() const override { return next_ == lines_.size(); }

@@ -1,0 +1,82 @@
+// Rebuilds a spiece.model from tokenizer.json, which is all that transformers 5 saves of a T5 tokenizer.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <switchyard/io/json.hpp>
+
+namespace switchyard::detail {
+
+inline constexpr std::string_view sentinel_start = "<extra_id_";
+
+/// A field of bytes in a protocol buffer. SentencePiece does not install the headers of its messages.
+inline std::string proto_field(int number, std::string_view contents) {
+  std::string field(1, static_cast<char>(number << 3 | 2));
+  std::size_t length = contents.size();
+  for (; length >= 0x80; length >>= 7) field += static_cast<char>(length | 0x80);
+  field += static_cast<char>(length);
+  return field.append(contents);
+}
+
+inline std::string from_base64(std::string_view text, std::string_view source) {
+  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string bytes;
+  std::size_t bits = 0;
+  int held = 0;
+  for (const char digit : text.substr(0, text.find('='))) {
+    const std::size_t value = digits.find(digit);
+    require(value != std::string_view::npos, source, "expected base64");
+    bits = bits << 6 | value;
+    held += 6;
+    if (held < 8) continue;
+    held -= 8;
+    bytes += static_cast<char>(bits >> held);
+  }
+  return bytes;
+}
+
+/// The table of Unicode replacements. Replace and Strip only tidy spaces, as SentencePiece does anyway.
+inline std::string character_map(const JsonObject& normalizer) {
+  const nlohmann::json steps = normalizer.has("normalizers") ? normalizer.at("normalizers")
+                                                             : nlohmann::json::array({normalizer.values()});
+  std::string map;
+  for (const nlohmann::json& values : steps) {
+    const JsonObject step(values, normalizer.source());
+    const auto type = step.get<std::string>("type");
+    if (type == "Precompiled") {
+      map = from_base64(step.get<std::string>("precompiled_charsmap"), step.source());
+    } else if (type != "Strip" &&
+               (type != "Replace" || step.object("pattern").get<std::string>("Regex", "") != " {2,}")) {
+      step.refuse("type", "Precompiled, as in T5");
+    }
+  }
+  return map;
+}
+
+/// The serialised model, without the sentinels that end the vocabulary.
+inline std::string pieces_from_json(const JsonObject& tokenizer) {
+  const JsonObject model = tokenizer.object("model");
+  if (model.has("type") && model.at("type") != "Unigram") model.refuse("type", "Unigram");
+  if (model.get<bool>("byte_fallback", false)) model.refuse("byte_fallback", "false");
+  std::string proto;
+  for (const nlohmann::json& entry : model.at("vocab")) {
+    if (!entry.is_array() || entry.size() != 2 || !entry[0].is_string() || !entry[1].is_number()) {
+      fail(model.source(), "expected a piece and its score in vocab, got ", excerpt(entry));
+    }
+    const auto piece = entry[0].get<std::string>();
+    if (piece.starts_with(sentinel_start)) break;
+    // ModelProto.pieces = 1 holds piece = 1, score = 2 (a float) and type = 3 (normal, unknown or control).
+    const auto score = entry[1].get<float>();
+    const char type = piece == "<unk>" ? '\2' : piece == "<pad>" || piece == "</s>" ? '\3' : '\1';
+    std::string fields = proto_field(1, piece) + '\x15';
+    fields.append(reinterpret_cast<const char*>(&score), sizeof score).append({'\x18', type});
+    proto += proto_field(1, fields);
+  }
+  // ModelProto.normalizer_spec = 3 holds precompiled_charsmap = 2. An empty trainer_spec = 2 means unigram.
+  return proto + proto_field(2, "") +
+         proto_field(3, proto_field(2, character_map(tokenizer.object("normalizer"))));
+}
+
+}  // namespace switchyard::detail

@@ -1,0 +1,65 @@
+#include <cmath>
+#include <limits>
+
+#include <switchyard/kernels/convert.hpp>
+
+#include "io_support.hpp"
+
+namespace io_test {
+
+TEST_CASE("convert rounds to nearest, and keeps every bit of a double") {
+  Context context;
+  const Tensor precise = tensor_of<double>(1, 3, {0.1, 1 + 0x1p-40, 1e300});
+  CHECK(values_of(convert(precise, DType::float64, context)) == values_of(precise));
+
+  const Tensor single = tensor_of(1, 3, {1 + 0x1p-8F, 1 + 0x3p-8F, -0.1F});
+  CHECK(values_of(convert(single, DType::float64, context)) == values_of(single));
+  CHECK(values_of(convert(single, DType::bfloat16, context)) ==
+        std::vector<double>{1, 1 + 0x1p-6, -0.10009765625});
+  CHECK(convert(single, DType::float16, context)(0, 2) == -0.0999755859375);
+}
+
+TEST_CASE("convert gives a writable copy that is not taken for zeros") {
+  Context context;
+  const std::vector<float> values{1, 2};
+  Tensor copy = convert(Tensor::borrow(as_matrix(values, 1, 2)), DType::float32, context);
+  CHECK_FALSE(copy.is_known_zero());
+  copy.edit<float>()(0, 0) = 5;
+  CHECK(values[0] == 1);
+  CHECK_THROWS_WITH(convert(Tensor::declared(1, 2), DType::float32, context), names("has no values"));
+}
+
+TEST_CASE("quantize scales each row by its largest magnitude") {
+  Context context;
+  const Tensor narrow =
+      quantize(tensor_of(3, 3, {254, -3.2F, 0.9F, 0, 0, 0, -0.127F, 0.0504F, 0.0506F}), context);
+  const auto stored = narrow.values<std::int8_t>();
+  CHECK(std::vector<int>(stored.data, stored.data + 9) ==
+        std::vector<int>{127, -2, 0, 0, 0, 0, -127, 50, 51});
+  CHECK(narrow.view().scale(0) == 2);
+  CHECK(convert(narrow, DType::float32, context)(0, 1) == -4);
+  CHECK(narrow(1, 1) == 0);
+}
+
+TEST_CASE("quantize refuses weights that are not finite, by name") {
+  Context context;
+  ModelWeights weights = EncoderDecoder<float>(tiny_t5()).weights();
+  weights.embedding.edit<float>()(2, 1) =
+      GENERATE(std::numeric_limits<float>::infinity(), std::numeric_limits<float>::quiet_NaN());
+  CHECK_THROWS_WITH(converted(weights, DType::int8, context),
+                    names("shared.weight") && names("finite") && names("[2, 1]"));
+}
+
+TEST_CASE("converted narrows only the large matrices") {
+  Context context;
+  const DType dtype = GENERATE(DType::bfloat16, DType::int8, DType::float64);
+  const ModelWeights weights = converted(EncoderDecoder<float>(tiny_switch()).weights(), dtype, context);
+  const DType wide = dtype == DType::float64 ? dtype : DType::float32;
+  const BlockWeights& block = weights.encoder.blocks[1];
+  CHECK(weights.embedding.dtype() == dtype);
+  CHECK(block.sparse.experts[2].wo.dtype() == dtype);
+  CHECK(block.sparse.router.weight.dtype() == wide);
+  CHECK(block.self_norm.dtype() == wide);
+}
+
+}  // namespace io_test
