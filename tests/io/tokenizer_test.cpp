@@ -82,9 +82,9 @@ TEST_CASE("tokenizer training is repeatable, and takes any bytes") {
 }
 
 TEST_CASE("the sample of a large corpus is bounded and reaches its end") {
-  const std::string early(12'000'000, 'a');
+  const std::string early(4'000'000, 'a');
   const std::string late(4'000'000, 'b');
-  const List<std::string_view> texts{early, late};
+  const List<std::string_view> texts{early, early, early, late};
   std::map<char, double> bytes;
   for (detail::LineSample sample(texts); !sample.done(); sample.Next()) {
     bytes[sample.value()[0]] += static_cast<double>(sample.value().size());

@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include <minizip/zip.h>
 
 #include <switchyard/io/torch_archive.hpp>
@@ -67,6 +69,36 @@ TEST_CASE("views of one torch storage are mapped in place, or put in order") {
   CHECK(values("parameter") == std::vector<double>{4, 5});
   CHECK(tensors.at("tied").matrix().view().data == tensors.at("whole").data);
   CHECK(tensors.at("parameter").matrix().view().data == tensors.at("whole").data + 16);
+}
+
+TEST_CASE("sizes and offsets beyond 4 GiB are read from zip64 fields") {
+  const std::string pickle = state_dict(pickled("w") + pickled_view(0, {6}, {1}));
+  const auto local = [](const std::string& name) {
+    return "PK\3\4" + std::string(22, '\0') +
+           raw_bytes<std::uint16_t>({static_cast<std::uint16_t>(name.size()), 0}) + name;
+  };
+  const auto central = [](const std::string& name, std::uint64_t size, std::uint64_t start) {
+    const std::string all_ones(4, '\xFF');
+    return "PK\1\2" + std::string(16, '\0') + all_ones + all_ones +
+           raw_bytes<std::uint16_t>({static_cast<std::uint16_t>(name.size()), 32, 0, 0, 0, 0, 0}) + all_ones +
+           name + raw_bytes<std::uint16_t>({7, 0, 1, 24}) + raw_bytes<std::uint64_t>({size, size, start});
+  };
+  // A hole of 5 GiB comes before the storage.
+  constexpr std::uint64_t far = std::uint64_t{5} << 30;
+  const std::string storage = local("a/data/0") + six_floats;
+  const std::string directory =
+      central("a/data.pkl", pickle.size(), 0) + central("a/data/0", six_floats.size(), far);
+  const std::uint64_t start = far + storage.size();
+  const TemporaryFolder folder;
+  const auto path = folder.write("large.bin", local("a/data.pkl") + pickle);
+  std::filesystem::resize_file(path, far);
+  std::ofstream(path, std::ios::binary | std::ios::app)
+      << storage << directory << "PK\6\6" << raw_bytes<std::uint64_t>({44}) << std::string(12, '\0')
+      << raw_bytes<std::uint64_t>({2, 2, directory.size(), start}) << "PK\6\7"
+      << raw_bytes<std::uint32_t>({0}) << raw_bytes<std::uint64_t>({start + directory.size()})
+      << raw_bytes<std::uint32_t>({1}) << "PK\5\6" << std::string(4, '\0') << std::string(12, '\xFF')
+      << std::string(2, '\0');
+  CHECK(values_of(read_torch_archive(path).at("w").matrix()) == std::vector<double>{0, 1, 2, 3, 4, 5});
 }
 
 TEST_CASE("a pickle that describes anything but tensors is refused by name") {

@@ -26,6 +26,7 @@ class TemporaryFolder {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
   /// Makes or replaces a file, with any folders in its name, and returns its path.
+  // NOLINTNEXTLINE(modernize-use-nodiscard)
   std::filesystem::path write(const std::filesystem::path& name, std::string_view contents) const {
     std::filesystem::path file = path_ / name;
     switchyard::make_folder(file.parent_path());

@@ -1,8 +1,10 @@
 // An open POSIX file, and errors that name it.
 #pragma once
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <span>
 #include <string_view>
 #include <system_error>
 
@@ -34,6 +36,19 @@ class Descriptor {
  private:
   int number_;
 };
+
+/// Writes all of `bytes`, from `offset` on. `path` is for the message.
+inline void write_at(const Descriptor& file, Index offset, std::span<const std::byte> bytes,
+                     const std::filesystem::path& path) {
+  constexpr std::size_t most_at_once = std::size_t{1} << 30;  // some systems refuse 2 GiB
+  while (!bytes.empty()) {
+    const auto written = ::pwrite(file.number(), bytes.data(), std::min(bytes.size(), most_at_once), offset);
+    if (written < 0 && errno == EINTR) continue;
+    require_done(written > 0, path, "write");
+    bytes = bytes.subspan(static_cast<std::size_t>(written));
+    offset += written;
+  }
+}
 
 /// Whether anything has this name, be it only a link that leads nowhere: opening it then says what is wrong.
 inline bool is_present(const std::filesystem::path& path) {

@@ -17,21 +17,20 @@ namespace switchyard {
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path)
-      : path_(replaceable(path)), partial_(path.string() + ".partial"), file_(partial_, flags) {}
+      : path_(replaceable(path)), partial_(partial_name(path)), file_(partial_, flags) {}
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile() {
     if (!committed_) ::unlink(partial_.c_str());
   }
 
+  static std::filesystem::path partial_name(const std::filesystem::path& path) {
+    return path.string() + ".partial";
+  }
+
   void write(std::span<const std::byte> bytes) {
-    constexpr std::size_t most_at_once = std::size_t{1} << 30;  // some systems refuse 2 GiB
-    while (!bytes.empty()) {
-      const auto written = ::write(file_.number(), bytes.data(), std::min(bytes.size(), most_at_once));
-      if (written < 0 && errno == EINTR) continue;
-      detail::require_done(written > 0, path_, "write");
-      bytes = bytes.subspan(static_cast<std::size_t>(written));
-    }
+    detail::write_at(file_, size_, bytes, path_);
+    size_ += std::ssize(bytes);
   }
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
 
@@ -59,6 +58,7 @@ class OutputFile {
   std::filesystem::path path_;
   std::filesystem::path partial_;
   detail::Descriptor file_;
+  Index size_ = 0;
   bool committed_ = false;
 };
 

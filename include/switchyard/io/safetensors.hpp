@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include <switchyard/core/partition.hpp>
 #include <switchyard/io/json.hpp>
 #include <switchyard/io/output_file.hpp>
 #include <switchyard/io/stored_tensor.hpp>
@@ -104,37 +105,49 @@ class SafetensorsWriter {
  public:
   /// `shape` is the one to record, where that is not [rows, cols]. An int8 tensor's scales go with it.
   void add(const std::string& name, const TensorView& values, std::optional<List<Index>> shape = {}) {
-    add({name, element_type(values.dtype), shape.value_or(List<Index>{values.rows, values.cols}), values});
-    if (values.row_scales == nullptr) return;
-    add(name + scales_suffix, {values.row_scales, DType::float32, 1, values.rows}, List<Index>{values.rows});
+    add_piece(name, values, std::move(shape).value_or(List<Index>{values.rows, values.cols}),
+              Piece::all(values.shape()));
+  }
+
+  /// For a file that several processes write. Each adds every tensor, in the same order and type, with its
+  /// own piece in `values`, or with no data if it has none to write.
+  void add_piece(const std::string& name, const TensorView& values, List<Index> shape, const Piece& piece) {
+    add({name, element_type(values.dtype), std::move(shape), values, piece});
+    if (values.dtype != DType::int8) return;
+    add_piece(name + scales_suffix, {values.row_scales, DType::float32, values.rows, 1}, {piece.whole.rows},
+              {{piece.whole.rows, 1}, piece.rows, {0, 1}});
   }
 
   void add(const std::string& name, std::span<const std::int64_t> values, List<Index> shape) {
     // Only the size of an element matters in the view.
-    add({name,
-         int64_elements(),
-         std::move(shape),
-         {std::as_bytes(values).data(), DType::float64, 1, std::ssize(values)}});
+    const TensorView row{std::as_bytes(values).data(), DType::float64, 1, std::ssize(values)};
+    add({name, int64_elements(), std::move(shape), row, Piece::all(row.shape())});
   }
 
   /// As with OutputFile, the file appears whole or not at all.
   void write(const std::filesystem::path& path, const Metadata& metadata = {}) const {
+    ProcessGroup alone;
+    write(path, metadata, alone);
+  }
+
+  /// All of `writers` call it, with a path that is one file to them all.
+  void write(const std::filesystem::path& path, const Metadata& metadata, ProcessGroup& writers) const {
     // With the widest elements first, every tensor is aligned although there are no gaps.
     List<Entry> entries = entries_;
     std::ranges::stable_sort(entries, std::greater{}, [](const Entry& entry) { return entry.type.size; });
     const std::string text = header(entries, metadata, path.string());
     const std::uint64_t length = text.size();
 
-    OutputFile file(path);
-    file.write(std::as_bytes(std::span(&length, 1)));
-    file.write(text);
-    for (const Entry& entry : entries) {
-      const TensorView& values = entry.values;
-      const Index run = values.stride == values.cols ? values.rows : 1;
-      const auto bytes = static_cast<std::size_t>(run * values.cols * entry.type.size);
-      for (Index row = 0; row < values.rows; row += run) file.write({values.row(row), bytes});
+    std::optional<OutputFile> file;
+    if (writers.rank() == 0) {
+      file.emplace(path).write(std::as_bytes(std::span(&length, 1)));
+      file->write(text);
     }
-    file.commit();
+    writers.wait_for_all();
+    write_pieces(entries, Index{sizeof length} + std::ssize(text), path);
+    writers.wait_for_all();
+    if (file) file->commit();
+    writers.wait_for_all();
   }
 
  private:
@@ -143,14 +156,31 @@ class SafetensorsWriter {
     ElementType type;
     List<Index> shape;
     TensorView values;
+    Piece piece;
 
-    [[nodiscard]] Index bytes() const { return values.rows * values.cols * type.size; }
+    [[nodiscard]] Index bytes() const { return piece.whole.rows * piece.whole.cols * type.size; }
   };
 
   void add(Entry entry) {
     require(bytes_of(entry.type, entry.shape, entry.name) == entry.bytes(), entry.name, "the shape ",
-            shape_text(entry.shape), " does not fit ", entry.values.rows * entry.values.cols, " values");
+            shape_text(entry.shape), " does not fit ", entry.bytes() / entry.type.size, " values");
     entries_.push_back(std::move(entry));
+  }
+
+  static void write_pieces(const List<Entry>& entries, Index start, const std::filesystem::path& path) {
+    const detail::Descriptor file(OutputFile::partial_name(path), O_WRONLY | O_NOFOLLOW);
+    for (const Entry& entry : entries) {
+      const auto& [whole, rows, cols] = entry.piece;
+      const TensorView& values = entry.values;
+      const Index run = values.stride == whole.cols && values.cols == whole.cols ? values.rows : 1;
+      const auto bytes = static_cast<std::size_t>(run * values.cols * entry.type.size);
+      for (Index row = 0; row < values.rows && values.data != nullptr; row += run) {
+        const Index element = (rows.begin + row) * whole.cols + cols.begin;
+        detail::write_at(file, start + element * entry.type.size, {values.row(row), bytes}, path);
+      }
+      start += entry.bytes();
+    }
+    detail::require_done(::fsync(file.number()) == 0, path, "write");
   }
 
   static std::string header(const List<Entry>& entries, const Metadata& metadata, const std::string& file) {

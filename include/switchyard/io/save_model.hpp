@@ -11,32 +11,72 @@
 
 namespace switchyard {
 
-/// Writes model.safetensors, generation_config.json and config.json, with the weights in the types they have.
-/// Each file is replaced whole, so the folder may be the one from which the weights are mapped.
+namespace detail {
+
+/// What this process writes of each of the whole model's tensors: its piece, or only the type.
+inline List<TensorView> views_to_write(const ModelWeights& whole, const ModelWeights& share,
+                                       Context& context) {
+  const List<const Tensor*> held = tensors_of(share);
+  List<TensorView> views;
+  List<Index> types;
+  Index next = 0;
+  for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
+    const Piece piece = piece_of(parameter, tensor.shape(), Partition::of(context));
+    const Tensor* own = piece.rows.size() > 0 ? held[next++] : nullptr;
+    const bool writes = own != nullptr && is_first_holder(parameter.expert >= 0, piece, context);
+    views.push_back(writes ? own->view() : TensorView{});
+    types.push_back(writes && piece.rows.begin + piece.cols.begin == 0 ? static_cast<Index>(own->dtype())
+                                                                       : 0);
+  });
+  context.group(&Team::all).sum(std::span<Index>(types));
+  for (Index i = 0; i < views.size(); ++i) views[i].dtype = static_cast<DType>(types[i]);
+  return views;
+}
+
+}  // namespace detail
+
+/// For a model that is spread over processes. Each calls it with its share, and with one and the same folder.
 inline void save_model(const std::filesystem::path& folder, const ModelOptions& options,
-                       const ModelWeights& weights) {
-  require_weights(weights, ModelWeights::declare(options), "save_model");
+                       const ModelWeights& share, Context& context) {
+  const ModelWeights whole = ModelWeights::declare(options);
+  require_weights(share, share_of(whole, Partition::of(context)), "save_model");
   nlohmann::json config = to_json(options);
-  config["dtype"] = name_of(weights.embedding.dtype());
+  config["dtype"] = name_of(share.embedding.dtype());
   const bool is_dense = detail::is_dense(options);
 
   SafetensorsWriter writer;
-  for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
+  const List<TensorView> views = detail::views_to_write(whole, share, context);
+  Index next = 0;
+  for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
     const std::string name = parameter.path.str();
-    writer.add(is_dense ? detail::t5_name(name) : name, tensor.view(),
-               detail::stored_shape(parameter, tensor.shape()));
-    if (tensor.dtype() == DType::int8) detail::use_own_model_type(config);
+    const TensorView& view = views[next++];
+    writer.add_piece(is_dense ? detail::t5_name(name) : name, view,
+                     detail::stored_shape(parameter, tensor.shape()),
+                     piece_of(parameter, tensor.shape(), Partition::of(context)));
+    if (view.dtype == DType::int8) detail::use_own_model_type(config);
   });
   // In an untied Switch model, transformers 5 reads a table for each stack, and draws a missing one at
   // random.
   if (!options.tied_head && config["model_type"] == "switch_transformers") {
-    for (const char* name : detail::stack_embedding_names) writer.add(name, weights.embedding.view());
+    const Shape table = whole.embedding.shape();
+    for (const char* name : detail::stack_embedding_names)
+      writer.add_piece(name, views[0], {table.rows, table.cols}, Piece::all(table));
   }
 
   make_folder(folder);
-  writer.write(folder / "model.safetensors", {{"format", "pt"}});
+  ProcessGroup& all = context.group(&Team::all);
+  writer.write(folder / "model.safetensors", {{"format", "pt"}}, all);
+  if (all.rank() != 0) return;
   write_json(folder / "generation_config.json", detail::special_token_ids());
   write_json(folder / "config.json", config);
+}
+
+/// Writes model.safetensors, generation_config.json and config.json, with the weights in the types they have.
+/// Each file is replaced whole, so the folder may be the one from which the weights are mapped.
+inline void save_model(const std::filesystem::path& folder, const ModelOptions& options,
+                       const ModelWeights& weights) {
+  Context alone;
+  save_model(folder, options, weights, alone);
 }
 
 }  // namespace switchyard
