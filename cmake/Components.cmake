@@ -52,14 +52,33 @@ function(switchyard_add_components include_dir)
     pkg_check_modules(switchyard_sentencepiece QUIET IMPORTED_TARGET sentencepiece)
   endif()
 
+  if(NOT TARGET switchyard_libcsv)
+    find_library(SWITCHYARD_CSV_LIBRARY csv)
+    find_path(SWITCHYARD_CSV_INCLUDE_DIR csv.h)
+    mark_as_advanced(SWITCHYARD_CSV_LIBRARY SWITCHYARD_CSV_INCLUDE_DIR)
+    if(SWITCHYARD_CSV_LIBRARY AND SWITCHYARD_CSV_INCLUDE_DIR)
+      add_library(switchyard_libcsv UNKNOWN IMPORTED)
+      set_target_properties(switchyard_libcsv PROPERTIES IMPORTED_LOCATION "${SWITCHYARD_CSV_LIBRARY}"
+                                                         INTERFACE_INCLUDE_DIRECTORIES "${SWITCHYARD_CSV_INCLUDE_DIR}")
+    endif()
+  endif()
+  # Looking for MPI takes seconds, so it is done on request.
+  if(NOT TARGET MPI::MPI_CXX AND (SWITCHYARD_WITH_MPI OR "mpi" IN_LIST switchyard_FIND_COMPONENTS))
+    set(MPI_CXX_SKIP_MPICXX ON)
+    find_package(MPI QUIET COMPONENTS CXX)
+  endif()
+
   if(NOT TARGET switchyard::switchyard)
     switchyard_add_component(switchyard Eigen Eigen3::Eigen xtensor xtensor threads Threads::Threads)
     switchyard_add_component(checkpoints nlohmann_json nlohmann_json::nlohmann_json
                              minizip PkgConfig::switchyard_minizip)
     switchyard_add_component(tokenizer nlohmann_json nlohmann_json::nlohmann_json
                              SentencePiece PkgConfig::switchyard_sentencepiece)
+    switchyard_add_component(training nlohmann_json nlohmann_json::nlohmann_json minizip PkgConfig::switchyard_minizip
+                             SentencePiece PkgConfig::switchyard_sentencepiece libcsv switchyard_libcsv)
+    switchyard_add_component(mpi MPI MPI::MPI_CXX)
   endif()
-  foreach(name switchyard checkpoints tokenizer)
+  foreach(name switchyard checkpoints tokenizer training mpi)
     get_property(missing GLOBAL PROPERTY switchyard_${name}_MISSING)
     set(switchyard_${name}_MISSING "${missing}" PARENT_SCOPE)
   endforeach()

@@ -1,0 +1,5 @@
+foreach(example one_layer t5_block own_training_loop)
+  switchyard_add_program(${example} SOURCES ${example}.cpp)
+endforeach()
+switchyard_add_program(generate_text SOURCES generate_text.cpp LIBRARIES switchyard::checkpoints switchyard::tokenizer)
+add_subdirectory(cli)

@@ -32,6 +32,14 @@ set_target_properties(allocation_counter PROPERTIES CXX_STANDARD 20)
 target_link_libraries(layers_tests PRIVATE allocation_counter)
 target_link_libraries(models_tests PRIVATE allocation_counter)
 switchyard_add_tests(io switchyard::checkpoints switchyard::tokenizer)
-switchyard_add_tests(training switchyard::checkpoints switchyard::tokenizer)
+switchyard_add_tests(training switchyard::training)
+
+# Keeps Open MPI on this machine's shared memory and loopback, with more ranks than processors, as root too.
+set(local_mpi OMPI_MCA_pml=ob1 OMPI_MCA_btl=^tcp,openib,ofi,uct OMPI_MCA_oob_tcp_if_include=lo
+              OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+              OMPI_MCA_mpi_yield_when_idle=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
+if(NOT switchyard_mpi_MISSING)
+  add_subdirectory(parallel)
+endif()
 add_subdirectory(reference)
 add_subdirectory(package)

@@ -41,7 +41,9 @@ def losses_of(model: Model, optimizer: torch.optim.Optimizer) -> list[float]:
     losses = []
     for step in range(STEPS):
         tokens = (2 + (VOCAB - 2) * scattered(BATCH * LENGTH, 100 * (step % 3))).long().reshape(BATCH, LENGTH)
-        found = solve_losses(model, {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": tokens.flip(1)})
+        found = solve_losses(
+            model, {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": tokens.flip(1)}
+        )
         for weight in model.parameters():
             weight.grad = torch.zeros_like(weight)  # an idle expert's gradient is zero, not absent
         (found["cross_entropy"] + BALANCE_WEIGHT * found["balance_loss"]).backward()

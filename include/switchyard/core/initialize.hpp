@@ -63,13 +63,13 @@ Tensor initial_tensor(const Parameter& parameter, const Piece& piece, const Init
   const MatrixView<T> values = tensor.edit_now<T>();
   const RandomStream stream = RandomStream(how.seed).at(parameter.path.str());
   const double sigma = parameter.initial_gain * std::sqrt(how.scale / static_cast<double>(piece.whole.cols));
-  const bool is_table = parameter.role == Role::embedding || parameter.role == Role::position_bias;
+
   context.for_each_row(shape.rows, shape.cols, [&](Index i) {
     const RandomStream row = stream.at(piece.rows.begin + i);
     for (Index j = 0; j < shape.cols; ++j) {
       const Index column = piece.cols.begin + j;
       const double value = parameter.role == Role::norm ? 1
-                           : is_table                   ? parameter.initial_gain * normal(row, column)
+                           : parameter.is_table()       ? parameter.initial_gain * normal(row, column)
                                                         : sigma * truncated(row.uniform(column));
       values(i, j) = static_cast<T>(static_cast<RealOf<T>>(value));
     }

@@ -47,6 +47,7 @@ struct Parameter {
 
   /// Stored as [1, n] here and as [n] in a checkpoint.
   [[nodiscard]] bool is_vector() const { return role == Role::norm || role == Role::router_bias; }
+  [[nodiscard]] bool is_table() const { return role == Role::embedding || role == Role::position_bias; }
   [[nodiscard]] bool is_router() const { return role == Role::router || role == Role::router_bias; }
   /// The large matrices, which may be stored in a narrow type. The rest are small and sensitive.
   [[nodiscard]] bool is_narrowable() const { return role == Role::projection || role == Role::embedding; }

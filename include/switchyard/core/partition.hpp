@@ -33,12 +33,13 @@ struct Piece {
   Range rows{};
   Range cols{};
 
+  static Piece all(Shape whole) { return {whole, {0, whole.rows}, {0, whole.cols}}; }
   [[nodiscard]] Shape shape() const { return {rows.size(), cols.size()}; }
 };
 
 /// Has no rows for an expert that is owned elsewhere.
 inline Piece piece_of(const Parameter& parameter, Shape whole, const Partition& partition) {
-  Piece piece{whole, {0, whole.rows}, {0, whole.cols}};
+  Piece piece = Piece::all(whole);
   if (parameter.expert >= 0) {
     const Range own = partition.experts.of(parameter.experts);
     if (parameter.expert < own.begin || parameter.expert >= own.end) return {whole};
@@ -53,6 +54,26 @@ inline Piece piece_of(const Parameter& parameter, Shape whole, const Partition& 
   const Range own = partition.model.of(units);
   side = {own.begin * parameter.split_unit, own.end * parameter.split_unit};
   return piece;
+}
+
+/// The processes that hold the same values as this one, and see other tokens.
+inline ProcessGroup& holders_of(bool is_expert, Context& context) {
+  return context.group(is_expert ? &Team::replicas : &Team::batch);
+}
+
+/// True on just one of the processes that hold a piece: the one that counts it in a norm, or saves it.
+inline bool is_first_holder(bool is_expert, const Piece& piece, Context& context) {
+  return holders_of(is_expert, context).rank() == 0 &&
+         (piece.shape() != piece.whole || context.group(&Team::model).rank() == 0);
+}
+
+/// Calls `body(parameter, piece)` for each tensor that a process has a share of, in the order of that share.
+template <class Weights, class Body>
+void for_each_piece(const Weights& whole, const Partition& partition, const Body& body) {
+  for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
+    const Piece piece = piece_of(parameter, tensor.shape(), partition);
+    if (piece.rows.size() > 0) body(parameter, piece);
+  });
 }
 
 /// A view of part of a tensor, or its shape if it has no values. Nothing is copied.

@@ -1,0 +1,67 @@
+// What every subcommand is made of.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <switchyard/core/context.hpp>
+
+namespace cli {
+
+namespace sy = switchyard;
+using Json = nlohmann::ordered_json;
+using sy::Index;
+
+/// Results go to standard output, as text or as JSON. Progress and notes go to standard error.
+struct Command {
+  bool json = false;
+  std::optional<Index> threads;
+
+  [[nodiscard]] sy::ContextOptions context_options(sy::ContextOptions usual = {}) const {
+    usual.threads = threads.value_or(usual.threads);
+    return usual;
+  }
+
+  void print(const Json& result, const std::string& text) const {
+    fmt::print("{}", json ? result.dump(2, ' ', false, Json::error_handler_t::replace) + '\n' : text);
+  }
+};
+
+/// `Kind` derives from Command, and has add_options(CLI::App&) and run().
+template <class Kind>
+void add_command(CLI::App& app, const std::string& name, const std::string& summary,
+                 const std::string& examples) {
+  const auto command = std::make_shared<Kind>();
+  CLI::App& options = *app.add_subcommand(name, summary);
+  options.option_defaults()->always_capture_default();
+  command->add_options(options);
+  options.add_option("--threads", command->threads, "Threads to use (default: all processors)");
+  options.add_flag("--json", command->json, "Print the result as JSON");
+  options.footer("Examples:\n" + examples);
+  options.callback([command] { command->run(); });
+}
+
+/// Only the first of several ranks speaks.
+inline bool is_quiet = false;
+
+inline void note(const std::string& line) {
+  if (!is_quiet) fmt::print(stderr, "{}\n", line);
+}
+
+/// Set by a command that ends early without an error.
+inline int exit_status = 0;
+
+void add_capacity(CLI::App& app);
+void add_bench(CLI::App& app);
+void add_generate(CLI::App& app);
+void add_score(CLI::App& app);
+void add_info(CLI::App& app);
+void add_training_commands(CLI::App& app);
+void add_conversion_commands(CLI::App& app);
+
+}  // namespace cli

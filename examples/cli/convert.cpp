@@ -1,0 +1,64 @@
+// switchyard upcycle and switchyard convert: from one model folder to a new one.
+#include <switchyard/training/run_folder.hpp>
+#include <switchyard/training/upcycle.hpp>
+
+#include "flags.hpp"
+
+namespace cli {
+namespace {
+
+struct NewFolderCommand : Command {
+  ModelFlags source;
+  OutputFlags output;
+
+  void add_options(CLI::App& app) {
+    source.add_to(app)->required();
+    output.add_to(app);
+  }
+
+  void save(const sy::EncoderDecoder<float>& model) const {
+    output.require_apart_from(source.folder());
+    const std::optional<sy::Tokenizer> tokenizer = source.tokenizer_if_any();
+    const sy::RunFolder claimed(output.folder, output.if_exists());
+    if (tokenizer) tokenizer->save(output.folder);
+    sy::save_model(output.folder, model.options(), model.weights());
+    const Index parameters = sy::count_parameters(model.weights());
+    print({{"out", output.folder}, {"parameters", parameters}},
+          fmt::format("Wrote {} parameters to {}\n", parameters, output.folder));
+  }
+};
+
+struct UpcycleCommand : NewFolderCommand {
+  sy::UpcycleOptions options;
+
+  void add_options(CLI::App& app) {
+    NewFolderCommand::add_options(app);
+    app.add_option("--experts", options.experts, "Experts in each Switch layer");
+    app.add_option("--seed", options.seed, "Of the routers");
+  }
+  void run() const {
+    sy::Context context(context_options());
+    save(sy::upcycle(source.load(), options, context));
+  }
+};
+
+struct ConvertCommand : NewFolderCommand {
+  void add_options(CLI::App& app) {
+    NewFolderCommand::add_options(app);
+    source.add_dtype_to(app);
+  }
+  void run() const { save(source.load()); }
+};
+
+}  // namespace
+
+void add_conversion_commands(CLI::App& app) {
+  add_command<UpcycleCommand>(app, "upcycle",
+                              "Make a Switch model from a dense T5, starting at the same loss",
+                              "  switchyard upcycle --model google-t5/t5-small --experts 8 --out t5-small-8");
+  add_command<ConvertCommand>(
+      app, "convert", "Save a model as safetensors, in another type if you like",
+      "  switchyard convert --model google/switch-base-8 --dtype int8 --out switch-base-8-int8");
+}
+
+}  // namespace cli

@@ -1,0 +1,145 @@
+// switchyard info
+#include <switchyard/models/presets.hpp>
+#include <switchyard/parallel/step_cost.hpp>
+
+#include "flags.hpp"
+
+namespace cli {
+namespace {
+
+std::string with_commas(Index number) {
+  std::string digits = std::to_string(number);
+  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(digits.begin() + place, ',');
+  return digits;
+}
+
+std::string in_bytes(double bytes) {
+  for (const char* unit : {"B", "kB", "MB", "GB"}) {
+    if (bytes < 999.5) return fmt::format("{:.3g} {}", bytes, unit);
+    bytes /= 1000;
+  }
+  return fmt::format("{:.2f} TB", bytes);
+}
+
+struct InfoCommand : Command {
+  std::string name;
+  ShapeFlags shape;
+  std::optional<Index> ranks;
+  Index expert_parallel = 1;
+  Index model_parallel = 1;
+  sy::StepShape step;
+  std::string optimizer = "adafactor";
+  Json result;
+  std::string text;
+
+  void add_options(CLI::App& app) {
+    app.add_option("MODEL,--model,--preset", name,
+                   "A model folder, a name in the Hugging Face cache, or a preset")
+        ->required();
+    shape.add_to(app);
+    const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
+      return app.add_option(flag, value, help)->group("Training step");
+    };
+    add("--ranks", ranks, "Processes in all (default: the product of the next two)");
+    add("--expert-parallel", expert_parallel, "Processes that own different experts");
+    add("--model-parallel", model_parallel, "Processes that split the heads and d_ff");
+    add("--batch-size", step.batch_size, "Sequences in a batch, over all processes");
+    add("--input-length", step.input_length, "Tokens in an input");
+    add("--target-length", step.target_length, "Tokens in a target");
+    add("--optimizer", optimizer, "Whose state to count")->check(CLI::IsMember({"adafactor", "adamw"}));
+    add_choice(app, "--dtype", step.dtype, {sy::DType::float32, sy::DType::bfloat16}, "Of activations")
+        ->group("Training step");
+  }
+
+  void add_line(const std::string& label, const std::string& value) {
+    text += fmt::format("{:<28}{}\n", label, value);
+  }
+  void add_count(const std::string& key, const std::string& label, Index value) {
+    result[key] = value;
+    add_line(label, with_commas(value));
+  }
+  void add_bytes(Json& parent, const std::string& key, const std::string& label, double bytes) {
+    parent[key] = std::llround(bytes);
+    add_line(label, in_bytes(bytes));
+  }
+
+  void describe_shapes(const sy::ModelOptions& options) {
+    const sy::BlockOptions& block = options.block;
+    add_count("vocabulary", "vocabulary", options.vocabulary);
+    add_count("d_model", "d_model", block.d_model);
+    add_count("d_ff", "d_ff", block.d_ff);
+    add_count("heads", "heads", block.heads);
+    add_count("d_kv", "d_kv", block.d_kv);
+    add_count("encoder_blocks", "encoder blocks", options.encoder.blocks);
+    add_count("decoder_blocks", "decoder blocks", options.decoder.blocks);
+    add_count("experts", "experts", block.experts.value_or(0));
+    result.update({{"activation", name_of(block.activation)}, {"tied_head", options.tied_head}});
+    add_line("form",
+             fmt::format("{}, {} head", name_of(block.activation), options.tied_head ? "tied" : "untied"));
+
+    const sy::ModelSummary summary = sy::summarize(options);
+    add_count("switch_layers", "Switch layers", summary.switch_layers);
+    text += '\n';
+    add_count("parameters", "parameters", summary.parameters);
+    add_count("active_parameters", "active parameters", summary.active_parameters);
+    add_count("flops_per_input_token", "FLOPs per input token", summary.flops_per_input_token);
+    add_count("flops_per_output_token", "FLOPs per output token", summary.flops_per_output_token);
+    for (const sy::DType dtype : {sy::DType::float32, sy::DType::bfloat16, sy::DType::int8}) {
+      add_bytes(result["memory_bytes"], std::string(name_of(dtype)),
+                fmt::format("weights in {}", name_of(dtype)), static_cast<double>(summary.bytes_as(dtype)));
+    }
+  }
+
+  void describe_step(const sy::ModelOptions& options) {
+    const auto layout =
+        sy::ParallelLayout::of(ranks.value_or(sy::checked_product(expert_parallel, model_parallel)),
+                               expert_parallel, model_parallel);
+    sy::OptimizerOptions rule;
+    if (optimizer == "adafactor") rule.rule = sy::Adafactor{};
+    const sy::StepCost cost = sy::step_cost(options, rule, step, layout);
+    text +=
+        fmt::format("\nEstimate for a training step of {} x ({} + {}) tokens in {} with {}", step.batch_size,
+                    step.input_length, step.target_length, name_of(step.dtype), optimizer);
+    text += layout.ranks() == 1 ? ":\n"
+                                : fmt::format(",\nfor each of {} data x {} expert x {} model ranks:\n",
+                                              layout.data, layout.expert, layout.model);
+    Json figures = {
+        {"data_parallel", layout.data}, {"expert_parallel", layout.expert}, {"model_parallel", layout.model}};
+    add_bytes(figures, "memory_bytes", "memory", cost.memory());
+    add_bytes(figures, "weight_bytes", "  weights", cost.weights);
+    add_bytes(figures, "gradient_bytes", "  gradients", cost.gradients);
+    add_bytes(figures, "optimizer_bytes", "  optimizer state", cost.optimizer);
+    add_bytes(figures, "activation_bytes", "  activations", cost.activations);
+    if (layout.ranks() > 1) {
+      add_bytes(figures, "gradient_sum_bytes", "gradients all-reduced", cost.gradient_sums);
+      add_bytes(figures, "model_sum_bytes", "activations all-reduced", cost.model_sums);
+      add_bytes(figures, "token_bytes_sent", "tokens sent all-to-all", cost.tokens_sent);
+    }
+    result["training_step_per_rank"] = figures;
+  }
+
+  void run() {
+    const std::optional<sy::ModelOptions> preset =
+        std::filesystem::is_directory(name) ? std::nullopt : sy::find_preset(name);
+    sy::ModelOptions options = preset ? *preset : sy::read_model_options(sy::find_model(name));
+    shape.apply(options);
+    describe_shapes(options);
+    describe_step(options);
+    print(result, text);
+  }
+};
+
+}  // namespace
+
+void add_info(CLI::App& app) {
+  std::string names;
+  for (const sy::Preset& preset : sy::presets()) names += " " + preset.name;
+  add_command<InfoCommand>(
+      app, "info", "Give a model's shapes, parameters, FLOPs and memory, without allocating it",
+      "  switchyard info --model google-t5/t5-small\n"
+      "  switchyard info --preset switch-c-2048 --expert-parallel 2048 --batch-size 2048 --dtype bfloat16\n\n"
+      "Presets:" +
+          names);
+}
+
+}  // namespace cli

@@ -1,0 +1,54 @@
+// The switchyard command. It parses arguments and prints: all that it does, the headers do.
+#include <csignal>
+#include <cstdio>
+#include <new>
+
+#include "command.hpp"
+#include "ranks.hpp"
+
+namespace {
+
+int run(int argc, char** argv) {
+  CLI::App app("Switch Transformers on the CPU.", "switchyard");
+  app.set_version_flag("--version", SWITCHYARD_VERSION);
+  app.require_subcommand(0, 1);
+  cli::add_capacity(app);
+  cli::add_bench(app);
+  cli::add_generate(app);
+  cli::add_score(app);
+  cli::add_info(app);
+  cli::add_training_commands(app);
+  cli::add_conversion_commands(app);
+  app.footer(
+      "Examples:\n"
+      "  switchyard capacity --text book.txt\n"
+      "  switchyard bench --experts 64 --tokens 512\n"
+      "  switchyard generate --model google-t5/t5-small \"translate English to German: Good morning.\"\n"
+      "  switchyard train --text book.txt --out run\n"
+      "  switchyard capacity --help");
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::CallForHelp();
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  switchyard::require(std::fflush(stdout) == 0, "standard output", "cannot be written");
+  return cli::exit_status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file size is an error with a message, like a full disk
+  try {
+    const int status = run(argc, argv);
+    cli::Ranks::finish();
+    return status;
+  } catch (const std::bad_alloc&) {
+    std::fputs("switchyard: out of memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "switchyard: %s\n", error.what());
+  }
+  cli::Ranks::abort();
+  return 1;
+}

@@ -1,0 +1,84 @@
+// A progress bar on a terminal, and a plain line every few seconds anywhere else.
+#pragma once
+
+#include <algorithm>
+#include <cstdio>
+#include <string>
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <switchyard/core/timing.hpp>
+#include <switchyard/training/trainer.hpp>
+
+#include "command.hpp"
+
+namespace cli {
+
+class Progress {
+ public:
+  explicit Progress(Index steps) : steps_(steps) {}
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { erase(); }
+
+  /// `done` of the steps are over. The figures shown are means since the last showing.
+  void show(const std::string& label, Index done, const sy::StepReport& report) {
+    ++timed_steps_;
+    seconds_ += report.seconds;
+    recent_ = {recent_.steps + 1, recent_.loss + report.loss,
+               recent_.dropped + report.routing.pooled().dropped_share(),
+               recent_.tokens + static_cast<double>(report.tokens), recent_.seconds + report.seconds};
+    if (timed_steps_ > 1 && done < steps_ && since_shown_.seconds() < (on_terminal_ ? 0.25 : 10)) return;
+
+    const auto left = static_cast<Index>(seconds_ / timed_steps_ * static_cast<double>(steps_ - done));
+    const std::string figures = fmt::format("loss {:.3f}  {:.0f} tokens/s  dropped {:.1f}%  {}:{:02} left",
+                                            recent_.loss / recent_.steps, recent_.tokens / recent_.seconds,
+                                            100 * recent_.dropped / recent_.steps, left / 60, left % 60);
+    if (on_terminal_) {
+      draw(fmt::format("{} ", label), " " + figures, done);
+    } else {
+      note(label + "  " + figures);
+    }
+    recent_ = {};
+    since_shown_ = {};
+  }
+
+  /// Makes way for a line that stays.
+  void erase() {
+    if (is_drawn_) std::fputs("\r\033[K", stderr);
+    is_drawn_ = false;
+  }
+
+ private:
+  /// The bar takes what room the words leave, since a line that wraps cannot be redrawn.
+  void draw(const std::string& before, const std::string& after, Index done) {
+    winsize window{};
+    const Index columns =
+        (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80) - 1;
+    const Index width = std::clamp<Index>(columns - std::ssize(before) - std::ssize(after) - 2, 4, 30);
+    const Index filled = width * done / steps_;
+    const std::string line =
+        fmt::format("{}[{:#<{}}{:.<{}}]{}", before, "", filled, "", width - filled, after);
+    fmt::print(stderr, "\r{:.{}}\033[K", line, columns);
+    is_drawn_ = true;
+  }
+
+  struct Sums {
+    double steps = 0;
+    double loss = 0;
+    double dropped = 0;
+    double tokens = 0;
+    double seconds = 0;
+  };
+
+  Index steps_;
+  bool on_terminal_ = isatty(STDERR_FILENO) == 1;
+  bool is_drawn_ = false;
+  double timed_steps_ = 0;
+  double seconds_ = 0;
+  Sums recent_;
+  sy::Stopwatch since_shown_;
+};
+
+}  // namespace cli

@@ -1,0 +1,77 @@
+// This process's place among the ranks that mpirun started. Alone, it never starts MPI.
+#pragma once
+
+#include <cstdlib>
+#include <optional>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/parallel/layout.hpp>
+
+#ifdef SWITCHYARD_WITH_MPI
+#include <switchyard/parallel/mpi_team.hpp>
+#endif
+
+namespace cli {
+
+class Ranks {
+ public:
+  Ranks(switchyard::Index expert_parallel, switchyard::Index model_parallel) {
+    if (!was_launched()) {
+      switchyard::require(expert_parallel * model_parallel <= 1, "parallel layout",
+                          "start the command with mpirun -n ", expert_parallel * model_parallel,
+                          ", or a multiple of that");
+      layout_ = switchyard::ParallelLayout::of(1, expert_parallel, model_parallel);
+      return;
+    }
+#ifdef SWITCHYARD_WITH_MPI
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    team_.emplace(MPI_COMM_WORLD, switchyard::Parallelism{expert_parallel, model_parallel});
+    options_ = team_->context_options();
+    layout_ = team_->layout();
+    rank_ = team_->rank();
+#else
+    switchyard::fail("mpirun", "this switchyard was built without MPI");
+#endif
+  }
+
+  [[nodiscard]] const switchyard::ContextOptions& context_options() const { return options_; }
+  [[nodiscard]] switchyard::Partition partition() const { return layout_.partition(rank_); }
+  /// The one that prints.
+  [[nodiscard]] bool is_first() const { return rank_ == 0; }
+
+#ifdef SWITCHYARD_WITH_MPI
+  static void finish() {
+    if (is_running()) MPI_Finalize();
+  }
+  /// Ends the other ranks too, which would otherwise wait for this one for ever.
+  static void abort() {
+    if (is_running()) MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+#else
+  static void finish() {}
+  static void abort() {}
+#endif
+
+ private:
+  /// By Open MPI, MPICH or Slurm.
+  static bool was_launched() {
+    return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMI_RANK") != nullptr ||
+           std::getenv("PMIX_RANK") != nullptr;
+  }
+
+#ifdef SWITCHYARD_WITH_MPI
+  static bool is_running() {
+    int initialized = 0;
+    MPI_Initialized(&initialized);
+    return initialized != 0;
+  }
+
+  std::optional<switchyard::MpiTeam> team_;
+#endif
+  switchyard::ContextOptions options_;
+  switchyard::ParallelLayout layout_;
+  switchyard::Index rank_ = 0;
+};
+
+}  // namespace cli

@@ -1,0 +1,92 @@
+// switchyard score
+#include <switchyard/training/history.hpp>
+
+#include "flags.hpp"
+
+namespace cli {
+namespace {
+
+struct ScoreCommand : Command {
+  ModelFlags source;
+  DataFlags data;
+  Index batch_size = 16;
+  std::optional<Index> examples;
+  std::optional<std::string> plot;
+  CapacityFlags capacity;
+  RoutingFlags routing;
+
+  void add_options(CLI::App& app) {
+    source.add_to(app)->required();
+    source.add_dtype_to(app);
+    data.add_either_to(app);
+    app.add_option("--batch-size", batch_size, "Examples in a call");
+    app.add_option("--examples", examples, "Score only this many, evenly spaced (default: all)");
+    app.add_option("--plot", plot, "File for the plot of expert load (default: a new expert_load*.svg)");
+    capacity.add_to(app);
+    routing.add_to(app, false);
+  }
+
+  [[nodiscard]] std::string plot_file() const {
+    std::string name = "expert_load.svg";
+    for (int number = 2; std::filesystem::exists(name); ++number)
+      name = fmt::format("expert_load-{}.svg", number);
+    return plot.value_or(name);
+  }
+
+  void run() const {
+    if (examples) sy::require_positive(*examples, "score", "--examples");
+    sy::EncoderDecoder<float> model = source.load();
+    sy::ModelOptions options = model.options();
+    capacity.apply(options.block.routing);
+    routing.apply(options.block.routing);
+    model.set_options(options);
+    Json result;
+    const sy::Dataset dataset = data.dataset(source.tokenizer(), result);
+    sy::Context context(context_options());
+    const sy::Evaluation scored =
+        sy::evaluate(model, dataset, batch_size, context, examples.value_or(dataset.size));
+
+    const double loss = scored.cross_entropy.mean();
+    sy::require(sy::is_finite(loss), "score", "the loss is not finite: check the model's weights");
+    result.update({{"loss", loss},
+                   {"perplexity", std::exp(loss)},
+                   {"labels", scored.cross_entropy.labels},
+                   {"layers", Json::array()}});
+    std::string text = fmt::format("loss {:.4f} nats a token (perplexity {:.2f}) on {} target tokens\n", loss,
+                                   std::exp(loss), scored.cross_entropy.labels);
+    if (!scored.routing.layers.empty())
+      text += "\nlayer        capacity   dropped  slot use  balancing loss  router entropy  load entropy\n";
+    for (const sy::LayerRouting& layer : scored.routing.layers) {
+      const sy::RoutingStatistics& s = layer.statistics;
+      text += fmt::format("{:<12}{:>9}{:>9.2f}%{:>9.1f}%{:>16.3f}{:>16.3f}{:>14.3f}\n", layer.name(),
+                          s.capacity, 100 * s.dropped_share(), 100 * s.slot_use(), s.balance_loss(),
+                          s.router_entropy(), s.load_entropy());
+      result["layers"].push_back({{"name", layer.name()},
+                                  {"capacity", s.capacity},
+                                  {"dropped_share", s.dropped_share()},
+                                  {"slot_use", s.slot_use()},
+                                  {"balance_loss", s.balance_loss()},
+                                  {"router_entropy", s.router_entropy()},
+                                  {"load_entropy", s.load_entropy()},
+                                  {"demand", s.demand},
+                                  {"load", s.load}});
+    }
+    print(result, text);
+    if (scored.routing.layers.empty()) return;
+    const std::string file = plot_file();
+    sy::write_file(file,
+                   to_svg(sy::LoadPlot{"First choices in each Switch layer", expert_demand(scored.routing)}));
+    note(fmt::format("The plot of expert load is in {}", file));
+  }
+};
+
+}  // namespace
+
+void add_score(CLI::App& app) {
+  add_command<ScoreCommand>(app, "score",
+                            "Give a model's loss on a file, and the routing of each Switch layer",
+                            "  switchyard score --model run --text book.txt\n"
+                            "  switchyard score --model google-t5/t5-small --data pairs.tsv --dtype int8");
+}
+
+}  // namespace cli

@@ -1,0 +1,283 @@
+// switchyard train, finetune and distill: three ways to set up one run.
+#include <atomic>
+#include <csignal>
+
+#include <switchyard/models/presets.hpp>
+#include <switchyard/training/distill.hpp>
+#include <switchyard/training/recipes.hpp>
+#include <switchyard/training/run.hpp>
+
+#include "flags.hpp"
+#include "progress.hpp"
+#include "ranks.hpp"
+
+namespace cli {
+namespace {
+
+std::atomic<bool> interrupted = false;
+std::atomic<int> interrupting_signal = 0;
+
+/// The first Ctrl-C lets the step finish and be saved. A second one ends the program at once.
+void on_interrupt(int signal) {
+  interrupted = true;
+  interrupting_signal = signal;
+  std::signal(signal, SIG_DFL);
+}
+
+struct RunCommand : Command {
+  OutputFlags output;
+  sy::RunOptions run_options;
+  sy::TrainerOptions trainer_options;
+  sy::DType dtype = sy::DType::float32;
+  std::string optimizer = "adafactor";
+  std::optional<double> learning_rate;
+  std::optional<Index> warmup;
+  std::optional<sy::Schedule::Decay> decay;
+  std::optional<double> dropout;
+  std::optional<double> expert_dropout;
+  CapacityFlags capacity;
+  RoutingFlags routing;
+  DataFlags data;
+  Index expert_parallel = 1;
+  Index model_parallel = 1;
+  std::optional<Ranks> ranks;
+  Json result;
+
+  void add_options(CLI::App& app) {
+    using Decay = sy::Schedule::Decay;
+    CLI::Option* overwrite = output.add_to(app);
+    app.add_flag("--resume", output.resume, "Continue from the folder's checkpoint, with the same settings")
+        ->excludes(overwrite);
+    app.add_option("--steps", run_options.steps, "Steps in all");
+    app.add_option("--seed", trainer_options.seed, "Of new weights, the data's order and the noise");
+    app.add_option("--save-every", run_options.save_every, "Steps between checkpoints");
+    app.add_option("--eval-every", run_options.evaluate_every, "Steps between held-out evaluations");
+    app.add_option("--eval-examples", run_options.evaluation_examples,
+                   "The most held-out examples to evaluate on");
+    capacity.add_to(app);
+    const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
+      return app.add_option(flag, value, help)->group("Optimization");
+    };
+    add("--batch-size", trainer_options.batch_size, "Sequences in a batch, over all ranks");
+    add("--accumulate", trainer_options.accumulation, "Batches in a step");
+    add("--optimizer", optimizer, "")->check(CLI::IsMember({"adafactor", "adamw"}));
+    add("--learning-rate", learning_rate, "The highest rate (default: one that suits the optimizer)");
+    add("--warmup", warmup, "Steps over which the rate rises");
+    add_choice(app, "--schedule", decay, {Decay::none, Decay::inverse_sqrt, Decay::linear},
+               "How the rate falls")
+        ->group("Optimization");
+    add("--weight-decay", trainer_options.optimizer.weight_decay, "");
+    add("--clip-norm", trainer_options.optimizer.clip_norm, "The largest gradient norm (0: no limit)");
+    add("--dropout", dropout, "Outside the experts");
+    add("--expert-dropout", expert_dropout, "Inside the experts");
+    add_choice(app, "--dtype", dtype, {sy::DType::float32, sy::DType::bfloat16},
+               "bfloat16 keeps routers and master weights in float32")
+        ->group("Optimization");
+    routing.add_to(app, true);
+    app.add_option("--expert-parallel", expert_parallel, "Ranks that own different experts")
+        ->group("Under mpirun");
+    app.add_option("--model-parallel", model_parallel,
+                   "Ranks that split the heads and d_ff. The rest is data parallelism")
+        ->group("Under mpirun");
+  }
+
+  /// Comes first, since only one rank speaks from here on.
+  void start(sy::Stage stage) {
+    ranks.emplace(expert_parallel, model_parallel);
+    is_quiet = !ranks->is_first();
+    sy::OptimizerOptions& chosen = trainer_options.optimizer;
+    if (optimizer == "adafactor") chosen.rule = sy::Adafactor{};
+    chosen.schedule = sy::usual_schedule(stage, chosen.rule);
+    override_with(learning_rate, chosen.schedule.rate);
+    override_with(warmup, chosen.schedule.warmup);
+    override_with(decay, chosen.schedule.decay);
+    if (decay == sy::Schedule::Decay::linear) {
+      chosen.schedule.hold = 1;
+      chosen.schedule.last = run_options.steps;
+    }
+  }
+
+  /// Calls `body(Scalar{})`.
+  void with_scalar(const auto& body) const {
+    dtype == sy::DType::bfloat16 ? body(sy::bfloat16{}) : body(float{});
+  }
+
+  template <class Scalar>
+  void train(sy::ModelOptions model, std::optional<sy::ModelWeights> weights, const sy::Dataset& examples,
+             const sy::Tokenizer& tokenizer, sy::Objective<Scalar> objective = {}) {
+    override_with(dropout, model.block.dropout);
+    override_with(expert_dropout, model.block.expert_dropout);
+    capacity.apply(model.block.routing);
+    routing.apply(model.block.routing);
+    const sy::DataSplit split = sy::hold_out(examples);
+    const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
+    sy::Context context(context_options(ranks->context_options()));
+    sy::Trainer<Scalar> trainer(model, weights ? std::move(*weights) : sy::ModelWeights::declare(model),
+                                trainer_options, context);
+    trainer.objective = std::move(objective);
+    note(fmt::format("Training {} parameters on {} examples, with {} held out", parameters,
+                     split.training.size, split.heldout.size));
+
+    Progress progress(run_options.steps);
+    run_options.folder = output.folder;
+    run_options.if_exists = output.if_exists();
+    run_options.tokenizer = tokenizer;
+    run_options.stop = &interrupted;
+    run_options.on_step = [&](const sy::StepReport& report) {
+      result["loss"] = report.loss;
+      progress.show(fmt::format("step {}/{}", report.step, run_options.steps), report.step, report);
+    };
+    run_options.on_evaluation = [&](Index step, const sy::Evaluation& heldout) {
+      progress.erase();
+      note(fmt::format("step {}: held-out loss {:.4f}", step, heldout.cross_entropy.mean()));
+    };
+    std::signal(SIGINT, on_interrupt);
+    std::signal(SIGTERM, on_interrupt);
+    const sy::RunResult run = sy::train(trainer, split, run_options);
+    progress.erase();
+    result["parameters"] = parameters;
+    if (ranks->is_first()) report(run);
+  }
+
+  void report(const sy::RunResult& run) {
+    const bool finished = run.last_step >= run_options.steps;
+    result.update({{"out", output.folder},
+                   {"first_step", run.first_step},
+                   {"steps", run.last_step},
+                   {"finished", finished}});
+    std::string text = fmt::format("{} at step {}, and saved in {}\n", finished ? "Finished" : "Stopped",
+                                   run.last_step, output.folder);
+    if (!run.heldout_loss.empty()) {
+      result.update(
+          {{"initial_loss", run.heldout_loss.front().y}, {"heldout_loss", run.heldout_loss.back().y}});
+      text += fmt::format("Held-out loss: {:.4f} at step {}, {:.4f} at step {}\n", run.heldout_loss.front().y,
+                          run.heldout_loss.front().x, run.heldout_loss.back().y, run.heldout_loss.back().x);
+    }
+    print(result, finished ? text : text + "The same command with --resume goes on from there\n");
+    if (!finished) exit_status = 128 + interrupting_signal;
+  }
+};
+
+struct TrainCommand : RunCommand {
+  std::string preset = "tiny";
+  std::string tokenizer_name = "bytes";
+  std::optional<Index> pieces;
+  bool dense = false;
+  ShapeFlags shape;
+
+  void add_options(CLI::App& app) {
+    data.add_text_to(app)->required();
+    app.add_option("--preset", preset,
+                   "The model's shape: tiny, small, or a published one such as switch-base-8");
+    CLI::Option* given = app.add_option("--tokenizer", tokenizer_name, "'bytes' or a SentencePiece model");
+    app.add_option("--vocab-size", pieces, "Train a SentencePiece model with this many pieces on the text")
+        ->excludes(given);
+    RunCommand::add_options(app);
+    shape.add_to(app);
+    app.add_flag("--dense", dense, "No Switch layers: a plain T5")->group("Shape")->excludes("--experts");
+    app.add_option("--init-scale", trainer_options.initial_scale, "s in the weights' variance, s / fan-in")
+        ->group("Optimization");
+  }
+
+  [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::Corpus& corpus) const {
+    if (!pieces) return open_tokenizer(tokenizer_name);
+    if (output.resume && std::filesystem::is_directory(output.folder)) {
+      if (const auto checkpoint = sy::RunFolder::latest_checkpoint(output.folder))
+        return sy::Tokenizer::from_folder(*checkpoint);
+    }
+    note(fmt::format("Training a tokenizer of {} pieces", *pieces));
+    return sy::train_tokenizer(corpus, *pieces);
+  }
+
+  void run() {
+    start(sy::Stage::pretraining);
+    sy::ModelOptions model = sy::preset(preset);
+    shape.apply(model);
+    if (dense) model = sy::student_options(model);
+    model.validate();
+    sy::Corpus corpus = data.corpus();
+    const sy::Tokenizer tokenizer = tokenizer_for(corpus);
+    model.vocabulary = tokenizer.size();
+    run_options.recipe["vocab_size"] = pieces.value_or(0);
+    const sy::Dataset examples =
+        sy::span_corruption_dataset(std::move(corpus), tokenizer, data.input_length.value_or(128));
+    with_scalar([&]<class Scalar>(Scalar) { train<Scalar>(model, {}, examples, tokenizer); });
+  }
+};
+
+struct FinetuneCommand : RunCommand {
+  ModelFlags source;
+
+  void add_options(CLI::App& app) {
+    source.add_to(app)->required();
+    data.add_either_to(app);
+    app.add_flag("--freeze-experts", trainer_options.freeze_experts, "Leave the experts as they are");
+    app.add_flag("--freeze-routers", trainer_options.freeze_routers, "Leave the routers as they are");
+    RunCommand::add_options(app);
+  }
+
+  void run() {
+    start(sy::Stage::finetuning);
+    output.require_apart_from(source.folder());
+    sy::EncoderDecoder<float> model = source.load();
+    const sy::Tokenizer tokenizer = source.tokenizer();
+    const sy::Dataset examples = data.dataset(tokenizer, result);
+    with_scalar([&]<class Scalar>(Scalar) {
+      train<Scalar>(sy::with_finetuning_dropout(model.options()), std::move(model.weights()), examples,
+                    tokenizer);
+    });
+  }
+};
+
+struct DistillCommand : RunCommand {
+  ModelFlags source;
+  double teacher_share = 0.25;
+
+  void add_options(CLI::App& app) {
+    source.add_to(app, "--teacher")->required();
+    data.add_either_to(app);
+    app.add_option("--teacher-share", teacher_share,
+                   "Weight of the teacher's probabilities. The labels have the rest");
+    RunCommand::add_options(app);
+  }
+
+  void run() {
+    start(sy::Stage::distillation);
+    output.require_apart_from(source.folder());
+    const sy::Tokenizer tokenizer = source.tokenizer();
+    const sy::Dataset examples = data.dataset(tokenizer, result);
+    run_options.recipe["teacher_share"] = teacher_share;
+    with_scalar([&]<class Scalar>(Scalar) {
+      const sy::EncoderDecoder<Scalar> whole = source.load<Scalar>();
+      const sy::Partition partition = ranks->partition();
+      sy::ModelOptions teaching = whole.options();
+      capacity.apply(teaching.block.routing);
+      routing.apply(teaching.block.routing);
+      const sy::EncoderDecoder<Scalar> teacher(teaching, sy::share_of(whole.weights(), partition), partition);
+      run_options.recipe["teacher"] = sy::to_json(teaching);
+      train<Scalar>(sy::student_options(teaching), sy::student_weights(teaching, whole.weights()), examples,
+                    tokenizer, sy::distillation(teacher, teacher_share));
+    });
+  }
+};
+
+}  // namespace
+
+void add_training_commands(CLI::App& app) {
+  add_command<TrainCommand>(
+      app, "train", "Pre-train a Switch model on text, by span corruption",
+      "  switchyard train --text book.txt --out run\n"
+      "  switchyard train --text book.txt --out run --steps 5000 --resume\n"
+      "  switchyard train --text a.txt b.txt --out run --preset small --vocab-size 8000\n"
+      "  mpirun -n 4 switchyard train --text book.txt --out run --expert-parallel 2 --model-parallel 2");
+  add_command<FinetuneCommand>(
+      app, "finetune", "Fine-tune a model on pairs, with dropout 0.4 in the experts and 0.1 elsewhere",
+      "  switchyard finetune --model t5-small-8 --data pairs.jsonl --out tuned\n"
+      "  switchyard finetune --model google/switch-base-8 --data pairs.csv --out tuned --freeze-experts");
+  add_command<DistillCommand>(app, "distill",
+                              "Train a dense student on a Switch teacher's weights and probabilities",
+                              "  switchyard distill --teacher tuned --data pairs.jsonl --out student\n"
+                              "  switchyard distill --teacher run --text book.txt --out student");
+}
+
+}  // namespace cli

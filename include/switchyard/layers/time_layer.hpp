@@ -1,0 +1,67 @@
+// Times a whole Switch layer, routing included, on random tokens.
+#pragma once
+
+#include <switchyard/core/timing.hpp>
+#include <switchyard/layers/switch_layer.hpp>
+
+namespace switchyard {
+
+/// Standard normal values.
+template <ActivationScalar Scalar>
+Matrix<Scalar> random_tokens(Index rows, Index cols, RandomStream random, Context& context) {
+  Matrix<Scalar> tokens(rows, cols);
+  context.for_each_row(rows, cols, [&](Index i) {
+    for (Index j = 0; j < cols; ++j)
+      tokens(i, j) = static_cast<Scalar>(static_cast<RealOf<Scalar>>(detail::normal(random.at(i), j)));
+  });
+  return tokens;
+}
+
+/// The experts' arithmetic in a forward pass, for the tokens that they served. A backward pass does twice
+/// that.
+inline double expert_flops(const SwitchOptions& options, const RoutingStatistics& routing) {
+  const Index weights =
+      count_parameters(FeedForwardWeights::declare(options.d_model, options.d_ff, options.activation));
+  return 2 * static_cast<double>(weights) * static_cast<double>(routing.served());
+}
+
+/// Medians, in seconds.
+struct LayerTimes {
+  double forward = 0;
+  double forward_backward = 0;  ///< With the clearing of the gradients.
+  RoutingStatistics routing{};
+};
+
+template <ActivationScalar Scalar>
+LayerTimes time_layer(const SwitchLayer<Scalar>& layer, Index tokens, Index repeats, Context& context) {
+  require_positive(tokens, "time_layer", "the number of tokens");
+  require_positive(repeats, "time_layer", "the number of repeats");
+  const Matrix<Scalar> x = random_tokens<Scalar>(tokens, layer.options().d_model, RandomStream(1), context);
+  const TokenLayout layout(1, tokens);
+  Matrix<Scalar> y(x.rows(), x.cols());
+  Matrix<Scalar> dx(x.rows(), x.cols());
+  SwitchWeights gradients = layer.zero_gradients();
+  SwitchPass<Scalar> pass;
+
+  const auto median_time = [&](const auto& job) {
+    job();  // warms the caches and the buffers
+    List<double> seconds;
+    for (Index i = 0; i < repeats; ++i) {
+      const Stopwatch watch;
+      job();
+      seconds.push_back(watch.seconds());
+    }
+    return median(seconds);
+  };
+  const auto forward = [&] { layer.forward(x, layout, evaluation, y, pass, context); };
+  LayerTimes times{median_time(forward)};
+  times.forward_backward = median_time([&] {
+    clear(gradients, context);
+    forward();
+    layer.backward(pass, x, gradients, dx, context);
+  });
+  times.routing = pass.routing;
+  return times;
+}
+
+}  // namespace switchyard

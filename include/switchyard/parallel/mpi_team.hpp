@@ -1,0 +1,71 @@
+// Data, expert and model parallelism over MPI. A Context made with this team runs the ordinary layer, model
+// and trainer on this rank's share.
+#pragma once
+
+#include <algorithm>
+#include <thread>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/parallel/layout.hpp>
+#include <switchyard/parallel/mpi_group.hpp>
+
+namespace switchyard {
+
+struct Parallelism {
+  Index expert = 1;
+  Index model = 1;
+};
+
+/// Every rank of the communicator makes one. MPI is called from the context's calling thread only, so
+/// MPI_THREAD_FUNNELED is enough. An error may be thrown on one rank alone, while the others wait for it:
+/// report it, and call MPI_Abort.
+class MpiTeam {
+ public:
+  explicit MpiTeam(MPI_Comm communicator, const Parallelism& split = {})
+      : all_(communicator, 0),
+        layout_(ParallelLayout::of(all_.size(), split.expert, split.model)),
+        batch_(communicator, rank() % layout_.model),
+        experts_(communicator,
+                 rank() / (layout_.expert * layout_.model) * layout_.model + rank() % layout_.model),
+        replicas_(communicator, rank() % (layout_.expert * layout_.model)),
+        model_(communicator, rank() / layout_.model),
+        threads_(fair_threads(communicator)) {}
+
+  [[nodiscard]] Index rank() const { return all_.rank(); }
+  [[nodiscard]] const ParallelLayout& layout() const { return layout_; }
+
+  /// For a Context, which the team must outlive. The ranks on one machine share out its processors.
+  [[nodiscard]] ContextOptions context_options() {
+    return {.threads = threads_, .team = {&batch_, &experts_, &replicas_, &model_, &all_}};
+  }
+
+  /// Since the team was made.
+  [[nodiscard]] Traffic traffic() const {
+    Traffic total;
+    for (const MpiGroup* group : {&all_, &batch_, &experts_, &replicas_, &model_}) {
+      total.summed += group->traffic().summed;
+      total.sent += group->traffic().sent;
+    }
+    return total;
+  }
+
+ private:
+  static Index fair_threads(MPI_Comm communicator) {
+    MPI_Comm machine = MPI_COMM_NULL;
+    int neighbours = 1;
+    MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_size(machine, &neighbours);
+    MPI_Comm_free(&machine);
+    return std::clamp<Index>(Index{std::thread::hardware_concurrency()} / neighbours, 1, available_threads());
+  }
+
+  MpiGroup all_;
+  ParallelLayout layout_;
+  MpiGroup batch_;
+  MpiGroup experts_;
+  MpiGroup replicas_;
+  MpiGroup model_;
+  Index threads_;
+};
+
+}  // namespace switchyard

@@ -1,0 +1,88 @@
+// What one training step costs the busiest rank, from shapes alone. This header needs no MPI.
+// Token counts assume even routing and no drops.
+#pragma once
+
+#include <switchyard/models/summary.hpp>
+#include <switchyard/parallel/layout.hpp>
+#include <switchyard/training/optimizer.hpp>
+
+namespace switchyard {
+
+struct StepShape {
+  Index batch_size = 16;  ///< Over all ranks.
+  Index input_length = 512;
+  Index target_length = 114;
+  DType dtype = DType::float32;  ///< Of activations: float32, bfloat16 or float64.
+};
+
+/// In bytes.
+struct StepCost {
+  double weights = 0;  ///< The master weights, and their bfloat16 copy if there is one.
+  double gradients = 0;
+  double optimizer = 0;
+  double activations = 0;  ///< Saved for the backward pass, with the logits and their gradient.
+
+  double gradient_sums = 0;  ///< Summed over the ranks that hold the same weights.
+  double model_sums = 0;     ///< Activations and their gradients, summed over the model group.
+  double tokens_sent = 0;    ///< To other ranks' experts and back, forward and backward.
+
+  [[nodiscard]] double memory() const { return weights + gradients + optimizer + activations; }
+};
+
+inline StepCost step_cost(const ModelOptions& options, const OptimizerOptions& optimizer,
+                          const StepShape& step, const ParallelLayout& layout = {}) {
+  require_positive(step.batch_size, "step_cost", "the batch size");
+  require_positive(step.input_length, "step_cost", "the input length");
+  require_positive(step.target_length, "step_cost", "the target length");
+  const auto number = [](Index value) { return static_cast<double>(value); };
+  const double scalar = number(size_of(step.dtype));
+  const double real = std::max(scalar, 4.0);
+  const Index last_rank = layout.ranks() - 1;  // where a split is uneven, its part is the larger
+  const Partition partition = layout.partition(last_rank);
+  const BlockOptions& block = options.block;
+  require(block.experts.value_or(layout.expert) >= layout.expert, "expert parallelism", layout.expert,
+          " processes need at least as many experts, got ", block.experts.value_or(0));
+
+  StepCost cost;
+  const ModelWeights whole = ModelWeights::declare(options);
+  for_each_piece(whole, partition, [&](const Parameter& parameter, const Piece& piece) {
+    const double size = number(piece.rows.size() * piece.cols.size());
+    cost.weights += size * (real + (scalar < real && parameter.is_narrowable() ? scalar : 0));
+    cost.gradients += size * real;
+    for (const Moment& moment : optimizer.moments_for(piece))
+      cost.optimizer += real * number(moment.piece.rows.size() * moment.piece.cols.size());
+    if ((parameter.expert >= 0 ? layout.data : layout.data * layout.expert) > 1)
+      cost.gradient_sums += size * real;
+  });
+
+  const double sequences = number(layout.sequences(last_rank).of(step.batch_size).size());
+  const double inputs = sequences * number(step.input_length);
+  const double targets = sequences * number(step.target_length);
+  const double d = number(block.d_model);
+  const double inner = number(partition.model.of(block.heads).size() * block.d_kv);
+  const double kept_hidden = block.activation == Activation::relu   ? 1
+                             : block.activation == Activation::gelu ? 2
+                                                                    : 3;
+  const double hidden = kept_hidden * number(partition.model.of(block.d_ff).size());
+  double summed_rows = inputs;  // the gradient of the encoder's output
+  for (const Side side : {Side::encoder, Side::decoder}) {
+    const double tokens = side == Side::encoder ? inputs : targets;
+    const double attentions = side == Side::encoder ? 1 : 2;
+    cost.activations += tokens * 2 * d * scalar;
+    for (Index i = 0; i < options.stack(side).blocks; ++i) {
+      const double seen = side == Side::encoder ? tokens : tokens + inputs;
+      const double rows = options.is_sparse(side, i) ? tokens * number(block.routing.top_k) : tokens;
+      cost.activations += scalar * (tokens * ((attentions + 1) * 2 * d + attentions * 2 * inner) +
+                                    seen * 2 * inner + rows * hidden);
+      summed_rows += 2 * (attentions * tokens + rows);
+      if (!options.is_sparse(side, i)) continue;
+      cost.activations += tokens * (d + 2 * number(*block.experts)) * real + rows * 2 * d * scalar;
+      cost.tokens_sent += 4 * rows * d * scalar * (1 - 1 / number(layout.expert));
+    }
+  }
+  cost.activations += 2 * targets * number(options.vocabulary) * real;
+  if (layout.model > 1) cost.model_sums = summed_rows * d * real;
+  return cost;
+}
+
+}  // namespace switchyard

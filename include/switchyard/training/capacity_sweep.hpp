@@ -1,0 +1,107 @@
+// What a capacity factor gains and costs: the same model, data and seed at each of several capacities.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+#include <switchyard/training/history.hpp>
+#include <switchyard/training/trainer.hpp>
+
+namespace switchyard {
+
+struct CapacityRun {
+  Capacity capacity = dropless();
+  Evaluation heldout{};  ///< At this capacity, with the batch size of training.
+  double tokens_per_second = 0;
+  double fixed_shape_tokens_per_second = 0;  ///< Where every expert computes all its slots.
+  std::optional<double> initial_loss{};      ///< Held out, before training. This and `history` need training.
+  History history{};
+};
+
+struct SweepOptions {
+  List<Capacity> capacities{factor(1), factor(1.25), factor(2), dropless()};
+  Index evaluation_examples = 512;
+  std::function<void(Index run, const StepReport&)> on_step{};
+};
+
+namespace detail {
+
+inline ModelOptions at_capacity(ModelOptions options, const Capacity& capacity, bool fixed_shape) {
+  require(options.block.experts.has_value(), "capacity", "the model is dense, and has no capacity to vary");
+  options.block.routing.capacity = capacity;
+  options.block.routing.evaluation_capacity.reset();
+  options.block.routing.fixed_shape = fixed_shape;
+  return options;
+}
+
+/// Times the two forms turn by turn, so that a busy machine slows both alike. `rate` returns tokens a second.
+inline void time_both_forms(CapacityRun& run, FunctionRef<double(bool fixed_shape)> rate) {
+  constexpr Index turns = 7;
+  List<double> skipping;
+  List<double> fixed;
+  for (Index turn = 0; turn < turns; ++turn) {
+    fixed.push_back(rate(true));
+    skipping.push_back(rate(false));
+  }
+  run.tokens_per_second = median(skipping);
+  run.fixed_shape_tokens_per_second = median(fixed);
+}
+
+}  // namespace detail
+
+/// Trains a new model for `steps` at each capacity. Speeds are of whole training steps of the trained model.
+template <ActivationScalar Scalar = float>
+List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const TrainerOptions& training,
+                                          Index steps, const DataSplit& data, const SweepOptions& sweep,
+                                          Context& context) {
+  require_positive(steps, "capacity", "the number of steps");
+  List<CapacityRun> runs;
+  for (const Capacity& capacity : sweep.capacities) {
+    Trainer<Scalar> trainer(detail::at_capacity(model, capacity, false), training, context);
+    const auto heldout = [&] {
+      return evaluate(trainer.model(), data.heldout, training.batch_size, context, sweep.evaluation_examples);
+    };
+    CapacityRun run{.capacity = capacity, .initial_loss = heldout().cross_entropy.mean()};
+    while (trainer.steps() < steps) {
+      const StepReport report = trainer.step(data.training);
+      run.history.add_step(report.step, report.loss, report.routing.pooled().dropped_share(),
+                           expert_demand(report.routing));
+      if (sweep.on_step) sweep.on_step(runs.size(), report);
+    }
+    run.heldout = heldout();
+    detail::time_both_forms(run, [&](bool fixed_shape) {
+      trainer.set_model_options(detail::at_capacity(model, capacity, fixed_shape));
+      const StepReport report = trainer.step(data.training);
+      return static_cast<double>(report.tokens) / report.seconds;
+    });
+    runs.push_back(std::move(run));
+  }
+  return runs;
+}
+
+/// Evaluates a trained model at each capacity, in the groups that its options name. Speeds are of forward
+/// passes.
+template <ActivationScalar Scalar>
+List<CapacityRun> sweep_evaluation_capacity(EncoderDecoder<Scalar> model, const Dataset& data,
+                                            Index batch_size, const SweepOptions& sweep, Context& context) {
+  require_positive(batch_size, "capacity", "the batch size");
+  Batch timed;
+  for (Index i = 0; i < std::min(batch_size, data.size); ++i) data.add(i, RandomStream(0).at(i), timed);
+  ModelPass<Scalar> pass;
+  List<CapacityRun> runs;
+  for (const Capacity& capacity : sweep.capacities) {
+    model.set_options(detail::at_capacity(model.options(), capacity, false));
+    CapacityRun run{capacity, evaluate(model, data, batch_size, context, sweep.evaluation_examples)};
+    detail::time_both_forms(run, [&](bool fixed_shape) {
+      model.set_options(detail::at_capacity(model.options(), capacity, fixed_shape));
+      const Stopwatch watch;
+      model.forward(timed, evaluation, pass, context, Keep::results);
+      return static_cast<double>(timed.tokens()) / watch.seconds();
+    });
+    runs.push_back(std::move(run));
+  }
+  return runs;
+}
+
+}  // namespace switchyard

@@ -1,0 +1,101 @@
+// Writes a trainer's whole state to a folder, and reads it back under any layout of processes.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include <switchyard/io/model_folder.hpp>
+#include <switchyard/io/tokenizer.hpp>
+#include <switchyard/training/run_folder.hpp>
+#include <switchyard/training/trainer.hpp>
+
+namespace switchyard {
+
+/// Of training.json and optimizer.safetensors.
+inline constexpr Index checkpoint_format_version = 1;
+
+/// All that decides a run's course. A run resumes only under the same.
+template <class Scalar>
+nlohmann::json recipe_of(const Trainer<Scalar>& trainer, const Dataset& data) {
+  const TrainerOptions& options = trainer.options();
+  const Schedule& schedule = options.optimizer.schedule;
+  nlohmann::json optimizer = {{"name", "adafactor"}};
+  if (const auto* adamw = std::get_if<AdamW>(&options.optimizer.rule)) {
+    optimizer = {{"name", "adamw"},
+                 {"beta1", adamw->beta1},
+                 {"beta2", adamw->beta2},
+                 {"epsilon", adamw->epsilon},
+                 {"table_rate", adamw->table_rate}};
+  }
+  optimizer["weight_decay"] = options.optimizer.weight_decay;
+  optimizer["clip_norm"] = options.optimizer.clip_norm;
+  return {{"model", to_json(trainer.model().options())},
+          {"dtype", name_of(dtype_of<Scalar>())},
+          {"optimizer", optimizer},
+          {"schedule",
+           {{"learning_rate", schedule.rate},
+            {"warmup", schedule.warmup},
+            {"decay", name_of(schedule.decay)},
+            {"hold", schedule.hold},
+            {"last", schedule.last}}},
+          {"batch_size", options.batch_size},
+          {"accumulation", options.accumulation},
+          {"seed", options.seed},
+          {"initial_scale", options.initial_scale},
+          {"freeze_experts", options.freeze_experts},
+          {"freeze_routers", options.freeze_routers},
+          {"data", {{"examples", data.size}, {"fingerprint", concat(std::hex, data.fingerprint)}}}};
+}
+
+/// Every process calls it, and writes its own share. `notes` go into training.json.
+template <class Scalar>
+void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar>& trainer,
+                     const Tokenizer* tokenizer, nlohmann::json notes) {
+  Context& context = trainer.context();
+  save_model(folder, trainer.model().options(), trainer.weights(), context);
+  SafetensorsWriter moments;
+  trainer.for_each_moment(
+      [&](const Parameter& parameter, const std::string& name, const Piece& piece, const Tensor* values) {
+        const bool writes = values != nullptr && is_first_holder(parameter.expert >= 0, piece, context);
+        moments.add_piece(name, writes ? values->view() : TensorView{.dtype = dtype_of<RealOf<Scalar>>()},
+                          {piece.whole.rows, piece.whole.cols}, piece);
+      });
+  ProcessGroup& all = context.group(&Team::all);
+  moments.write(folder / RunFolder::optimizer_file, {}, all);
+  if (all.rank() != 0) return;
+  if (tokenizer != nullptr) tokenizer->save(folder);
+  notes["format_version"] = checkpoint_format_version;
+  notes["step"] = trainer.steps();
+  notes["examples_seen"] = trainer.examples_seen();
+  write_json(folder / RunFolder::state_file, notes);
+}
+
+/// training.json, once its version is known to be readable.
+inline JsonObject read_checkpoint_notes(const std::filesystem::path& folder) {
+  JsonObject notes = JsonObject::read(folder / RunFolder::state_file);
+  if (notes.get<Index>("format_version") != checkpoint_format_version) {
+    notes.refuse("format_version", concat(checkpoint_format_version, " for this release of Switchyard"));
+  }
+  if (notes.get<Index>("step") < 0) notes.refuse("step", "at least 0");
+  return notes;
+}
+
+template <class Scalar>
+void restore_checkpoint(const std::filesystem::path& folder, Trainer<Scalar>& trainer) {
+  std::map<std::string, Tensor> stored = read_tensors(folder / RunFolder::optimizer_file);
+  const EncoderDecoder<Scalar> model = load_model<Scalar>(folder);
+  for_each_parameter(model.weights(), [&](const Parameter& parameter, const Tensor& tensor) {
+    stored[parameter.path.str()] = tensor;
+  });
+  trainer.restore(read_checkpoint_notes(folder).get<Index>("step"),
+                  [&](const std::string& name, const Piece& piece, MatrixView<RealOf<Scalar>> values) {
+                    require(stored.contains(name), folder.string(), "the checkpoint has no ", name);
+                    require_shape(stored[name].shape(), piece.whole, folder.string(), name);
+                    const TensorView own = stored[name].view().block(piece.rows, piece.cols);
+                    for (Index i = 0; i < own.rows; ++i)
+                      kernels::read_row(trainer.context().isa(), own, i, values.row(i));
+                  });
+}
+
+}  // namespace switchyard

@@ -1,0 +1,66 @@
+// A model's loss and routing on a dataset.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include <switchyard/models/encoder_decoder.hpp>
+#include <switchyard/training/dataset.hpp>
+
+namespace switchyard {
+
+/// The routing of all Switch layers, over any number of calls.
+struct ModelRouting {
+  List<LayerRouting> layers;
+
+  template <class Scalar>
+  void add(const ModelPass<Scalar>& pass) {
+    Index i = 0;
+    pass.for_each_switch_layer([&](const LayerRouting& layer) {
+      if (i == layers.size()) layers.push_back({layer.side, layer.block});
+      layers[i++].statistics += layer.statistics;
+    });
+  }
+
+  /// All layers together. Its balancing loss means nothing: that is a sum over layers.
+  [[nodiscard]] RoutingStatistics pooled() const {
+    RoutingStatistics all;
+    for (const LayerRouting& layer : layers) all += layer.statistics;
+    return all;
+  }
+};
+
+struct Evaluation {
+  CrossEntropy cross_entropy{};
+  ModelRouting routing{};
+};
+
+/// The sequences of one call that this process takes.
+inline Range own_sequences(Index sequences, Context& context) {
+  return Part{context.group().rank(), context.group().size()}.of(sequences);
+}
+
+/// Runs up to `most` evenly spaced examples, `batch_size` to a call. Their noise is the same every time.
+template <ActivationScalar Scalar>
+Evaluation evaluate(const EncoderDecoder<Scalar>& model, const Dataset& data, Index batch_size,
+                    Context& context, Index most = std::numeric_limits<Index>::max()) {
+  require_positive(batch_size, "evaluate", "the batch size");
+  const Index count = std::min(most, data.size);
+  const RandomStream noise = RandomStream(0).at("evaluation");
+  Evaluation result;
+  ModelPass<Scalar> pass;
+  Batch batch;
+  for (Index first = 0; first < count; first += batch_size) {
+    const Range own = own_sequences(std::min(batch_size, count - first), context);
+    batch.clear(own.begin);
+    for (Index i = first + own.begin; i < first + own.end; ++i) {
+      const Index example = even_part(data.size, count, i).begin;
+      data.add(example, noise.at(example), batch);
+    }
+    result.cross_entropy += model.forward(batch, evaluation, pass, context, Keep::results).cross_entropy;
+    result.routing.add(pass);
+  }
+  return result;
+}
+
+}  // namespace switchyard

@@ -1,0 +1,98 @@
+// A run's steps, averaged into a bounded number of stretches, and the plots that are drawn from them.
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include <switchyard/io/line_plot.hpp>
+#include <switchyard/io/load_plot.hpp>
+#include <switchyard/training/evaluate.hpp>
+
+namespace switchyard {
+
+/// For each Switch layer, the tokens whose first choice was each expert.
+inline List<LoadRow> expert_demand(const ModelRouting& routing) {
+  List<LoadRow> rows;
+  for (const LayerRouting& layer : routing.layers) rows.push_back({layer.name(), layer.statistics.demand});
+  return rows;
+}
+
+class History {
+ public:
+  struct Stretch {
+    Index last_step = 0;
+    Index steps = 0;
+    double loss = 0;  ///< Summed over the steps, as is the next.
+    double dropped_share = 0;
+    List<LoadRow> demand{};
+
+    Stretch& operator+=(const Stretch& later) {
+      last_step = later.last_step;
+      steps += later.steps;
+      loss += later.loss;
+      dropped_share += later.dropped_share;
+      demand.resize(later.demand.size());
+      for (Index layer = 0; layer < demand.size(); ++layer) {
+        const LoadRow& added = later.demand[layer];
+        demand[layer].name = added.name;
+        demand[layer].tokens.resize(added.tokens.size());
+        for (Index e = 0; e < added.tokens.size(); ++e) demand[layer].tokens[e] += added.tokens[e];
+      }
+      return *this;
+    }
+  };
+
+  void add_step(Index step, double loss, double dropped_share, List<LoadRow> demand) {
+    constexpr Index most_stretches = 160;
+    if (stretches_.empty() || stretches_.back().steps == length_) {
+      if (stretches_.size() == most_stretches) {
+        stretches_ = merged(2);
+        length_ *= 2;
+      }
+      stretches_.emplace_back();
+    }
+    stretches_.back() += {step, 1, loss, dropped_share, std::move(demand)};
+  }
+  void add_heldout(Index step, double loss) { heldout_.push_back({static_cast<double>(step), loss}); }
+
+  [[nodiscard]] const List<Point>& heldout_loss() const { return heldout_; }
+  [[nodiscard]] List<Point> loss() const { return means(&Stretch::loss, 1); }
+  [[nodiscard]] List<Point> dropped_percent() const { return means(&Stretch::dropped_share, 100); }
+  /// The run in at most `count` stretches.
+  [[nodiscard]] List<Stretch> in_stretches(Index count) const {
+    return merged(ceil_div(stretches_.size(), count));
+  }
+
+ private:
+  [[nodiscard]] List<Stretch> merged(Index run) const {
+    List<Stretch> fewer;
+    for (Index i = 0; i < stretches_.size(); ++i) {
+      if (i % run == 0) fewer.emplace_back();
+      fewer.back() += stretches_[i];
+    }
+    return fewer;
+  }
+
+  [[nodiscard]] List<Point> means(double Stretch::*sum, double scale) const {
+    List<Point> points;
+    for (const Stretch& stretch : stretches_) {
+      points.push_back({static_cast<double>(stretch.last_step),
+                        scale * stretch.*sum / static_cast<double>(stretch.steps)});
+    }
+    return points;
+  }
+
+  List<Stretch> stretches_;
+  Index length_ = 1;
+  List<Point> heldout_;
+};
+
+inline LinePlot loss_plot(std::string title, List<Series> series) {
+  return {std::move(title), "step", "cross-entropy (nats a token)", std::move(series)};
+}
+
+inline LinePlot drops_plot(std::string title, List<Series> series) {
+  return {std::move(title), "step", "dropped tokens (%)", std::move(series), true};
+}
+
+}  // namespace switchyard

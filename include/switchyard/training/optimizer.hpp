@@ -1,0 +1,141 @@
+// One optimizer step for any weights: complete the gradients across processes, clip them, update, clear.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <variant>
+
+#include <switchyard/training/adafactor.hpp>
+#include <switchyard/training/adamw.hpp>
+#include <switchyard/training/schedule.hpp>
+#include <switchyard/training/trained_tensor.hpp>
+
+namespace switchyard {
+
+struct OptimizerOptions {
+  std::variant<AdamW, Adafactor> rule{};
+  Schedule schedule{};
+  double weight_decay = 0;  ///< Matrices shrink by rate · weight_decay at each step.
+  double clip_norm = 1;     ///< The most that the norm of all gradients together may be. 0: no limit.
+
+  [[nodiscard]] List<Moment> moments_for(const Piece& weight) const {
+    return std::visit([&](const auto& chosen) { return chosen.moments_for(weight); }, rule);
+  }
+
+  void validate() const {
+    std::visit([](const auto& chosen) { chosen.validate(); }, rule);
+    schedule.validate();
+    require_not_negative(weight_decay, "optimizer", "weight_decay");
+    require_not_negative(clip_norm, "optimizer", "clip_norm");
+  }
+};
+
+/// Refers to `weights` and `gradients`, which must stay where they are. Weights that have a gradient must be
+/// writable and stored as Real. An idle expert counts as having a gradient of zero.
+template <class Real>
+class Optimizer {
+ public:
+  template <class Weights>
+  Optimizer(const OptimizerOptions& options, Weights& weights, Weights& gradients)
+      : Optimizer(options, weights, gradients, weights, {}) {}
+
+  /// For one process's share of weights whose shapes are those of `whole`.
+  template <class Weights>
+  Optimizer(const OptimizerOptions& options, Weights& weights, Weights& gradients, const Weights& whole,
+            const Partition& partition)
+      : options_(options) {
+    options.validate();
+    const List<Tensor*> own = tensors_of(weights);
+    const List<Tensor*> slopes = tensors_of(gradients);
+    Index i = 0;
+    for_each_piece(whole, partition, [&](const Parameter& parameter, const Piece& piece) {
+      TrainedTensor tensor{parameter.path.str(), piece};
+      require(i < own.size() && i < slopes.size(), "optimizer", "there is no weight or no gradient for ",
+              tensor.name);
+      tensor.weight = own[i];
+      tensor.gradient = slopes[i++];
+      if (!tensor.gradient->has_values()) return;
+      require_shape(tensor.gradient->shape(), tensor.weight->shape(), "optimizer", "a gradient");
+      require(tensor.weight->is_writable() && tensor.weight->dtype() == dtype_of<Real>(), "optimizer",
+              tensor.name, " must be writable ", name_of(dtype_of<Real>()),
+              ": converted() makes such weights");
+      tensor.is_expert = parameter.expert >= 0;
+      tensor.is_table = parameter.is_table();
+
+      tensor.decays = parameter.is_narrowable() || parameter.role == Role::router;
+      tensor.moments = options.moments_for(piece);
+      for (Moment& moment : tensor.moments)
+        moment.values = Tensor::zeros(moment.piece.rows.size(), moment.piece.cols.size(), dtype_of<Real>());
+      tensors_.push_back(std::move(tensor));
+    });
+    // The largest go first, so that no thread is left with one at the end.
+    std::stable_sort(tensors_.begin(), tensors_.end(), [](const TrainedTensor& a, const TrainedTensor& b) {
+      return a.piece.whole.rows * a.piece.whole.cols > b.piece.whole.rows * b.piece.whole.cols;
+    });
+  }
+
+  /// Returns the gradients' norm before clipping. If that is not finite, it throws and leaves the weights
+  /// alone. Either way the gradients are cleared.
+  double step(Context& context) {
+    sum_gradients(context);
+    const double norm = gradient_norm(context);
+    if (!is_finite(norm)) {
+      for (TrainedTensor& tensor : tensors_) tensor.gradient->clear();
+      fail("optimizer", "the gradients of step ", steps_ + 1, " are not finite: try a lower learning rate");
+    }
+    ++steps_;
+    const double scale = options_.clip_norm > 0 ? std::min(1.0, options_.clip_norm / (norm + 1e-6)) : 1;
+    const UpdateStep step{steps_, options_.schedule.at(steps_), scale, options_.weight_decay};
+    std::visit([&](const auto& rule) { rule.template update<Real>(tensors_, step, context); }, options_.rule);
+    return norm;
+  }
+
+  [[nodiscard]] Index steps() const { return steps_; }
+  void set_steps(Index steps) { steps_ = steps; }
+
+  /// By "<weight>.<moment>", for saving and restoring.
+  [[nodiscard]] std::map<std::string, Tensor*> moments() {
+    std::map<std::string, Tensor*> named;
+    for (TrainedTensor& tensor : tensors_) {
+      for (Moment& moment : tensor.moments) named[tensor.name + "." + moment.name] = &moment.values;
+    }
+    return named;
+  }
+
+ private:
+  /// Losses are already means over the whole batch, so this is a sum and not a mean.
+  void sum_gradients(Context& context) {
+    for (const bool experts : {false, true}) {
+      for (TrainedTensor& tensor : tensors_) {
+        if (tensor.is_expert != experts || holders_of(experts, context).size() == 1) continue;
+        const MatrixView<Real> gradient = tensor.gradient->edit_now<Real>();
+        holders_of(experts, context).sum(std::span<Real>(gradient.data, gradient.row(gradient.rows)));
+      }
+    }
+  }
+
+  /// Each value counts once, on the first process that holds it.
+  double gradient_norm(Context& context) const {
+    Scratch scratch = context.scratch();
+    auto* squares = scratch.array<double>(tensors_.size());
+    context.parallel_for(tensors_.size(), [&](Index i, Index /*worker*/) {
+      const TrainedTensor& tensor = tensors_[i];
+      const bool is_first = is_first_holder(tensor.is_expert, tensor.piece, context);
+      double sum = 0;
+      const MatrixView<const Real> g = tensor.gradient->values<Real>();
+      for (Index row = 0; row < g.rows && is_first && !tensor.gradient->is_known_zero(); ++row) {
+        sum += kernels::dot_rows(context.isa(), g.row(row), g.row(row), g.cols);
+      }
+      squares[i] = sum;
+    });
+    return std::sqrt(
+        context.group(&Team::all).total(std::accumulate(squares, squares + tensors_.size(), 0.0)));
+  }
+
+  OptimizerOptions options_;
+  List<TrainedTensor> tensors_;
+  Index steps_ = 0;
+};
+
+}  // namespace switchyard

@@ -1,0 +1,51 @@
+// Fine-tuning examples: pairs of texts, tokenized once.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <utility>
+
+#include <switchyard/io/tokenizer.hpp>
+#include <switchyard/training/dataset.hpp>
+#include <switchyard/training/pairs_file.hpp>
+
+namespace switchyard {
+
+/// In tokens, the end token included.
+struct PairLengths {
+  Index input = 512;
+  Index target = 128;
+};
+
+struct PairsDataset {
+  Dataset dataset{};
+  Index truncated = 0;  ///< Pairs that lost tokens on either side.
+};
+
+inline PairsDataset pairs_dataset(std::span<const TextPair> pairs, const Tokenizer& tokenizer,
+                                  const PairLengths& most = {}) {
+  require(most.input >= 2 && most.target >= 2, "pairs",
+          "the longest input and target must be at least 2 tokens, got ", most.input, " and ", most.target);
+  const auto examples = std::make_shared<List<std::pair<List<Token>, List<Token>>>>();
+  RandomStream fingerprint;
+  Index truncated = 0;
+  for (const TextPair& pair : pairs) {
+    bool is_cut = false;
+    const auto fitted = [&](const std::string& text, Index length) {
+      List<Token> tokens = tokenizer.encode(text);
+      is_cut = is_cut || tokens.size() > length;
+      tokens.resize(std::min(tokens.size(), length));
+      tokens.back() = end_token;
+      for (const Token token : tokens) fingerprint = fingerprint.at(token);
+      return tokens;
+    };
+    examples->push_back({fitted(pair.input, most.input), fitted(pair.target, most.target)});
+    truncated += is_cut ? 1 : 0;
+  }
+  const auto add = [examples](Index i, RandomStream /*noise*/, Batch& batch) {
+    batch.add((*examples)[i].first, (*examples)[i].second);
+  };
+  return {{examples->size(), add, fingerprint.key()}, truncated};
+}
+
+}  // namespace switchyard

@@ -1,0 +1,189 @@
+// Reads pairs of an input and a target from JSON Lines, TSV or CSV.
+#pragma once
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include <switchyard/training/corpus.hpp>
+#include <switchyard/training/delimited.hpp>
+
+namespace switchyard {
+
+struct TextPair {
+  std::string input;
+  std::string target;
+
+  friend bool operator==(const TextPair&, const TextPair&) = default;
+};
+
+/// The names that the two columns or keys may have, in any letter case. The first that is present counts.
+struct PairColumns {
+  List<std::string> input{"input", "inputs", "input_text", "source", "prompt", "question"};
+  List<std::string> target{"target", "targets", "target_text", "output", "completion", "response", "answer"};
+};
+
+struct PairsFile {
+  List<TextPair> pairs{};
+  bool has_names = true;  ///< False for two columns without a header, all of whose rows are pairs.
+};
+
+namespace detail {
+
+inline std::string lower_case(std::string text) {
+  for (char& letter : text)
+    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return text;
+}
+
+class PairsReader {
+ public:
+  PairsReader(const std::filesystem::path& file, const PairColumns& columns)
+      : name_(file.string()), columns_(columns) {
+    const Corpus corpus = Corpus::from_files({file});
+    text_ = corpus.read({0, corpus.size()});
+  }
+
+  [[nodiscard]] PairsFile json_lines() const {
+    PairsFile file;
+    for_each_line(text_, [&](Index number, std::string_view line) {
+      if (line.find_first_not_of(" \t\n") != std::string_view::npos)
+        file.pairs.push_back(json_pair(number, line));
+      return true;
+    });
+    return file;
+  }
+
+  /// A header shows which separator is in use, and rows above it are a title. Without one, it is `usual`.
+  [[nodiscard]] PairsFile delimited(char usual) const {
+    require_utf8();
+    for (const char separator : {usual, ',', ';', '\t'}) {
+      if (const std::optional<Header> header = find_header(separator))
+        return rows_as_pairs(separator, *header);
+    }
+    return rows_as_pairs(usual, {});
+  }
+
+ private:
+  struct Header {
+    Index line = 0;       ///< 0: there is none.
+    std::size_t end = 0;  ///< In bytes.
+    Index fields = 2;
+    Index input = 0;
+    Index target = 1;
+  };
+
+  template <class... Parts>
+  [[noreturn]] void refuse(Index line, const Parts&... parts) const {
+    fail(concat(name_, ", line ", line), parts...);
+  }
+
+  static std::optional<Index> find_name(const List<std::string>& present, const List<std::string>& wanted) {
+    for (const std::string& name : wanted) {
+      for (Index i = 0; i < present.size(); ++i) {
+        if (lower_case(present[i]) == lower_case(name)) return i;
+      }
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] TextPair json_pair(Index number, std::string_view line) const {
+    nlohmann::json row;
+    try {
+      row = nlohmann::json::parse(line);
+    } catch (const nlohmann::json::exception& error) {
+      refuse(number, "expected one JSON object a line: ", error.what());
+    }
+    if (!row.is_object()) refuse(number, "expected a JSON object, got ", row.type_name());
+    List<std::string> keys;
+    for (const auto& item : row.items()) keys.push_back(item.key());
+    const auto text_of = [&](const List<std::string>& names) {
+      const std::optional<Index> key = find_name(keys, names);
+      if (!key)
+        refuse(number, "there is no key \"", names[0],
+               "\": name the keys to use if they are called otherwise");
+      const nlohmann::json& value = row[keys[*key]];
+      if (value.is_null() || value.is_structured())
+        refuse(number, "\"", keys[*key], "\" must be text, got ", value.type_name());
+      return value.is_string() ? value.get<std::string>() : value.dump();
+    };
+    return {text_of(columns_.input), text_of(columns_.target)};
+  }
+
+  void require_utf8() const {
+    for_each_line(text_, [&](Index number, std::string_view line) {
+      try {
+        return !nlohmann::json(line).dump().empty();
+      } catch (const nlohmann::json::exception&) {
+        refuse(number, "this is not UTF-8: save the file as UTF-8");
+      }
+    });
+  }
+
+  [[nodiscard]] std::optional<Header> find_header(char separator) const {
+    constexpr Index longest_title = 20;
+    std::optional<Header> header;
+    std::size_t end = 0;
+    for_each_line(text_, [&](Index number, std::string_view line) {
+      end += line.size();
+      for (const DelimitedRow& row : read_delimited(line, separator, true).rows) {
+        const auto input = find_name(row.fields, columns_.input);
+        const auto target = find_name(row.fields, columns_.target);
+        if (input && target) header = {number, end, row.fields.size(), *input, *target};
+      }
+      return !header && number <= longest_title;
+    });
+    return header;
+  }
+
+  [[nodiscard]] PairsFile rows_as_pairs(char separator, const Header& header) const {
+    const PairColumns usual;
+    const bool names_were_given = columns_.input != usual.input || columns_.target != usual.target;
+    require(header.line > 0 || !names_were_given, name_, "no header names both \"", columns_.input[0],
+            "\" and \"", columns_.target[0], "\"");
+    const std::string_view body = std::string_view(text_).substr(header.end);
+    DelimitedRows read = read_delimited(body, separator, true);
+    // Spreadsheets quote the fields of a TSV file, and other programs do not.
+    if (read.misquoted && separator == '\t') read = read_delimited(body, separator, false);
+    if (read.misquoted) {
+      refuse(header.line + *read.misquoted,
+             "a quotation mark is unclosed, or is inside a field without being doubled");
+    }
+    PairsFile file{.has_names = header.line > 0};
+    for (DelimitedRow& row : read.rows) {
+      while (row.fields.size() > header.fields && row.fields.back().empty()) row.fields.pop_back();
+      if (row.fields.size() > header.fields || row.fields.size() <= std::max(header.input, header.target)) {
+        refuse(header.line + row.line, "expected ", header.fields, " fields separated by ",
+               separator == '\t' ? "tabs" : concat("'", separator, "'"), ", got ", row.fields.size(),
+               file.has_names ? "" : " (no header names the columns \"input\" and \"target\")");
+      }
+      file.pairs.push_back({row.fields[header.input], row.fields[header.target]});
+    }
+    require(!file.pairs.empty(), name_, "there are no rows below the header");
+    return file;
+  }
+
+  std::string name_;
+  const PairColumns& columns_;
+  std::string text_;
+};
+
+}  // namespace detail
+
+/// The extension gives the format. A bad row is an error that names the file and the line.
+inline PairsFile read_pairs(const std::filesystem::path& file, const PairColumns& columns = {}) {
+  require(!columns.input.empty() && !columns.target.empty(), "read_pairs", "each column needs a name");
+  const detail::PairsReader reader(file, columns);
+  const std::string extension = detail::lower_case(file.extension().string());
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return reader.json_lines();
+  require(extension == ".csv" || extension == ".tsv" || extension == ".tab" || extension == ".txt",
+          file.string(), "the extension must give the format: .jsonl, .tsv or .csv");
+  return reader.delimited(extension == ".csv" ? ',' : '\t');
+}
+
+}  // namespace switchyard

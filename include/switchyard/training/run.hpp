@@ -1,0 +1,143 @@
+// A whole training run: steps, held-out evaluation, metrics, plots and checkpoints.
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include <switchyard/training/checkpoint.hpp>
+#include <switchyard/training/metrics.hpp>
+#include <switchyard/training/run_folder.hpp>
+
+namespace switchyard {
+
+struct RunOptions {
+  std::filesystem::path folder{};
+  Index steps = 1000;  ///< In all, earlier ones included. A finished run can be resumed with more.
+  Index evaluate_every = 250;
+  Index save_every = 250;
+  Index evaluation_examples = 512;
+  IfExists if_exists = IfExists::refuse;
+  std::optional<Tokenizer> tokenizer{};              ///< Saved with the model.
+  nlohmann::json recipe = nlohmann::json::object();  ///< Settings of your own that a resumed run must share.
+  const std::atomic<bool>* stop = nullptr;           ///< Once it is true, the run saves and returns.
+  std::function<void(const StepReport&)>
+      on_step{};  ///< This and the next are called on the first process only.
+  std::function<void(Index step, const Evaluation&)> on_evaluation{};
+};
+
+struct RunResult {
+  Index first_step = 0;        ///< Above 0 for a resumed run.
+  Index last_step = 0;         ///< Below RunOptions::steps for a stopped one.
+  List<Point> heldout_loss{};  ///< By step, over the whole run. On the first process only.
+};
+
+namespace detail {
+
+template <class Scalar>
+class Run {
+ public:
+  Run(Trainer<Scalar>& trainer, const DataSplit& data, const RunOptions& options)
+      : trainer_(trainer),
+        data_(data),
+        options_(options),
+        all_(trainer.context().group(&Team::all)),
+        recipe_(recipe_of(trainer, data.training)) {
+    require(!options.folder.empty(), "train", "a run needs a folder");
+    require_positive(options.steps, "train", "the number of steps");
+    require_positive(options.evaluate_every, "train", "the steps between evaluations");
+    require_positive(options.save_every, "train", "the steps between checkpoints");
+    require_positive(options.evaluation_examples, "train", "the number of held-out examples");
+    recipe_.update(options.recipe);
+    if (all_.rank() == 0) folder_.emplace(options.folder, options.if_exists);
+    all_.wait_for_all();
+    const std::optional<std::filesystem::path> checkpoint = RunFolder::latest_checkpoint(options.folder);
+    const Index logged = checkpoint ? resume(*checkpoint) : 0;
+    all_.wait_for_all();
+    if (!folder_) return;
+    log_.emplace(options.folder, logged);
+    if (checkpoint) folder_->publish(*checkpoint);
+  }
+
+  RunResult finish() {
+    const Index first_step = trainer_.steps();
+    if (first_step == 0) evaluate_heldout();
+    for (bool stopping = false; trainer_.steps() < options_.steps && !stopping;) {
+      const StepReport report = trainer_.step(data_.training);
+      if (log_) log_->add(report);
+      if (log_ && options_.on_step) options_.on_step(report);
+      stopping = all_.total(Index{options_.stop != nullptr && *options_.stop ? 1 : 0}) > 0;
+      const bool is_last = report.step == options_.steps;
+      if (is_last || report.step % options_.evaluate_every == 0) evaluate_heldout();
+      if (is_last || stopping || report.step % options_.save_every == 0) save();
+    }
+    if (log_) log_->write_plots();
+    return {first_step, trainer_.steps(), log_ ? log_->history().heldout_loss() : List<Point>()};
+  }
+
+ private:
+  /// Returns the length that the log had at the checkpoint.
+  Index resume(const std::filesystem::path& checkpoint) {
+    const JsonObject notes = read_checkpoint_notes(checkpoint);
+    const nlohmann::json then = notes.at("recipe").flatten();
+    const nlohmann::json now = recipe_.flatten();
+    for (const nlohmann::json* side : {&then, &now}) {
+      for (const auto& item : side->items()) {
+        const auto value = [&](const nlohmann::json& recipe) {
+          return recipe.value(item.key(), nlohmann::json());
+        };
+        require(value(then) == value(now), options_.folder.string(), "cannot resume: ", item.key().substr(1),
+                " was ", value(then), " and is now ", value(now),
+                ". Resume with the settings and the data that the run began with");
+      }
+    }
+    restore_checkpoint(checkpoint, trainer_);
+    return notes.get<Index>("metrics_bytes");
+  }
+
+  Evaluation checked_evaluation(const Dataset& data, Index examples) const {
+    Evaluation result =
+        evaluate(trainer_.model(), data, trainer_.options().batch_size, trainer_.context(), examples);
+    require(is_finite(result.cross_entropy.sum), "train", "the loss after step ", trainer_.steps(),
+            " is not finite: try a lower learning rate");
+    return result;
+  }
+
+  void evaluate_heldout() {
+    if (data_.heldout.size == 0) return;
+    const Evaluation result = checked_evaluation(data_.heldout, options_.evaluation_examples);
+    if (log_) log_->add(trainer_.steps(), result);
+    if (log_ && options_.on_evaluation) options_.on_evaluation(trainer_.steps(), result);
+  }
+
+  void save() {
+    // Weights that the last update has wrecked must not replace a good checkpoint.
+    checked_evaluation(data_.training, trainer_.options().batch_size);
+    save_checkpoint(RunFolder::staging(options_.folder), trainer_,
+                    options_.tokenizer ? &*options_.tokenizer : nullptr,
+                    {{"recipe", recipe_}, {"metrics_bytes", log_ ? log_->sync() : 0}});
+    if (!folder_) return;
+    folder_->commit(trainer_.steps());
+    log_->write_plots();
+  }
+
+  Trainer<Scalar>& trainer_;
+  const DataSplit& data_;
+  const RunOptions& options_;
+  ProcessGroup& all_;
+  nlohmann::json recipe_;
+  std::optional<RunFolder> folder_;  // these two on the first process only
+  std::optional<MetricsLog> log_;
+};
+
+}  // namespace detail
+
+/// However a run ends, the folder keeps its last good checkpoint. Resumed on the same instruction set and
+/// layout of processes, it goes on bit for bit as an unbroken run would.
+template <ActivationScalar Scalar>
+RunResult train(Trainer<Scalar>& trainer, const DataSplit& data, const RunOptions& options) {
+  return detail::Run<Scalar>(trainer, data, options).finish();
+}
+
+}  // namespace switchyard

@@ -1,0 +1,140 @@
+// The folder of a training run. At every moment it holds one whole checkpoint, once it has held any:
+//
+//   checkpoint-<step>/   a model folder, with optimizer.safetensors and training.json
+//   config.json, …       that checkpoint's model and tokenizer again, as hard links
+//   metrics.jsonl, *.svg
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include <sys/file.h>
+
+#include <switchyard/io/output_file.hpp>
+
+namespace switchyard {
+
+/// What to do where a folder already holds a run or a model.
+enum class IfExists : std::uint8_t { refuse, resume, overwrite };
+
+class RunFolder {
+  using Folder = std::filesystem::path;
+
+ public:
+  static constexpr const char* optimizer_file = "optimizer.safetensors";
+  static constexpr const char* state_file = "training.json";
+
+  /// Makes the folder, and keeps other runs out of it for as long as this object lives.
+  RunFolder(const Folder& path, IfExists if_exists) : path_(made(path)), lock_(path, O_RDONLY) {
+    require(::flock(lock_.number(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK, path.string(),
+            "another run is writing to this folder");
+    remove_leftovers();
+    const List<Folder> earlier = own_entries();
+    if (earlier.empty() || (if_exists == IfExists::resume && latest_checkpoint(path))) return;
+    // A run that was stopped before its first checkpoint has left only its log.
+    const bool only_log = earlier.size() == 1 && earlier[0].filename() == "metrics.jsonl";
+    require(if_exists != IfExists::refuse, path.string(), "already holds a run or a model (",
+            earlier[0].filename().string(), "): resume it, overwrite it, or choose another folder");
+    require(if_exists == IfExists::overwrite || only_log, path.string(), "holds ",
+            earlier[0].filename().string(), " but no checkpoint to resume from");
+    for (const Folder& entry : earlier) discard(entry);
+  }
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(staging(path_), ignored);
+  }
+
+  static std::optional<Folder> latest_checkpoint(const Folder& run) {
+    std::optional<Folder> latest;
+    for (const auto& entry : std::filesystem::directory_iterator(run)) {
+      if (step_of(entry.path()) > (latest ? step_of(*latest) : -1)) latest = entry.path();
+    }
+    return latest;
+  }
+
+  /// Where the next checkpoint is written.
+  static Folder staging(const Folder& run) { return run / ".saving"; }
+
+  /// One rename makes the staged files the latest checkpoint. Only then do the earlier ones go.
+  void commit(Index step) const {
+    const Folder checkpoint = path_ / concat(checkpoint_prefix, step);
+    std::filesystem::rename(staging(path_), checkpoint);
+    detail::require_done(::fsync(lock_.number()) == 0 || errno == EINVAL, path_, "write");
+    publish(checkpoint);
+  }
+
+  /// Makes the run's folder itself open as the model of `checkpoint`, and removes the other checkpoints.
+  void publish(const Folder& checkpoint) const {
+    for (const char* name : model_files) {
+      if (!exists(checkpoint / name)) continue;
+      const Folder partial = OutputFile::partial_name(path_ / name);
+      std::error_code cannot_link;
+      create_hard_link(checkpoint / name, partial, cannot_link);
+      if (cannot_link)
+        copy_file(checkpoint / name, partial, std::filesystem::copy_options::overwrite_existing);
+      std::filesystem::rename(partial, path_ / name);
+      std::filesystem::remove(partial);  // renaming a file onto a link to itself does nothing
+    }
+    for (const Folder& entry : own_entries()) {
+      if (step_of(entry) >= 0 && entry != checkpoint) discard(entry);
+    }
+  }
+
+ private:
+  static constexpr std::string_view checkpoint_prefix = "checkpoint-";
+  /// The config is last: a folder that has it has the rest.
+  static constexpr std::array model_files{"model.safetensors", "spiece.model", "tokenizer_config.json",
+                                          "generation_config.json", "config.json"};
+
+  static const Folder& made(const Folder& path) {
+    make_folder(path);
+    return path;
+  }
+
+  /// −1 for anything but one of our checkpoints.
+  static Index step_of(const Folder& entry) {
+    const std::string name = entry.filename().string();
+    Index step = -1;
+    if (name.starts_with(checkpoint_prefix))
+      std::from_chars(name.data() + checkpoint_prefix.size(), name.data() + name.size(), step);
+    return name == concat(checkpoint_prefix, step) && exists(entry / state_file) ? step : -1;
+  }
+
+  /// What a run would replace or be confused with. The user's other files are left alone.
+  [[nodiscard]] List<Folder> own_entries() const {
+    List<Folder> entries;
+    for (const auto& entry : std::filesystem::directory_iterator(path_)) {
+      const std::string name = entry.path().filename().string();
+      const bool is_plot = name == "loss.svg" || name == "drops.svg" ||
+                           (name.starts_with("expert_load_") && name.ends_with(".svg"));
+      if (is_plot || name == "metrics.jsonl" || name == "tokenizer.json" || step_of(entry.path()) >= 0 ||
+          std::find(model_files.begin(), model_files.end(), name) != model_files.end()) {
+        entries.push_back(entry.path());
+      }
+    }
+    std::sort(entries.begin(), entries.end());
+    return entries;
+  }
+
+  /// Renamed first, so that a crash leaves no half of a checkpoint under its name.
+  void discard(const Folder& entry) const {
+    std::filesystem::rename(entry, path_ / ".discarded");
+    std::filesystem::remove_all(path_ / ".discarded");
+  }
+
+  void remove_leftovers() const {
+    std::filesystem::remove_all(staging(path_));
+    std::filesystem::remove_all(path_ / ".discarded");
+    for (const char* name : model_files) std::filesystem::remove(OutputFile::partial_name(path_ / name));
+  }
+
+  Folder path_;
+  detail::Descriptor lock_;
+};
+
+}  // namespace switchyard

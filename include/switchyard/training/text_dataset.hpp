@@ -1,0 +1,93 @@
+// Pre-training examples: a corpus cut into windows that do not overlap, each tokenized and span-corrupted
+// when it is asked for.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <switchyard/io/tokenizer.hpp>
+#include <switchyard/training/corpus.hpp>
+#include <switchyard/training/dataset.hpp>
+#include <switchyard/training/span_corruption.hpp>
+
+namespace switchyard {
+namespace detail {
+
+class TextWindows {
+ public:
+  TextWindows(Corpus corpus, Tokenizer tokenizer, Index most_tokens)
+      : corpus_(std::move(corpus)),
+        tokenizer_(std::move(tokenizer)),
+        most_tokens_(most_tokens),
+        bytes_(most_tokens) {
+    if (tokenizer_.is_bytes()) return;
+    // Windows aim a little short, so that few have to be cut off.
+    const std::string sample = corpus_.sample(Index{1} << 17);
+    List<Token> tokens;
+    tokenizer_.append_plain(sample, tokens);
+    require(!tokens.empty(), "text", "the tokenizer finds no token in it");
+    bytes_ = std::max<Index>(1, most_tokens * std::ssize(sample) * 9 / (tokens.size() * 10));
+  }
+
+  [[nodiscard]] Index size() const { return ceil_div(corpus_.size(), bytes_); }
+
+  [[nodiscard]] List<Token> tokens(Index window) const {
+    const Index reach = tokenizer_.is_bytes() ? 0 : std::min<Index>(bytes_ / 2, 32);
+    const std::string text = corpus_.read(run_from(window * bytes_, bytes_ + reach, corpus_.size()));
+    const Index begin = window == 0 ? 0 : boundary(text, 0, reach);
+    List<Token> tokens;
+    tokenizer_.append_plain({text.begin() + begin, text.begin() + boundary(text, bytes_, reach)}, tokens);
+    tokens.resize(std::min(tokens.size(), most_tokens_));
+    return tokens;
+  }
+
+ private:
+  /// The first space within `reach` of `from`, or failing that the start of a character. Neighbouring windows
+  /// agree on it, so no word is cut in two or read twice.
+  static Index boundary(const std::string& text, Index from, Index reach) {
+    const auto begin = text.begin() + std::min(std::ssize(text), from);
+    const auto end = text.begin() + std::min(std::ssize(text), from + reach);
+    auto found = std::find_if(begin, end, [](char c) { return c == ' ' || c == '\n'; });
+    if (found == end) found = std::find_if(begin, end, [](char c) { return (c & 0xC0) != 0x80; });
+    return found - text.begin();
+  }
+
+  Corpus corpus_;
+  Tokenizer tokenizer_;
+  Index most_tokens_;
+  Index bytes_;
+};
+
+}  // namespace detail
+
+/// A SentencePiece model of about `pieces` pieces, learned from at most 8 MB spread over the corpus.
+inline Tokenizer train_tokenizer(const Corpus& corpus, Index pieces) {
+  const std::string sample = corpus.sample(8'000'000);
+  return Tokenizer::train(std::array{std::string_view(sample)}, pieces);
+}
+
+/// Inputs have at most `input_length` tokens, and with bytes all but the last have exactly that many.
+inline Dataset span_corruption_dataset(Corpus corpus, const Tokenizer& tokenizer, Index input_length,
+                                       const SpanCorruption& corruption = {}) {
+  const Index raw = corruption.raw_length(input_length);
+  require(corruption.lengths(raw).spans <= tokenizer.sentinels(), "span corruption", "an input length of ",
+          input_length, " needs ", corruption.lengths(raw).spans, " sentinels, but the tokenizer has ",
+          tokenizer.sentinels());
+
+  const RandomStream fingerprint = RandomStream(corpus.fingerprint())
+                                       .at(raw)
+                                       .at(corruption.lengths(raw).noise)
+                                       .at(corruption.lengths(raw).spans)
+                                       .at(tokenizer.size());
+  const auto windows = std::make_shared<const detail::TextWindows>(std::move(corpus), tokenizer, raw);
+
+  const auto add = [windows, corruption, sentinel = tokenizer.sentinel(0)](Index example, RandomStream noise,
+                                                                           Batch& batch) {
+    corruption.add_to(batch, windows->tokens(example), sentinel, noise);
+  };
+  return {windows->size(), add, fingerprint.bits(windows->size())};
+}
+
+}  // namespace switchyard

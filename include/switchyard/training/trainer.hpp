@@ -1,0 +1,240 @@
+// One training step, for every recipe: pre-training, fine-tuning, distillation and capacity sweeps.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <utility>
+
+#include <switchyard/core/timing.hpp>
+#include <switchyard/kernels/convert.hpp>
+#include <switchyard/models/encoder_decoder.hpp>
+#include <switchyard/training/dataset.hpp>
+#include <switchyard/training/evaluate.hpp>
+#include <switchyard/training/optimizer.hpp>
+
+namespace switchyard {
+
+struct TrainerOptions {
+  OptimizerOptions optimizer{};
+  Index batch_size = 16;   ///< Sequences in one call, over all processes.
+  Index accumulation = 1;  ///< Calls in one step. Each has its own capacity and balancing loss.
+  std::uint64_t seed = 0;  ///< Of new weights, the order of the data, and all noise.
+  double initial_scale = Initialization{}.scale;
+  bool freeze_experts = false;
+  bool freeze_routers = false;
+
+  [[nodiscard]] bool trains(const Parameter& parameter) const {
+    return !(freeze_experts && parameter.expert >= 0) && !(freeze_routers && parameter.is_router());
+  }
+};
+
+struct StepReport {
+  Index step = 0;            ///< Counting from 1.
+  double loss = 0;           ///< The objective, without the router's losses.
+  double balance_loss = 0;   ///< Unweighted, summed over layers.
+  double gradient_norm = 0;  ///< Before clipping.
+  double learning_rate = 0;
+  Index tokens = 0;  ///< Real tokens through the encoder and the decoder.
+  double seconds = 0;
+  ModelRouting routing{};
+};
+
+/// A loss of your own: writes `weight` times its gradient into `d_logits`, and returns its value.
+template <class Scalar>
+using Objective = std::function<double(const ModelPass<Scalar>& pass, double weight,
+                                       MatrixView<RealOf<Scalar>> d_logits, Context&)>;
+
+/// With Scalar = bfloat16 this is the paper's selective precision: activations and matrices are bfloat16,
+/// while routers, sums, gradients and the master weights are float32.
+template <ActivationScalar Scalar>
+class Trainer {
+ public:
+  using Real = RealOf<Scalar>;
+
+  /// From new weights.
+  Trainer(const ModelOptions& model, const TrainerOptions& options, Context& context)
+      : Trainer(model, ModelWeights::declare(model), options, context) {}
+
+  /// From the whole model's weights, in any stored type. Those without values are initialised. A process
+  /// copies only its own share, and a frozen weight is not copied at all.
+  Trainer(const ModelOptions& model, ModelWeights weights, const TrainerOptions& options, Context& context)
+      : options_(validated(options)),
+        context_(context),
+        master_(master_weights(std::move(weights))),
+        model_(model, working_weights(model), Partition::of(context)),
+        gradients_(
+            model_.zero_gradients([&](const Parameter& parameter) { return options.trains(parameter); })),
+        optimizer_(options.optimizer, master_, gradients_, ModelWeights::declare(model),
+                   Partition::of(context)) {
+    refresh_working_weights();
+  }
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+  ~Trainer() = default;
+
+  /// Empty: the cross-entropy.
+  Objective<Scalar> objective{};
+
+  /// Trains on the next examples. Each pass through the data has its own order and noise.
+  StepReport step(const Dataset& data) {
+    require(data.size > 0, "Trainer", "the dataset is empty");
+    const Stopwatch watch;
+    const RandomStream random = RandomStream(options_.seed).at("data");
+    const Range own = own_sequences(options_.batch_size, context_);
+    batches_.resize(options_.accumulation);
+    for (Index call = 0; call < batches_.size(); ++call) {
+      batches_[call].clear(call * options_.batch_size + own.begin);
+      for (Index s = own.begin; s < own.end; ++s) {
+        const Index drawn = examples_seen() + call * options_.batch_size + s;
+        data.add(shuffled(drawn % data.size, data.size, random.at(drawn / data.size)),
+                 random.at("noise").at(drawn), batches_[call]);
+      }
+    }
+    StepReport report = step(batches_);
+    report.seconds = watch.seconds();
+    return report;
+  }
+
+  /// Trains on batches of your own, each weighted by its share of the labels. Number their sequences on
+  /// from one another with Batch::clear(), or they will share their dropout masks.
+  /// A loss that is not finite is an error, and leaves the weights as they were.
+  StepReport step(std::span<const Batch> batches) {
+    const Stopwatch watch;
+    StepReport report{.step = steps() + 1, .learning_rate = options_.optimizer.schedule.at(steps() + 1)};
+    Index labels = 0;
+    for (const Batch& batch : batches) {
+      labels += std::count_if(batch.labels.begin(), batch.labels.end(),
+                              [](Token label) { return label != ignored_label; });
+      report.tokens += batch.tokens();
+    }
+    labels = context_.group().total(labels);
+    report.tokens = context_.group().total(report.tokens);
+    require(labels > 0, "Trainer", "step ", report.step, " has no labels to learn from");
+    try {
+      for (const Batch& batch : batches) accumulate(batch, labels, report);
+    } catch (...) {
+      clear(gradients_, context_);
+      throw;
+    }
+    report.gradient_norm = optimizer_.step(context_);
+    refresh_working_weights();
+    report.seconds = watch.seconds();
+    return report;
+  }
+
+  [[nodiscard]] Index steps() const { return optimizer_.steps(); }
+  [[nodiscard]] Index examples_seen() const { return steps() * options_.batch_size * options_.accumulation; }
+  [[nodiscard]] const TrainerOptions& options() const { return options_; }
+  [[nodiscard]] Context& context() const { return context_; }
+  /// The model as it now stands, for evaluation and generation. It refers to the trainer's memory.
+  [[nodiscard]] const EncoderDecoder<Scalar>& model() const { return model_; }
+  /// The master weights: the ones to save.
+  [[nodiscard]] const ModelWeights& weights() const { return master_; }
+  void set_model_options(ModelOptions options) { model_.set_options(std::move(options)); }
+
+  /// Calls `body(parameter, name, piece, values)` for each of the whole model's optimizer moments, in the
+  /// same order on every process. `values` is null for an expert that is owned elsewhere.
+  void for_each_moment(FunctionRef<void(const Parameter&, const std::string&, const Piece&, Tensor*)> body) {
+    const std::map<std::string, Tensor*> own = optimizer_.moments();
+    const ModelWeights whole = ModelWeights::declare(model_.options());
+    for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
+      if (!options_.trains(parameter)) return;
+      for (const Moment& moment :
+           options_.optimizer.moments_for(piece_of(parameter, tensor.shape(), Partition::of(context_)))) {
+        const std::string name = parameter.path.str() + "." + moment.name;
+        body(parameter, name, moment.piece, own.contains(name) ? own.at(name) : nullptr);
+      }
+    });
+  }
+
+  /// Continues from step `steps`. `read(name, piece, values)` fills each trained weight and each moment.
+  void restore(Index steps, FunctionRef<void(const std::string&, const Piece&, MatrixView<Real>)> read) {
+    const List<Tensor*> tensors = tensors_of(master_);
+    Index i = 0;
+    const ModelWeights whole = ModelWeights::declare(model_.options());
+    for_each_piece(whole, Partition::of(context_), [&](const Parameter& parameter, const Piece& piece) {
+      Tensor& tensor = *tensors[i++];
+      if (options_.trains(parameter)) read(parameter.path.str(), piece, tensor.edit_now<Real>());
+    });
+    for_each_moment([&](const Parameter&, const std::string& name, const Piece& piece, Tensor* values) {
+      if (values != nullptr) read(name, piece, values->edit_now<Real>());
+    });
+    optimizer_.set_steps(steps);
+    refresh_working_weights();
+  }
+
+ private:
+  static TrainerOptions validated(const TrainerOptions& options) {
+    options.optimizer.validate();
+    require_positive(options.batch_size, "Trainer", "the batch size");
+    require_positive(options.accumulation, "Trainer", "the number of accumulated batches");
+    return options;
+  }
+
+  ModelWeights master_weights(ModelWeights whole) const {
+    ModelWeights own = initialized<Real>(std::move(whole), {options_.seed, options_.initial_scale}, context_,
+                                         Partition::of(context_));
+    for_each_parameter(own, [&](const Parameter& parameter, Tensor& tensor) {
+      const bool is_ready = tensor.is_writable() && tensor.dtype() == dtype_of<Real>();
+      if (options_.trains(parameter) && !is_ready) tensor = convert(tensor, dtype_of<Real>(), context_);
+    });
+    return own;
+  }
+
+  /// What the model computes with: the master weights themselves, or for bfloat16 rounded copies of the
+  /// matrices.
+  ModelWeights working_weights(const ModelOptions& model) {
+    ModelWeights working = share_of(ModelWeights::declare(model), Partition::of(context_));
+    require_weights(master_, working, "Trainer");
+    const List<Tensor*> masters = tensors_of(master_);
+    Index i = 0;
+    for_each_parameter(working, [&](const Parameter& parameter, Tensor& tensor) {
+      const Tensor& master = *masters[i++];
+      if (std::same_as<Scalar, Real> || !parameter.is_narrowable() || !options_.trains(parameter)) {
+        tensor = Tensor::shared(master.view(), nullptr);
+        return;
+      }
+      tensor = Tensor::zeros(master.rows(), master.cols(), dtype_of<Scalar>());
+      rounded_.push_back({master.values<Real>(), tensor.edit<Scalar>()});
+    });
+    return working;
+  }
+
+  void refresh_working_weights() {
+    context_.parallel_for(rounded_.size(), [&](Index i, Index /*worker*/) {
+      const auto& [master, copy] = rounded_[i];
+      kernels::scale_row(context_.isa(), master.data, 1, copy.data, copy.rows * copy.cols);
+    });
+  }
+
+  void accumulate(const Batch& batch, Index all_labels, StepReport& report) {
+    const Losses losses = model_.forward(batch, training(options_.seed, report.step), pass_, context_);
+    require(is_finite(losses.total), "Trainer", "the loss of step ", report.step,
+            " is not finite: try a lower learning rate");
+    const double weight = static_cast<double>(losses.cross_entropy.labels) / static_cast<double>(all_labels);
+    if (objective) {
+      Scratch scratch = context_.scratch();
+      const auto d_logits = scratch.matrix<Real>(pass_.logits.rows(), pass_.logits.cols());
+      report.loss += weight * objective(pass_, weight, d_logits, context_);
+      model_.backward_from(pass_, d_logits, gradients_, context_, weight);
+    } else {
+      report.loss += weight * losses.cross_entropy.mean();
+      model_.backward(pass_, gradients_, context_, weight);
+    }
+    report.balance_loss += weight * losses.balance;
+    report.routing.add(pass_);
+  }
+
+  TrainerOptions options_;
+  Context& context_;
+  List<std::pair<MatrixView<const Real>, MatrixView<Scalar>>> rounded_;
+  ModelWeights master_;
+  EncoderDecoder<Scalar> model_;
+  ModelWeights gradients_;
+  Optimizer<Real> optimizer_;
+  ModelPass<Scalar> pass_;
+  List<Batch> batches_;
+};
+
+}  // namespace switchyard

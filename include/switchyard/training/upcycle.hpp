@@ -1,0 +1,62 @@
+// Upcycling (Komatsuzaki et al., arXiv 2212.05055): a Switch model whose experts start as copies of a dense
+// model's feed-forward networks.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include <switchyard/kernels/convert.hpp>
+#include <switchyard/models/encoder_decoder.hpp>
+
+namespace switchyard {
+
+struct UpcycleOptions {
+  Index experts = 8;
+  std::uint64_t seed = 0;  ///< Of the routers.
+};
+
+/// Every second feed-forward network becomes a dropless Switch layer. Its router is tiny and random, so
+/// tokens spread and each gate is about 1 / experts; a factor of `experts` in W_o makes up for that. The
+/// result therefore starts at the dense model's loss. A layer's experts share their memory until they are
+/// trained.
+template <ActivationScalar Scalar>
+EncoderDecoder<Scalar> upcycle(const EncoderDecoder<Scalar>& dense, const UpcycleOptions& how,
+                               Context& context) {
+  using Real = RealOf<Scalar>;
+  ModelOptions options = dense.options();
+  ModelWeights weights = dense.weights();
+  options.block.experts = how.experts;
+  options.block.routing = {.capacity = dropless()};
+  options.block.router_bias = false;
+  options.encoder.sparse.reset();
+  options.decoder.sparse.reset();
+  options.validate();
+  require(std::max(options.encoder.blocks, options.decoder.blocks) > 1, "upcycle",
+          "every second block becomes sparse, but this model has only one a side");
+
+  const auto share = [](Tensor tensor) {
+    if (!tensor.exists()) return tensor;
+    const auto keeper = std::make_shared<const Tensor>(std::move(tensor));
+    return Tensor::shared(keeper->view(), keeper);
+  };
+  for (StackWeights* stack : {&weights.encoder, &weights.decoder}) {
+    for (Index i = 0; i < stack->blocks.size(); ++i) {
+      BlockWeights& block = stack->blocks[i];
+      require(!block.is_sparse(), "upcycle", "the model has Switch layers already: start from a dense T5");
+      if (!options.is_sparse(stack->side(), i)) continue;
+      FeedForwardWeights network = std::exchange(block.dense, {});
+      Tensor scaled = convert(network.wo, dtype_of<Real>(), context);
+      Real* wo = scaled.edit_now<Real>().data;
+      kernels::scale_row(context.isa(), wo, static_cast<Real>(how.experts), wo, scaled.size());
+      block.sparse = {
+          RouterWeights::declare(options.block.d_model, how.experts),
+          {how.experts,
+           {share(std::move(network.wi)), share(std::move(network.wi_linear)), share(std::move(scaled))}}};
+    }
+  }
+  constexpr double tiny_router = 1e-7;  // logits of about 3e-4 times the normed input's size
+  return {options, initialized<Scalar>(std::move(weights), {how.seed, tiny_router}, context)};
+}
+
+}  // namespace switchyard

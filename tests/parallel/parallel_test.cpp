@@ -1,0 +1,283 @@
+// Runs under mpirun. Each rank also does the one-process computation, and compares its own share with that.
+// There are only CHECKs: a rank that left a test early would keep the others waiting.
+#include <switchyard/layers/switch_layer.hpp>
+#include <switchyard/parallel/mpi_team.hpp>
+#include <switchyard/parallel/step_cost.hpp>
+#include <switchyard/training/run.hpp>
+
+#include "support/catch.hpp"
+#include "support/small_training.hpp"
+#include "support/temporary_folder.hpp"
+#include "support/values.hpp"
+
+namespace switchyard::test {
+namespace {
+
+Index world_size() {
+  static const struct Mpi {
+    Mpi() { MPI_Init(nullptr, nullptr); }
+    ~Mpi() { MPI_Finalize(); }
+  } mpi;
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  return size;
+}
+
+struct Rank {
+  explicit Rank(const Parallelism& split, MPI_Comm ranks = MPI_COMM_WORLD)
+      : team(ranks, split), context(team.context_options()) {}
+  [[nodiscard]] Partition partition() const { return team.layout().partition(team.rank()); }
+
+  MpiTeam team;
+  Context context;
+};
+
+/// Every layout that a model with 5 experts and 4 heads allows.
+void for_each_layout(const std::function<void(Rank&)>& body) {
+  for (Index expert = 1; expert <= 5; ++expert) {
+    for (Index model = 1; model <= 4; ++model) {
+      if (world_size() % (expert * model) != 0) continue;
+      Rank rank({expert, model});
+      INFO("rank " << rank.team.rank() << " of " << rank.team.layout().data << " data x " << expert
+                   << " expert x " << model << " model");
+      body(rank);
+    }
+  }
+}
+
+/// One folder for all ranks.
+class SharedFolder {
+ public:
+  SharedFolder() {
+    std::array<char, 4096> name{};
+    own_.path().string().copy(name.data(), name.size() - 1);
+    MPI_Bcast(name.data(), name.size(), MPI_CHAR, 0, MPI_COMM_WORLD);
+    path_ = name.data();
+  }
+  ~SharedFolder() { MPI_Barrier(MPI_COMM_WORLD); }
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  TemporaryFolder own_;
+  std::filesystem::path path_;
+};
+
+Batch own_batch(Index sequences, Context& context) {
+  const Range own = own_sequences(sequences, context);
+  Batch batch;
+  batch.clear(own.begin);
+  for (Index i = own.begin; i < own.end; ++i) reversals(100).add(i, {}, batch);
+  return batch;
+}
+
+/// Sums each gradient over the ranks that hold it, as an optimizer does.
+ModelWeights gradients_of(const EncoderDecoder<double>& model, Index sequences, ModelPass<double>& pass,
+                          Context& context) {
+  ModelWeights gradients = model.zero_gradients();
+  model.forward(own_batch(sequences, context), training(3, 1), pass, context);
+  model.backward(pass, gradients, context);
+  for_each_parameter(gradients, [&](const Parameter& parameter, Tensor& tensor) {
+    holders_of(parameter.expert >= 0, context)
+        .sum(std::span(tensor.edit<double>().data, static_cast<std::size_t>(tensor.size())));
+  });
+  return gradients;
+}
+
+TEST_CASE("every layout drops the same tokens and finds the same losses and gradients") {
+  ModelOptions options = small_model();
+  options.block.activation = Activation::gated_gelu;
+  options.block.router_bias = true;
+  options.block.routing = GENERATE(RoutingOptions{.capacity = factor(0.8), .z_weight = 0.1},
+                                   RoutingOptions{.capacity = factor(0.8), .top_k = 2, .renormalize = true},
+                                   RoutingOptions{.capacity = factor(0.8), .reroute_rounds = 2},
+                                   RoutingOptions{.capacity = slots(1),
+                                                  .group = Group::sequence,
+                                                  .priority = Priority::probability,
+                                                  .fixed_shape = true});
+  const Index sequences = GENERATE(11, 1);  // an uneven batch, and one that leaves ranks without tokens
+  const ModelWeights weights = random_weights<double>(ModelWeights::declare(options), 1);
+  Context alone({.threads = 1});
+  ModelPass<double> expected;
+  const ModelWeights slopes = gradients_of({options, weights}, sequences, expected, alone);
+  ModelRouting expected_routing;
+  expected_routing.add(expected);
+  if (sequences > 1) CHECK(expected_routing.pooled().dropped() > 0);
+
+  for_each_layout([&](Rank& rank) {
+    ModelPass<double> pass;
+    const ModelWeights found = gradients_of({options, share_of(weights, rank.partition()), rank.partition()},
+                                            sequences, pass, rank.context);
+    CHECK(pass.losses.total == Approx(expected.losses.total).epsilon(1e-12));
+    CHECK(difference(found, share_of(slopes, rank.partition())) < 1e-11);
+    ModelRouting routing;
+    routing.add(pass);
+    CHECK(routing.pooled().load == expected_routing.pooled().load);
+    CHECK(routing.pooled().slots == expected_routing.pooled().slots);
+  });
+}
+
+TEST_CASE("every layout takes the same ten optimizer steps, from the same initial weights") {
+  ModelOptions model = small_model();
+  model.block.d_model = 128;  // so that Adafactor factors the experts
+  model.block.d_ff = 130;
+  TrainerOptions options{
+      .optimizer = optimizer_named(GENERATE("adamw", "adafactor")), .batch_size = 7, .accumulation = 2};
+  options.optimizer.clip_norm = 0.5;
+  const DataSplit data = hold_out(reversals(220));
+  const auto ten_steps = [&](Trainer<double>& trainer) {
+    Values figures;
+    for (int step = 0; step < 10; ++step) {
+      const StepReport report = trainer.step(data.training);
+      figures.insert(figures.end(), {report.loss, report.balance_loss, report.gradient_norm,
+                                     report.routing.pooled().dropped_share()});
+    }
+    figures.push_back(evaluate(trainer.model(), data.heldout, 5, trainer.context()).cross_entropy.mean());
+    return figures;
+  };
+  Context alone({.threads = 1});
+  Trainer<double> expected(model, options, alone);
+  const Values figures = ten_steps(expected);
+  CHECK(figures[2] > options.optimizer.clip_norm);
+
+  for_each_layout([&](Rank& rank) {
+    Trainer<double> trainer(model, options, rank.context);
+    CHECK(difference(ten_steps(trainer), figures) < 1e-9);
+    CHECK(difference(trainer.weights(), share_of(expected.weights(), rank.partition())) < 1e-9);
+    CHECK(count_parameters(trainer.weights()) == summarize(model, rank.partition()).parameters);
+  });
+}
+
+TEST_CASE("bfloat16 tokens travel between ranks") {
+  Context alone({.threads = 1});
+  const double expected = Trainer<bfloat16>(small_model(), {}, alone).step(reversals(100)).loss;
+  for_each_layout([&](Rank& rank) {
+    CHECK(Trainer<bfloat16>(small_model(), {}, rank.context).step(reversals(100)).loss ==
+          Approx(expected).epsilon(1e-2));
+  });
+}
+
+TEST_CASE("a run moves from layout to layout, and its checkpoint opens in one process") {
+  ModelOptions model = small_model();
+  model.block.d_model = model.block.d_ff = 128;
+  model.tied_head = false;
+  const TrainerOptions options{.optimizer = optimizer_named(GENERATE("adamw", "adafactor")), .batch_size = 5};
+  const DataSplit data = hold_out(reversals(100));
+  world_size();
+  const SharedFolder folder;
+  Index steps = 0;
+  for_each_layout([&](Rank& rank) {
+    Trainer<double> trainer(model, options, rank.context);
+    CHECK(train(trainer, data, {.folder = folder.path(), .steps = steps + 2, .if_exists = IfExists::resume})
+              .first_step == steps);
+    steps += 2;
+  });
+  Context alone({.threads = 1});
+  Trainer<double> expected(model, options, alone);
+  while (expected.steps() < steps) expected.step(data.training);
+  CHECK(difference(load_model<double>(folder.path()).weights(), expected.weights()) < 1e-9);
+
+  Trainer<double> resumed(model, options, alone);
+  restore_checkpoint(*RunFolder::latest_checkpoint(folder.path()), resumed);
+  resumed.step(data.training);
+  expected.step(data.training);
+  CHECK(difference(resumed.weights(), expected.weights()) < 1e-9);
+}
+
+TEST_CASE("a checkpoint numbers experts globally") {
+  ModelOptions model = small_model();
+  model.block.experts = 4;
+  for_each_layout([&](Rank& rank) {
+    const SharedFolder folder;
+    Trainer<float> trainer(model, {optimizer_named("adamw")}, rank.context);
+    const auto number_in = [](const std::string& name) {
+      const auto at = name.find("expert_");
+      return at == std::string::npos ? -1.0F : static_cast<float>(name[at + 7] - '0');
+    };
+    trainer.restore(0, [&](const std::string& name, const Piece&, MatrixView<float> values) {
+      fill(values, number_in(name));
+    });
+    save_checkpoint(folder.path(), trainer, nullptr, {});
+    for (const char* file : {"model.safetensors", RunFolder::optimizer_file}) {
+      for (const auto& [name, tensor] : read_tensors(folder.path() / file)) {
+        CHECK(difference(tensor, Values(static_cast<std::size_t>(tensor.size()), number_in(name))) == 0);
+      }
+    }
+  });
+}
+
+TEST_CASE("an expert's gradient does not grow with the ranks, and the clipping norm sees remote experts") {
+  if (world_size() != 2) return;
+  Rank rank({.expert = 2});
+  const SwitchOptions options{
+      .d_model = 1, .d_ff = 1, .experts = 2, .routing = {.capacity = dropless(), .balance_weight = 0}};
+  SwitchWeights whole = SwitchWeights::declare(options);
+  for_each_parameter(whole,
+                     [](const Parameter&, Tensor& tensor) { tensor = tensor_of(matrix_of<double>({{1}})); });
+  whole.router.weight = tensor_of(matrix_of<double>({{100}, {0}}));  // expert 0, with a gate of 1
+  SwitchLayer<double> layer(options, share_of(whole, rank.partition()), rank.partition());
+  SwitchWeights gradients = layer.zero_gradients();
+
+  // y = w·x, with x = 1 on rank 0 and 3 on rank 1, and the mean of y as the loss.
+  const bool is_first = rank.team.rank() == 0;
+  const auto pass =
+      layer.forward(matrix_of<double>({{is_first ? 1.0 : 3.0}}), evaluation, {.context = &rank.context});
+  layer.backward(pass, matrix_of<double>({{0.5}}), gradients, &rank.context);
+  Tensor& own = gradients.experts[rank.team.rank()].wo;
+  CHECK(own(0, 0) == Approx(is_first ? 2 : 0));
+
+  clear(gradients, rank.context);
+  own.edit<double>()(0, 0) = is_first ? 3 : 4;
+  gradients.router.weight.edit<double>()(0, 0) = 6;  // 12, once summed
+  CHECK(Optimizer<double>({}, layer.weights(), gradients, whole, rank.partition()).step(rank.context) ==
+        Approx(13));
+}
+
+TEST_CASE("the estimate of bytes exchanged agrees with a count") {
+  // With top_k = experts every token goes to every expert, so that routing is as even as the estimate
+  // assumes.
+  ModelOptions model = small_model();
+  model.block = {.d_model = 64,
+                 .d_ff = 128,
+                 .heads = 4,
+                 .d_kv = 16,
+                 .experts = 4,
+                 .routing = {.capacity = dropless(), .top_k = 4}};
+  const StepShape shape{24, 20, 10};
+  const Dataset data{
+      100, [](Index, RandomStream, Batch& batch) { batch.add(List<Token>(20, 3), List<Token>(10, 4)); }};
+  for_each_layout([&](Rank& rank) {
+    if (4 % rank.team.layout().expert != 0 || 4 % rank.team.layout().model != 0) return;
+    Trainer<float> trainer(model, {.batch_size = shape.batch_size}, rank.context);
+    trainer.step(data);
+    const StepCost cost = step_cost(model, {}, shape, rank.team.layout());
+    CHECK(static_cast<double>(rank.team.traffic().summed) ==
+          Approx(cost.gradient_sums + cost.model_sums).epsilon(0.002));
+    CHECK(static_cast<double>(rank.team.traffic().sent) == Approx(cost.tokens_sent).epsilon(0.002));
+  });
+}
+
+TEST_CASE("what cannot work across ranks is refused by name") {
+  CHECK_THROWS_WITH(ParallelLayout::of(world_size(), 5, 1), names("must divide the number of ranks"));
+  const auto step = [](const Parallelism& split, const BlockOptions& block) {
+    Rank rank(split);
+    ModelOptions model = small_model();
+    model.block = block;
+    Trainer<float>(model, {}, rank.context).step(reversals(100));
+  };
+  BlockOptions block = small_model().block;
+  block.routing = {.priority = Priority::probability};
+  CHECK_THROWS_WITH(step({}, block), names("priority by probability"));
+  block.routing = {.fixed_shape = true};
+  CHECK_THROWS_WITH(step({}, block), names("fixed-shape"));
+  block = {.d_model = 8, .d_ff = 8, .heads = 1, .experts = 1};
+  CHECK_THROWS_WITH(step({.model = world_size()}, block), names("too few to split"));
+  CHECK_THROWS_WITH(step({.expert = world_size()}, block), names("at least as many experts"));
+
+  MpiGroup all(MPI_COMM_WORLD, 0);
+  const List<Index> too_many(world_size(), Index{1} << 31);
+  CHECK_THROWS_WITH(all.all_to_all(nullptr, too_many, nullptr, too_many, 1),
+                    names("does not fit in MPI's int"));
+}
+
+}  // namespace
+}  // namespace switchyard::test
