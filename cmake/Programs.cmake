@@ -1,9 +1,15 @@
 # How Switchyard's own tests, examples and benchmarks are compiled. None of this reaches a consumer.
 
-# switchyard_add_program(<target> SOURCES <file>... [LIBRARIES <target>...])
+# switchyard_add_program(<target> [MODULE] SOURCES <file>... [LIBRARIES <target>...])
+# A MODULE is a library for a script to load, and is built only on request.
 function(switchyard_add_program target)
-  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
-  add_executable(${target} ${arg_SOURCES})
+  cmake_parse_arguments(arg "MODULE" "" "SOURCES;LIBRARIES" ${ARGN})
+  if(arg_MODULE)
+    add_library(${target} MODULE EXCLUDE_FROM_ALL ${arg_SOURCES})
+    set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+  else()
+    add_executable(${target} ${arg_SOURCES})
+  endif()
   target_link_libraries(${target} PRIVATE switchyard::switchyard ${arg_LIBRARIES})
   # Plain -O2, so that what is tested and timed is what a consumer gets.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wconversion $<$<CONFIG:Release>:-O2>

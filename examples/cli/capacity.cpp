@@ -1,6 +1,7 @@
 // switchyard capacity
 #include <switchyard/models/presets.hpp>
 #include <switchyard/training/capacity_report.hpp>
+#include <switchyard/training/recipes.hpp>
 
 #include "flags.hpp"
 #include "progress.hpp"
@@ -37,9 +38,9 @@ struct CapacityCommand : Command {
   DataFlags data;
   std::vector<std::string> factors{"1", "1.25", "2", "dropless"};
   Index batch_tokens = 1024;
-  Index steps = 1000;
+  Index steps = 2000;
   std::uint64_t seed = 0;
-  double learning_rate = 3e-3;
+  std::optional<double> learning_rate;
   std::string out = "capacity-results";
   ModelFlags trained;
   ShapeFlags shape;
@@ -51,7 +52,7 @@ struct CapacityCommand : Command {
     app.add_option("--batch-tokens", batch_tokens, "Input tokens in a batch");
     CLI::Option* steps_flag = app.add_option("--steps", steps, "Training steps at each factor");
     app.add_option("--seed", seed, "Of the weights, the data's order and the noise");
-    CLI::Option* rate_flag = app.add_option("--learning-rate", learning_rate, "AdamW's highest rate");
+    CLI::Option* rate_flag = app.add_option("--learning-rate", learning_rate, "AdamW's highest rate (default: 0.1 / d_model)");
     app.add_option("--out", out, "Folder for the CSV files and the plots");
     trained.add_to(app)
         ->description("Evaluate this trained model at each factor, instead of training")
@@ -91,17 +92,14 @@ struct CapacityCommand : Command {
                                        sy::SweepOptions& sweep, sy::Context& context, Json& result) const {
     sy::require(!trained.dtype, "capacity", "--dtype is for a trained model, given with --model");
     sy::require_positive(steps, "capacity", "--steps");
-    sy::ModelOptions model = sy::preset("tiny");
+    sy::ModelOptions model = sy::preset("micro");
     model.vocabulary = vocabulary;
     shape.apply(model);
     routing.apply(model.block.routing);
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
     const sy::DataSplit split = sy::hold_out(examples);
-    const sy::Schedule schedule{.rate = learning_rate,
-                                .warmup = steps / 20,
-                                .decay = sy::Schedule::Decay::linear,
-                                .hold = steps / 2 + 1,
-                                .last = steps};
+    sy::OptimizerOptions optimizer = sy::usual_optimizer(sy::Stage::pretraining, sy::Rule::adamw, model.block.d_model);
+    optimizer.schedule = sy::ending_at(steps, learning_rate.value_or(optimizer.schedule.rate));
     sy::make_folder(out);
     result.update(
         {{"steps", steps}, {"seed", seed}, {"experts", *model.block.experts}, {"parameters", parameters}});
@@ -114,7 +112,7 @@ struct CapacityCommand : Command {
                     run * steps + report.step, report);
     };
     return sy::sweep_training_capacity(
-        model, {.optimizer = {.schedule = schedule}, .batch_size = batch_size, .seed = seed}, steps, split,
+        model, {.optimizer = optimizer, .batch_size = batch_size, .seed = seed}, steps, split,
         sweep, context);
   }
 

@@ -1,6 +1,7 @@
 // switchyard info
 #include <switchyard/models/presets.hpp>
 #include <switchyard/parallel/step_cost.hpp>
+#include <switchyard/training/recipes.hpp>
 
 #include "flags.hpp"
 
@@ -28,7 +29,7 @@ struct InfoCommand : Command {
   Index expert_parallel = 1;
   Index model_parallel = 1;
   sy::StepShape step;
-  std::string optimizer = "adafactor";
+  sy::Rule rule = sy::Rule::adafactor;
   Json result;
   std::string text;
 
@@ -46,7 +47,7 @@ struct InfoCommand : Command {
     add("--batch-size", step.batch_size, "Sequences in a batch, over all processes");
     add("--input-length", step.input_length, "Tokens in an input");
     add("--target-length", step.target_length, "Tokens in a target");
-    add("--optimizer", optimizer, "Whose state to count")->check(CLI::IsMember({"adafactor", "adamw"}));
+    add_choice(app, "--optimizer", rule, {sy::Rule::adafactor, sy::Rule::adamw}, "Whose state to count")->group("Training step");
     add_choice(app, "--dtype", step.dtype, {sy::DType::float32, sy::DType::bfloat16}, "Of activations")
         ->group("Training step");
   }
@@ -94,12 +95,11 @@ struct InfoCommand : Command {
     const auto layout =
         sy::ParallelLayout::of(ranks.value_or(sy::checked_product(expert_parallel, model_parallel)),
                                expert_parallel, model_parallel);
-    sy::OptimizerOptions rule;
-    if (optimizer == "adafactor") rule.rule = sy::Adafactor{};
-    const sy::StepCost cost = sy::step_cost(options, rule, step, layout);
+    const sy::OptimizerOptions optimizer = sy::usual_optimizer(sy::Stage::pretraining, rule, options.block.d_model);
+    const sy::StepCost cost = sy::step_cost(options, optimizer, step, layout);
     text +=
         fmt::format("\nEstimate for a training step of {} x ({} + {}) tokens in {} with {}", step.batch_size,
-                    step.input_length, step.target_length, name_of(step.dtype), optimizer);
+                    step.input_length, step.target_length, name_of(step.dtype), name_of(rule));
     text += layout.ranks() == 1 ? ":\n"
                                 : fmt::format(",\nfor each of {} data x {} expert x {} model ranks:\n",
                                               layout.data, layout.expert, layout.model);

@@ -29,7 +29,10 @@ struct RunCommand : Command {
   sy::RunOptions run_options;
   sy::TrainerOptions trainer_options;
   sy::DType dtype = sy::DType::float32;
-  std::string optimizer = "adafactor";
+  sy::Stage stage = sy::Stage::pretraining;
+ sy::Rule rule = sy::Rule::adafactor;
+ double weight_decay = 0;
+ double clip_norm = 1;
   std::optional<double> learning_rate;
   std::optional<Index> warmup;
   std::optional<sy::Schedule::Decay> decay;
@@ -60,14 +63,14 @@ struct RunCommand : Command {
     };
     add("--batch-size", trainer_options.batch_size, "Sequences in a batch, over all ranks");
     add("--accumulate", trainer_options.accumulation, "Batches in a step");
-    add("--optimizer", optimizer, "")->check(CLI::IsMember({"adafactor", "adamw"}));
+    add_choice(app, "--optimizer", rule, {sy::Rule::adafactor, sy::Rule::adamw}, "The update rule")->default_str("adafactor")->group("Optimization");
     add("--learning-rate", learning_rate, "The highest rate (default: one that suits the optimizer)");
     add("--warmup", warmup, "Steps over which the rate rises");
     add_choice(app, "--schedule", decay, {Decay::none, Decay::inverse_sqrt, Decay::linear},
                "How the rate falls")
         ->group("Optimization");
-    add("--weight-decay", trainer_options.optimizer.weight_decay, "");
-    add("--clip-norm", trainer_options.optimizer.clip_norm, "The largest gradient norm (0: no limit)");
+    add("--weight-decay", weight_decay, "Matrices shrink by this times the rate at each step");
+    add("--clip-norm", clip_norm, "The largest gradient norm (0: no limit)");
     add("--dropout", dropout, "Outside the experts");
     add("--expert-dropout", expert_dropout, "Inside the experts");
     add_choice(app, "--dtype", dtype, {sy::DType::float32, sy::DType::bfloat16},
@@ -82,19 +85,24 @@ struct RunCommand : Command {
   }
 
   /// Comes first, since only one rank speaks from here on.
-  void start(sy::Stage stage) {
+  void start(sy::Stage which) {
+ stage = which;
     ranks.emplace(expert_parallel, model_parallel);
     is_quiet = !ranks->is_first();
-    sy::OptimizerOptions& chosen = trainer_options.optimizer;
-    if (optimizer == "adafactor") chosen.rule = sy::Adafactor{};
-    chosen.schedule = sy::usual_schedule(stage, chosen.rule);
+    }
+
+  [[nodiscard]] sy::OptimizerOptions optimizer_for(Index d_model) const {
+    sy::OptimizerOptions chosen = sy::usual_optimizer(stage, rule, d_model);
+    chosen.weight_decay = weight_decay;
+    chosen.clip_norm = clip_norm;
     override_with(learning_rate, chosen.schedule.rate);
     override_with(warmup, chosen.schedule.warmup);
     override_with(decay, chosen.schedule.decay);
     if (decay == sy::Schedule::Decay::linear) {
       chosen.schedule.hold = 1;
       chosen.schedule.last = run_options.steps;
-    }
+ }
+ return chosen;
   }
 
   /// Calls `body(Scalar{})`.
@@ -109,7 +117,8 @@ struct RunCommand : Command {
     override_with(expert_dropout, model.block.expert_dropout);
     capacity.apply(model.block.routing);
     routing.apply(model.block.routing);
-    const sy::DataSplit split = sy::hold_out(examples);
+    trainer_options.optimizer = optimizer_for(model.block.d_model);
+ const sy::DataSplit split = sy::hold_out(examples);
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
     sy::Context context(context_options(ranks->context_options()));
     sy::Trainer<Scalar> trainer(model, weights ? std::move(*weights) : sy::ModelWeights::declare(model),
@@ -168,7 +177,7 @@ struct TrainCommand : RunCommand {
   void add_options(CLI::App& app) {
     data.add_text_to(app)->required();
     app.add_option("--preset", preset,
-                   "The model's shape: tiny, small, or a published one such as switch-base-8");
+                   "The model's shape: micro, tiny, small, or a published one such as switch-base-8");
     CLI::Option* given = app.add_option("--tokenizer", tokenizer_name, "'bytes' or a SentencePiece model");
     app.add_option("--vocab-size", pieces, "Train a SentencePiece model with this many pieces on the text")
         ->excludes(given);

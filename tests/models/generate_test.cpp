@@ -159,7 +159,7 @@ TEST_CASE("the presets have the published parameter counts") {
   CHECK(summarize(preset("switch-large-128")).parameters == 26'309'291'008);
   CHECK(summarize(preset("switch-xxl-128")).parameters / 1'000'000'000 == 394);
   CHECK(summarize(preset("switch-c-2048")).parameters == 1'571'327'875'360);
-  CHECK_THROWS_WITH(preset("huge"), names("choose from tiny, small"));
+  CHECK_THROWS_WITH(preset("huge"), names("choose from micro, tiny, small"));
 
   // T5-Base has 222,903,552 parameters, and each of the 12 routers adds 8 · 768.
   const ModelSummary base = summarize(preset("switch-base-8"));

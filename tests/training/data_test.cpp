@@ -91,8 +91,9 @@ TEST_CASE("a shuffle is a permutation, and a split shares no example") {
 TEST_CASE("a text reads the same however it was saved") {
   const std::string clean =
       std::string(8191, 'x') + "\n\xE9 is not UTF-8\n\n" + numbered_lines(1000);  // a CRLF across two chunks
-  const std::string saved = GENERATE_COPY(clean, replaced(clean, '\n', "\r\n"), replaced(clean, '\n', "\r"),
-                                          "\xEF\xBB\xBF" + clean, clean.substr(0, clean.size() - 1));
+  const List<std::string> forms{clean, replaced(clean, '\n', "\r\n"), replaced(clean, '\n', "\r"),
+                                          "\xEF\xBB\xBF" + clean, clean.substr(0, clean.size() - 1)};
+  const std::string& saved = forms[GENERATE(0, 1, 2, 3, 4)];
   const TemporaryFolder folder;
   const Corpus corpus = Corpus::from_files({folder.write("a.txt", saved), folder.write("b.txt", saved)});
   CHECK(corpus.read({0, corpus.size()}) == clean + clean);

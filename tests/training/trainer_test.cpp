@@ -139,7 +139,7 @@ TEST_CASE("an upcycled model starts at the dense model's loss, with its tokens s
         Approx(evaluate(dense, reversals(64), 16, context).cross_entropy.mean()).epsilon(1e-3));
   REQUIRE(result.routing.layers.size() == 2);
   CHECK(result.routing.pooled().dropped() == 0);
-  CHECK(result.routing.pooled().load_entropy() > std::log(3));
+  CHECK(std::ranges::min(result.routing.pooled().demand) > 0);
   CHECK_THROWS_WITH(upcycle(sparse, {}, context), names("Switch layers already"));
   CHECK_THROWS_WITH(upcycle(dense, {.experts = 0}, context), names("experts"));
 

@@ -11,7 +11,9 @@ namespace switchyard::kernels {
 /// y = w ⊙ x · r. Returns r = 1 / sqrt(mean(x²) + ε).
 template <class Scalar, class Real>
 Real rms_norm_row(InstructionSet isa, const Scalar* x, const Real* w, Real epsilon, Scalar* y, Index size) {
-  const Real r = 1 / std::sqrt(dot_rows(isa, x, x, size) / static_cast<Real>(size) + epsilon);
+  const Real squares = dot_rows(isa, x, x, size);
+  // An overflow would give r = 0, and a diverged model would pass for a merely bad one.
+  const Real r = is_finite(squares) ? 1 / std::sqrt(squares / static_cast<Real>(size) + epsilon) : squares;
   vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, Real>;
     for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {

@@ -1,4 +1,4 @@
-// Model shapes by name: two for training on a laptop, and the published checkpoints'.
+// Model shapes by name: three for training on a laptop, and the published checkpoints'.
 #pragma once
 
 #include <numeric>
@@ -24,6 +24,9 @@ inline List<Preset> presets() {
   ModelOptions tiny = shape(128, 512, 4, 2, 8);
   tiny.block.d_kv = 32;
   tiny.vocabulary = 384;
+  ModelOptions micro = shape(64, 256, 4, 2, 8);
+  micro.block.d_kv = 16;
+  micro.vocabulary = 384;
   ModelOptions small = shape(256, 1024, 4, 4, 32);
   small.vocabulary = 8192;
 
@@ -36,7 +39,7 @@ inline List<Preset> presets() {
   c.encoder.sparse = c.decoder.sparse = every_block;
   c.tied_head = false;
 
-  return {{"tiny", tiny},
+  return {{"micro", micro}, {"tiny", tiny},
           {"small", small},
           {"switch-base-8", shape(768, 3072, 12, 12, 8)},
           {"switch-base-128", shape(768, 3072, 12, 12, 128)},

@@ -54,7 +54,7 @@ Index next_choice(const Real* logits, Index experts, Index previous) {
 template <class Real>
 class SlotFiller {
  public:
-  SlotFiller(In<Real> logits, In<Real> probabilities, const RoutingOptions& options, BatchGroup& members,
+  SlotFiller(In<Real> logits, In<Real> probabilities, const RoutingOptions& options, ProcessGroup& members,
              RoutingPlan& plan, Scratch& scratch)
       : logits_(logits),
         probabilities_(probabilities),
@@ -127,7 +127,7 @@ class SlotFiller {
   MatrixView<const Real> logits_;
   MatrixView<const Real> probabilities_;
   const RoutingOptions& options_;
-  BatchGroup& members_;
+  ProcessGroup& members_;
   RoutingPlan& plan_;
   Index* queue_;             // rows, in filling order
   Index* asking_;            // the expert that each of them asks in this round
@@ -167,8 +167,8 @@ void plan_routing(In<Real> logits, In<Real> probabilities, const TokenLayout& la
   require_shape(logits.shape(), {layout.rows(), experts}, "plan_routing", "logits");
   require_shape(probabilities.shape(), logits.shape(), "plan_routing", "probabilities");
   const bool by_sequence = options.group == Group::sequence;
-  BatchGroup alone;
-  BatchGroup& members = by_sequence ? alone : context.group();
+  ProcessGroup alone;
+  ProcessGroup& members = by_sequence ? alone : context.group();
   require(options.priority == Priority::position || members.size() == 1, "plan_routing",
           "priority by probability cannot order a batch that is split among processes: group by sequence");
 

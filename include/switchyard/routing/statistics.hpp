@@ -111,7 +111,7 @@ void measure_routing(const RouterPass<Real>& router, const RoutingPlan& plan, Gr
         std::max(0.0, logsumexp - kernels::dot_rows(context.isa(), p, router.logits.row(row), experts));
     logsumexp_squared += logsumexp * logsumexp;
   }
-  BatchGroup& members = context.group();
+  ProcessGroup& members = context.group();
   members.sum(std::span<Index>(out.demand));
   members.sum(std::span<Index>(out.load));
   members.sum(std::span<double>(out.probability));

@@ -5,6 +5,8 @@
 //   metrics.jsonl, *.svg
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdint>
 #include <filesystem>
@@ -13,6 +15,7 @@
 
 #include <sys/file.h>
 
+#include <switchyard/core/list.hpp>
 #include <switchyard/io/output_file.hpp>
 
 namespace switchyard {

@@ -1,5 +1,0 @@
-#pragma once
-#include <switchyard/core/process_group.hpp>
-namespace switchyard {
-using BatchGroup = ProcessGroup;
-}
