@@ -22,7 +22,8 @@ sy::SwitchWeights borrowed(const LayerJob& job) {
   };
   sy::SwitchWeights weights{{matrix(job.router, 0, job.experts, job.d_model)}};
   for (sy::Index e = 0; e < job.experts; ++e) {
-    weights.experts.push_back({.wi = matrix(job.wi, e, job.d_ff, job.d_model), .wo = matrix(job.wo, e, job.d_model, job.d_ff)});
+    weights.experts.push_back(
+        {.wi = matrix(job.wi, e, job.d_ff, job.d_model), .wo = matrix(job.wo, e, job.d_model, job.d_ff)});
   }
   return weights;
 }
@@ -31,9 +32,15 @@ template <class Scalar>
 struct LayerState {
   LayerState(const LayerJob& job, sy::DType dtype)
       : context({.threads = job.threads}),
-        layer({.d_model = job.d_model, .d_ff = job.d_ff, .experts = job.experts, .routing = {.capacity = sy::dropless(), .balance_weight = 0}},
+        layer({.d_model = job.d_model,
+               .d_ff = job.d_ff,
+               .experts = job.experts,
+               .routing = {.capacity = sy::dropless(), .balance_weight = 0}},
               sy::converted(borrowed(job), dtype, context)),
-        layout(1, job.tokens), x(job.tokens, job.d_model), y(x), dx(x) {
+        layout(1, job.tokens),
+        x(job.tokens, job.d_model),
+        y(x),
+        dx(x) {
     sy::kernels::scale_row(context.isa(), job.x, 1, x.row(0), job.tokens * job.d_model);
   }
 
@@ -54,8 +61,8 @@ LayerContender contender(const LayerJob& job, sy::DType dtype) {
             s->layer.forward(s->x, s->layout, sy::evaluation, s->y, s->pass, s->context);
             if (!with_backward) return;
             if (s->gradients.experts.empty()) s->gradients = s->layer.zero_gradients();
-            sy::clear(s->gradients, s->context);
-            s->layer.backward(s->pass, s->x, s->gradients, s->dx, s->context);
+            sy::replace_gradients(s->gradients, s->context,
+                                  [&] { s->layer.backward(s->pass, s->x, s->gradients, s->dx, s->context); });
           },
           [s](float* y, float* dx) {
             sy::kernels::scale_row(s->context.isa(), s->y.row(0), 1, y, s->y.rows() * s->y.cols());
@@ -71,6 +78,10 @@ extern "C" void* layer_open(const LayerJob* job, sy::Index bits) {
   return new LayerContender(contender<float>(*job, bits == 8 ? sy::DType::int8 : sy::DType::float32));
 }
 /// The backward pass takes x as dy.
-extern "C" void layer_run(void* layer, sy::Index with_backward) { static_cast<LayerContender*>(layer)->run(with_backward != 0); }
-extern "C" void layer_read(void* layer, float* y, float* dx) { static_cast<LayerContender*>(layer)->read(y, dx); }
+extern "C" void layer_run(void* layer, sy::Index with_backward) {
+  static_cast<LayerContender*>(layer)->run(with_backward != 0);
+}
+extern "C" void layer_read(void* layer, float* y, float* dx) {
+  static_cast<LayerContender*>(layer)->read(y, dx);
+}
 extern "C" void layer_close(void* layer) { delete static_cast<LayerContender*>(layer); }

@@ -86,16 +86,33 @@ Weights with_zeros(Weights declared, DType dtype, FunctionRef<bool(const Paramet
   return declared;
 }
 
-/// Zeroes gradients, to which each backward pass adds.
+/// Leaves in `gradients` just what `backward()` adds to them. It is quicker than clear() and then
+/// `backward()`, since a matrix that gets a gradient is written once, and is never zeroed. If `backward`
+/// throws, all are cleared.
 template <class Weights>
-void clear(Weights& gradients, Context& context) {
+void replace_gradients(Weights& gradients, Context& context, FunctionRef<void()> backward) {
   Index count = 0;
-  for_each_parameter(gradients, [&](const Parameter&, Tensor&) { ++count; });
+  for_each_parameter(gradients, [&](const Parameter&, Tensor& tensor) {
+    tensor.make_stale();
+    ++count;
+  });
+  try {
+    backward();
+  } catch (...) {
+    for_each_parameter(gradients, [](const Parameter&, Tensor& tensor) { tensor.clear(); });
+    throw;
+  }
   Scratch scratch = context.scratch();
   auto* tensors = scratch.array<Tensor*>(count);
   count = 0;
   for_each_parameter(gradients, [&](const Parameter&, Tensor& tensor) { tensors[count++] = &tensor; });
-  context.parallel_for(count, [&](Index i, Index /*worker*/) { tensors[i]->clear(); });
+  context.parallel_for(count, [&](Index i, Index /*worker*/) { tensors[i]->settle(); });
+}
+
+/// Zeroes gradients, to which each backward pass adds.
+template <class Weights>
+void clear(Weights& gradients, Context& context) {
+  replace_gradients(gradients, context, [] {});
 }
 
 /// Checks that `weights` has values for exactly the tensors of `declared`.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include <switchyard/core/error.hpp>
@@ -141,8 +142,23 @@ class Tensor {
   [[nodiscard]] MatrixView<T> edit_now() {
     const MatrixView<const T> readable = values<T>();
     require(is_writable(), "Tensor", "these values are read-only: convert() makes a writable copy");
+    if (is_stale_) clear();
     if (state_ == State::zero) state_ = State::written;
     return {const_cast<T*>(readable.data), rows(), cols()};
+  }
+
+  /// For a first contribution, which must set every value: the values of a tensor that counts as zero,
+  /// without the cost of clearing them. Any other tensor gives nothing, and is added to through edit_now().
+  template <class T>
+  [[nodiscard]] std::optional<MatrixView<T>> replace_now() {
+    if (!std::exchange(is_stale_, false) && !is_known_zero()) return std::nullopt;
+    return edit_now<T>();
+  }
+
+  /// A clear() that is put off until the next write, or until settle(). See replace_gradients().
+  void make_stale() { is_stale_ = has_values(); }
+  void settle() {
+    if (is_stale_) clear();
   }
 
   /// True only if nothing can have written since the last clear(), as for an idle expert's gradient.
@@ -150,6 +166,7 @@ class Tensor {
 
   /// Sets every value to zero. It is free where they are known to be zero already.
   void clear() {
+    is_stale_ = false;
     if (!has_values() || is_known_zero()) return;
     require(is_writable(), "Tensor::clear", "these values are read-only");
     std::memset(const_cast<std::byte*>(view_.data), 0, static_cast<std::size_t>(bytes()));
@@ -176,12 +193,14 @@ class Tensor {
     std::swap(memory_, other.memory_);
     std::swap(keeper_, other.keeper_);
     std::swap(state_, other.state_);
+    std::swap(is_stale_, other.is_stale_);
   }
 
   TensorView view_;
   detail::Memory memory_;
   std::shared_ptr<const void> keeper_;
   State state_ = State::read_only;
+  bool is_stale_ = false;
 };
 
 }  // namespace switchyard

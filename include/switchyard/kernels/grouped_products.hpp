@@ -46,7 +46,10 @@ void times_weights(std::string_view operation, const TensorView& a, Offsets offs
       groups_in(offsets),
       [&](Index group) {
         require_shape(weight_of(group).shape(), expected, operation, "a weight");
-        return ProductSize{rows_of(offsets, group).size(), c.cols, a.cols};
+        ProductSize size{rows_of(offsets, group).size(), c.cols, a.cols};
+        if (transpose)
+          size.most_rows = InnerBlock::most_rows;  // only the rows are packed, so wide tasks waste least
+        return size;
       },
       [&](Index group, Range down, Range across, Index worker) {
         const Index first = rows_of(offsets, group).begin;
@@ -96,8 +99,9 @@ void grouped_weight_gradient(MatrixView<Y> dy, MatrixView<X> x, Offsets offsets,
         require_shape(gradient.shape(), {dy.cols, x.cols}, "grouped_weight_gradient", "a gradient");
         const Index rows = rows_of(offsets, group).size();
         if (rows == 0 || !gradient.has_values()) return ProductSize{};
-        const Write write = gradient.is_known_zero() ? Write::replace : Write::add;
-        destinations[group] = {gradient.edit_now<Real>(), write};
+        const auto fresh = gradient.replace_now<Real>();
+        destinations[group] =
+            fresh ? Destination{*fresh, Write::replace} : Destination{gradient.edit_now<Real>(), Write::add};
         return ProductSize{dy.cols, x.cols, rows};
       },
       [&](Index group, Range down, Range across, Index worker) {

@@ -21,86 +21,92 @@ inline constexpr int tile_vectors = Target::registers / 8;
 
 /// Walks a block of memory that will be needed next, a few cache lines between one tile and the next.
 struct Prefetcher {
-  const std::byte* row = nullptr;
-  Index rows_left = 0;
-  Index row_bytes = 0;
-  Index stride = 0;
+  std::uintptr_t address = 0;  // not a pointer, since it may run past the block's end
   Index lines_per_tile = 0;
-  Index offset = 0;
+  Index lines_per_row = 0;
+  Index lines_left = 0;  ///< In this row.
+  Index row_gap = 0;
 
   Prefetcher() = default;
   Prefetcher(const TensorView& block, Index tiles)
-      : row(block.data),
-        rows_left(block.rows),
-        row_bytes(block.cols * size_of(block.dtype)),
-        stride(block.row_bytes()),
-        lines_per_tile(ceil_div(block.rows * ceil_div(row_bytes, 64), tiles)) {}
+      : address(reinterpret_cast<std::uintptr_t>(block.data)),
+        lines_per_row(ceil_div(block.cols * size_of(block.dtype), 64)),
+        lines_left(lines_per_row),
+        row_gap(block.row_bytes() - 64 * lines_per_row) {
+    lines_per_tile = ceil_div(block.rows * lines_per_row, tiles);
+  }
 
   SWITCHYARD_INLINE void advance() {
-    for (Index line = 0; line < lines_per_tile && rows_left > 0; ++line) {
-      __builtin_prefetch(row + offset, 0, 2);
-      offset += 64;
-      if (offset >= row_bytes) {
-        offset = 0;
-        if (--rows_left > 0) row += stride;
-      }
+    std::uintptr_t at = address;
+    Index left = lines_left;
+    for (Index line = lines_per_tile; line > 0; --line, at += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      if (--left > 0) continue;
+      left = lines_per_row;
+      at += static_cast<std::uintptr_t>(row_gap);
     }
+    address = at;
+    lines_left = left;
   }
 };
 
-/// c [Rows, one panel] (+)= a [Rows, depth] · panel
-template <class V, int Rows, int Vectors, class Real>
-SWITCHYARD_INLINE inline void outer_tile(const MatrixView<const Real>& a, const Real* panel, Real* c,
-                                         Index c_stride, Write write) {
-  V sums[Rows][Vectors];
+/// c [Rows, one panel] (+)= a [Rows, depth] · b [depth, one panel]
+template <class Target, int Rows, class Real>
+SWITCHYARD_INLINE inline void outer_tile(const Real* a, Index a_stride, const Real* b, Index b_stride,
+                                         Index depth, Real* c, Index c_stride, Write write) {
+  using V = Vec<Target, Real>;
+  constexpr int vectors = tile_vectors<Target>;
+  V sums[Rows][vectors];
   SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-    SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) {
+    SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
       sums[i][j] = write == Write::add ? load<V>(c + i * c_stride + j * V::lanes) : V{};
     }
   }
-  _Pragma("GCC unroll 2") for (Index k = 0; k < a.cols; ++k) {
-    V b[Vectors];
-    SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) b[j] = load<V>(panel + (k * Vectors + j) * V::lanes);
+  _Pragma("GCC unroll 2") for (Index k = 0; k < depth; ++k, b += b_stride) {
+    V row[vectors];
+    SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) row[j] = load<V>(b + j * V::lanes);
     SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-      const V value = V::all(a.data[i * a.stride + k]);
-      SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j].add_product(value, b[j]);
+      const V value = V::all(a[i * a_stride + k]);
+      SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) sums[i][j].add_product(value, row[j]);
     }
   }
   SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-    SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j].store(c + i * c_stride + j * V::lanes);
+    SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) { sums[i][j].store(c + i * c_stride + j * V::lanes); }
   }
 }
 
+/// One row of whole tiles. Its rows of A stay in L1 while the panels stream past from L2.
 template <class Real>
-__attribute__((noinline)) void copy_edge(const MatrixView<Real>& from, const MatrixView<Real>& to) {
-  copy<Real>(from, to);
+void outer_tiles(InstructionSet isa, const MatrixView<const Real>& a, const Panels<const Real>& b,
+                 const MatrixView<Real>& c, Write write, Prefetcher& next) {
+  vectorized(isa, [&, write]<class Target>(Target) SWITCHYARD_INLINE {
+    with_count<tile_rows>(c.rows, [&](auto rows) SWITCHYARD_INLINE {
+      const Real* panel = b.data;
+      for (Index j = 0; j < c.cols; j += b.width, panel += b.panel_stride) {
+        next.advance();
+        outer_tile<Target, rows>(a.data, a.stride, panel, b.row_stride, a.cols, c.data + j, c.stride, write);
+      }
+    });
+  });
 }
 
-/// One row of tiles. Its rows of A stay in L1 while the panels stream past from L2.
+/// A last tile that hangs over the edge of C works in a spare one.
 template <class Real>
-void outer_tile_row(InstructionSet isa, MatrixView<const Real> a, const Real* panels, MatrixView<Real> c,
-                    Write write, Prefetcher& next) {
-  next = vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
-    using V = Vec<Target, Real>;
-    constexpr Index width = tile_vectors<Target> * V::lanes;
-    Prefetcher ahead = next;
-    for (Index j = 0; j < c.cols; j += width) {
-      ahead.advance();
-      Real spare[tile_rows * width];  // stands in for a tile that hangs over the edge of C
-      const MatrixView<Real> edge = c.block({0, c.rows}, {j, std::min(c.cols, j + width)});
-      const bool overhangs = edge.cols < width;
-      const MatrixView<Real> tile = overhangs ? MatrixView<Real>{spare, c.rows, edge.cols, width} : edge;
-      if (overhangs && write == Write::add) {
-        std::fill_n(spare, tile_rows * width, Real{0});
-        copy_edge(edge, tile);
-      }
-      with_count<tile_rows>(c.rows, [&](auto rows) SWITCHYARD_INLINE {
-        outer_tile<V, rows, tile_vectors<Target>>(a, panels + j * a.cols, tile.data, tile.stride, write);
-      });
-      if (overhangs) copy_edge(tile, edge);
-    }
-    return ahead;
-  });
+void outer_tile_row(InstructionSet isa, const MatrixView<const Real>& a, const Panels<const Real>& b,
+                    const MatrixView<Real>& c, Write write, Prefetcher& next) {
+  const Index whole = c.cols & -b.width;
+  outer_tiles(isa, a, b, {c.data, c.rows, whole, c.stride}, write, next);
+  if (whole == c.cols) return;
+  alignas(64) Real spare[tile_rows * 64];
+  const MatrixView<Real> edge = c.block({0, c.rows}, {whole, c.cols});
+  const MatrixView<Real> tile{spare, c.rows, edge.cols, b.width};
+  if (write == Write::add) {
+    std::fill_n(spare, c.rows * b.width, Real{0});
+    copy<Real>(edge, tile);
+  }
+  outer_tiles<Real>(isa, a, {b.data + whole / b.width * b.panel_stride, b.width, b.row_stride, 0}, tile,
+                    write, next);
+  copy<Real>(tile, edge);
 }
 
 template <class Real>
@@ -134,13 +140,16 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
   if (k == 0 || c.rows == 0 || c.cols == 0) return;
 
   // With few rows the time goes into reading B from memory, and shallow, wide blocks read it in long runs.
-  const Index depth = std::min(k, c.rows <= 32 && !b.is_transposed ? 32 : most_depth);
+  // Packing it would cost more than it saves.
+  const bool is_streaming = c.rows <= 32 && !b.is_transposed;
+  const Index depth = std::min(k, is_streaming ? 32 : most_depth);
   const Index cols = std::min(most_cols, packed_values / depth / 64 * 64);
   const Index width = vectorized(isa, []<class Target>(Target) SWITCHYARD_INLINE {
     return Index{detail::tile_vectors<Target>} * Vec<Target, Real>::lanes;
   });
   const bool a_is_ready = !a.is_transposed && a.stored.dtype == dtype_of<Real>();
 
+  const bool b_is_ready = is_streaming && b.stored.dtype == dtype_of<Real>();
   for (Index i0 = 0; i0 < c.rows; i0 += staged_rows) {
     const Range down = run_from(i0, staged_rows, c.rows);
     const Index tiles_down = ceil_div(down.size(), detail::tile_rows);
@@ -156,11 +165,15 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
       }
       for (Index j0 = 0; j0 < c.cols; j0 += cols) {
         const Range across = run_from(j0, cols, c.cols);
-        const Index panel_values = deep.size() * width;
-        if (across.size() % width != 0) {
-          std::fill_n(packed_b + across.size() / width * panel_values, panel_values, Real{0});
+        const Operand b_block = b.block(deep, across);
+        Panels<const Real> panels{packed_b, width, width, deep.size() * width};
+        if (b_is_ready && across.size() % width == 0) {
+          panels = {reinterpret_cast<const Real*>(b_block.stored.data), width, b.stored.stride, width};
+        } else {
+          if (across.size() % width != 0)
+            std::fill_n(packed_b + across.size() / width * panels.panel_stride, panels.panel_stride, Real{0});
+          detail::pack(isa, b_block, Panels<Real>{packed_b, width, width, panels.panel_stride}, strip);
         }
-        detail::pack(isa, b.block(deep, across), Panels<Real>{packed_b, width, width, panel_values}, strip);
 
         detail::Prefetcher next;
         const Index tiles = tiles_down * ceil_div(across.size(), width);
@@ -172,7 +185,7 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
         // Rows are dealt out evenly: a last tile of one or two rows would wait on its own sums.
         for (Index t = 0; t < tiles_down; ++t) {
           const Range tile = even_part(down.size(), tiles_down, t);
-          detail::outer_tile_row(isa, rows.slice(tile), packed_b,
+          detail::outer_tile_row(isa, rows.slice(tile), panels,
                                  c.block({i0 + tile.begin, i0 + tile.end}, across),
                                  k0 == 0 ? write : Write::add, next);
         }

@@ -28,7 +28,7 @@ inline double expert_flops(const SwitchOptions& options, const RoutingStatistics
 /// Medians, in seconds.
 struct LayerTimes {
   double forward = 0;
-  double forward_backward = 0;  ///< With the clearing of the gradients.
+  double forward_backward = 0;  ///< With new gradients each time, as in a training step.
   RoutingStatistics routing{};
 };
 
@@ -56,9 +56,8 @@ LayerTimes time_layer(const SwitchLayer<Scalar>& layer, Index tokens, Index repe
   const auto forward = [&] { layer.forward(x, layout, evaluation, y, pass, context); };
   LayerTimes times{median_time(forward)};
   times.forward_backward = median_time([&] {
-    clear(gradients, context);
     forward();
-    layer.backward(pass, x, gradients, dx, context);
+    replace_gradients(gradients, context, [&] { layer.backward(pass, x, gradients, dx, context); });
   });
   times.routing = pass.routing;
   return times;

@@ -94,7 +94,6 @@ class AdafactorUpdate {
       kernels::blend_product<Real>(isa_, 1, static_cast<Real>(-rate) * scale, g_.row(i), scales_, 0, w.row(i),
                                    w.cols);
     });
-    tensor_.gradient->clear();
   }
 
  private:
@@ -147,7 +146,6 @@ struct Adafactor {
     return {{"row_means", Piece::all({1, whole.rows})}, {"column_means", Piece::all({1, whole.cols})}};
   }
 
-  /// Updates each weight, and clears its gradient.
   template <class Real>
   void update(List<TrainedTensor>& tensors, const UpdateStep& step, Context& context) const {
     using Update = detail::AdafactorUpdate<Real>;

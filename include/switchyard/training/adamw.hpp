@@ -28,7 +28,6 @@ struct AdamW {
     return {{"first_moment", weight}, {"second_moment", weight}};
   }
 
-  /// Updates each weight, and clears its gradient while that is still in the cache.
   template <class Real>
   void update(List<TrainedTensor>& tensors, const UpdateStep& step, Context& context) const {
     const auto real = [](double value) { return static_cast<Real>(value); };
@@ -46,7 +45,6 @@ struct AdamW {
       kernels::adamw_update(context.isa(), factors, tensor.gradient->values<Real>().data,
                             tensor.moment<Real>(0).data, tensor.moment<Real>(1).data,
                             tensor.weight->edit_now<Real>().data, tensor.weight->size());
-      tensor.gradient->clear();
     });
   }
 };

@@ -1,4 +1,4 @@
-// One optimizer step for any weights: complete the gradients across processes, clip them, update, clear.
+// One optimizer step for any weights: complete the gradients across processes, clip them, update.
 #pragma once
 
 #include <algorithm>
@@ -76,14 +76,12 @@ class Optimizer {
   }
 
   /// Returns the gradients' norm before clipping. If that is not finite, it throws and leaves the weights
-  /// alone. Either way the gradients are cleared.
+  /// alone. The gradients stay: clear them, or use replace_gradients().
   double step(Context& context) {
     sum_gradients(context);
     const double norm = gradient_norm(context);
-    if (!is_finite(norm)) {
-      for (TrainedTensor& tensor : tensors_) tensor.gradient->clear();
-      fail("optimizer", "the gradients of step ", steps_ + 1, " are not finite: try a lower learning rate");
-    }
+    require(is_finite(norm), "optimizer", "the gradients of step ", steps_ + 1,
+            " are not finite: try a lower learning rate");
     ++steps_;
     const double scale = options_.clip_norm > 0 ? std::min(1.0, options_.clip_norm / (norm + 1e-6)) : 1;
     const UpdateStep step{steps_, options_.schedule.at(steps_), scale, options_.weight_decay};

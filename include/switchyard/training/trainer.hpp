@@ -111,12 +111,9 @@ class Trainer {
     labels = context_.group().total(labels);
     report.tokens = context_.group().total(report.tokens);
     require(labels > 0, "Trainer", "step ", report.step, " has no labels to learn from");
-    try {
+    replace_gradients(gradients_, context_, [&] {
       for (const Batch& batch : batches) accumulate(batch, labels, report);
-    } catch (...) {
-      clear(gradients_, context_);
-      throw;
-    }
+    });
     report.gradient_norm = optimizer_.step(context_);
     refresh_working_weights();
     report.seconds = watch.seconds();
