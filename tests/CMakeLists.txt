@@ -43,3 +43,7 @@ if(NOT switchyard_mpi_MISSING)
 endif()
 add_subdirectory(reference)
 add_subdirectory(package)
+
+if(TARGET switchyard_cli)
+  add_subdirectory(cli)
+endif()

@@ -27,7 +27,9 @@ def publish(page: Path, part: str, text: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--peers", type=Path, default=Path("peers"), help="the prefix that has lib/libdnnl and lib/libggml-cpu")
+    parser.add_argument(
+        "--peers", type=Path, default=Path("peers"), help="the prefix that has lib/libdnnl and lib/libggml-cpu"
+    )
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", help="where the page and the chart are")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -35,7 +37,9 @@ def main() -> None:
     options = parser.parse_args()
 
     subprocess.run(["cmake", "-S", ROOT, "-B", options.build], check=True, stdout=subprocess.DEVNULL)
-    subprocess.run(["cmake", "--build", options.build, "--target", "switchyard_contender", "eigen_contender"], check=True)
+    subprocess.run(
+        ["cmake", "--build", options.build, "--target", "switchyard_contender", "eigen_contender"], check=True
+    )
     if "layers" in options.parts:
         Library(options.peers / "lib/libstdc++.so.6")  # first, since the peers may need a newer one than the system's
     own_path = options.build / "bin/libswitchyard_contender.so"

@@ -22,7 +22,9 @@ def ggml(library: Library, job: LayerJob, quantized: bool) -> Contender:
     def tensor(kind: int, values: np.ndarray) -> int:
         made: int = library.ggml_new_tensor(context, kind, values.ndim, np.array(values.shape[::-1]))
         if kind == Q8_0:
-            library.ggml_quantize_chunk(kind, values, library.ggml_get_data(made), 0, values.size // values.shape[-1], values.shape[-1], None)
+            library.ggml_quantize_chunk(
+                kind, values, library.ggml_get_data(made), 0, values.size // values.shape[-1], values.shape[-1], None
+            )
         else:
             ctypes.memmove(library.ggml_get_data(made), values.ctypes.data, values.nbytes)
         return made
@@ -40,4 +42,9 @@ def ggml(library: Library, job: LayerJob, quantized: bool) -> Contender:
         start = library.ggml_get_data(result) - arena.ctypes.data
         return job.combined(arena[start : start + job.x.nbytes].view(np.float32).reshape(job.tokens, D_MODEL))
 
-    return Contender(lambda: library.ggml_backend_graph_compute(backend, graph), output, 3e-2 if quantized else 1e-4, lambda: library.ggml_free(context))
+    return Contender(
+        lambda: library.ggml_backend_graph_compute(backend, graph),
+        output,
+        3e-2 if quantized else 1e-4,
+        lambda: library.ggml_free(context),
+    )

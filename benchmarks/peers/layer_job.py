@@ -28,7 +28,11 @@ class LayerJob:
         torch.manual_seed(0)
         self.experts, self.tokens, self.threads = experts, tokens, threads
         self.x = torch.randn(tokens, D_MODEL).bfloat16().float().numpy()  # so that every type routes alike
-        self.router, self.wi, self.wo = normal(experts, D_MODEL), normal(experts, D_FF, D_MODEL), normal(experts, D_MODEL, D_FF)
+        self.router, self.wi, self.wo = (
+            normal(experts, D_MODEL),
+            normal(experts, D_FF, D_MODEL),
+            normal(experts, D_MODEL, D_FF),
+        )
         best = torch.from_numpy(self.x @ self.router.T).softmax(dim=1).max(dim=1)
         self.gate, self.choice = best.values.numpy(), best.indices.numpy()
         self.order = np.argsort(self.choice, kind="stable")
@@ -39,7 +43,9 @@ class LayerJob:
     def as_struct(self) -> "ctypes.Array[ctypes.c_int64]":
         """The LayerJob of layer_job.hpp."""
         arrays = (self.x, self.router, self.wi, self.wo, self.sorted_x, self.offsets)
-        return (ctypes.c_int64 * 11)(self.experts, self.tokens, D_MODEL, D_FF, self.threads, *(a.ctypes.data for a in arrays))
+        return (ctypes.c_int64 * 11)(
+            self.experts, self.tokens, D_MODEL, D_FF, self.threads, *(a.ctypes.data for a in arrays)
+        )
 
     def combined(self, sorted_y: np.ndarray) -> np.ndarray:
         """The layer's output from the experts'. Peers are not charged for this, nor for the routing."""

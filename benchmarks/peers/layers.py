@@ -36,7 +36,12 @@ def ours(library: Library, job: LayerJob, bits: int, backward: bool = False) -> 
         library.layer_read(layer, y, dx)
         return dx if backward else y
 
-    return Contender(lambda: library.layer_run(layer, int(backward)), output, 1e-4 if bits == 32 else 3e-2, lambda: library.layer_close(layer))
+    return Contender(
+        lambda: library.layer_run(layer, int(backward)),
+        output,
+        1e-4 if bits == 32 else 3e-2,
+        lambda: library.layer_close(layer),
+    )
 
 
 def eigen(library: Library, job: LayerJob) -> Contender:
@@ -45,10 +50,16 @@ def eigen(library: Library, job: LayerJob) -> Contender:
 
 
 def transformers(job: LayerJob, backward: bool = False) -> Contender:
-    config = SwitchTransformersConfig(d_model=D_MODEL, d_ff=D_FF, num_experts=job.experts, expert_capacity=job.tokens, router_jitter_noise=0.0)
+    config = SwitchTransformersConfig(
+        d_model=D_MODEL, d_ff=D_FF, num_experts=job.experts, expert_capacity=job.tokens, router_jitter_noise=0.0
+    )
     with torch.device("meta"):
         layer = SwitchTransformersSparseMLP(config).eval()
-    weights = {f"experts.expert_{e}.{name}.weight": values[e] for name, values in (("wi", job.wi), ("wo", job.wo)) for e in range(job.experts)}
+    weights = {
+        f"experts.expert_{e}.{name}.weight": values[e]
+        for name, values in (("wi", job.wi), ("wo", job.wo))
+        for e in range(job.experts)
+    }
     weights["router.classifier.weight"] = job.router
     layer.load_state_dict({name: torch.from_numpy(values) for name, values in weights.items()}, assign=True)
     latest: dict[str, np.ndarray] = {}
@@ -73,7 +84,9 @@ def race(contenders: dict[str, Contender], rounds: int) -> dict[str, float]:
     for name, contender in contenders.items():
         # By rows, since a ReLU that rounding flips changes one token's gradient outright.
         errors = np.linalg.norm(contender.output() - expected, axis=1) / np.linalg.norm(expected, axis=1)
-        assert np.mean(errors < contender.tolerance) > 0.99 and errors.max() < 0.1, f"{name} disagrees by {errors.max()}"
+        assert np.mean(errors < contender.tolerance) > 0.99 and errors.max() < 0.1, (
+            f"{name} disagrees by {errors.max()}"
+        )
         contender.close()
     return seconds
 
@@ -102,11 +115,16 @@ def measure(shape: str, libraries: dict[str, Library], threads: int, rounds: int
         rounds,
     )
     probe()
-    both_ways = race({"float32": ours(own, job, 32, backward=True), "transformers": transformers(job, backward=True)}, rounds)
+    both_ways = race(
+        {"float32": ours(own, job, 32, backward=True), "transformers": transformers(job, backward=True)}, rounds
+    )
     probe()
     result = Result(shape, statistics.median(flops), statistics.median(bandwidth), seconds)
     seconds["oneDNN"] = min(seconds["oneDNN shared"], seconds["oneDNN apart"])
-    seconds["limit"] = max(4 * D_MODEL * D_FF * job.tokens / result.flops, 8 * D_MODEL * D_FF * int(np.count_nonzero(job.load)) / result.bandwidth)
+    seconds["limit"] = max(
+        4 * D_MODEL * D_FF * job.tokens / result.flops,
+        8 * D_MODEL * D_FF * int(np.count_nonzero(job.load)) / result.bandwidth,
+    )
     seconds |= {f"{name} both": time for name, time in both_ways.items()}
     return result
 
@@ -120,18 +138,42 @@ def report(results: list[Result]) -> str:
 
     flops, bandwidth = (statistics.median(getattr(r, rate) for r in results) / 1e9 for rate in ("flops", "bandwidth"))
     forward = [
-        [r.shape, "{}, {}".format(*SHAPES[r.shape]), ms(r, "limit"), f"**{ms(r, 'float32')}**", f"{r.seconds['limit'] / r.seconds['float32']:.0%}", *(versus(r, peer) for peer in PEERS)]
+        [
+            r.shape,
+            "{}, {}".format(*SHAPES[r.shape]),
+            ms(r, "limit"),
+            f"**{ms(r, 'float32')}**",
+            f"{r.seconds['limit'] / r.seconds['float32']:.0%}",
+            *(versus(r, peer) for peer in PEERS),
+        ]
         for r in results
     ]
     others = [
-        [r.shape, ms(r, "float32 both"), versus(r, "transformers both", "float32 both"), versus(r, "bfloat16"), versus(r, "int8"), versus(r, "ggml Q8_0", "int8")]
+        [
+            r.shape,
+            ms(r, "float32 both"),
+            versus(r, "transformers both", "float32 both"),
+            versus(r, "bfloat16"),
+            versus(r, "int8"),
+            versus(r, "ggml Q8_0", "int8"),
+        ]
         for r in results
     ]
     return (
         f"The machine gave {flops:.0f} GFLOP/s and {bandwidth:.1f} GB/s.\n\n"
         + table(["shape", "experts, tokens", "limit", "Switchyard", "of the limit", *PEERS], forward)
         + "\n"
-        + table(["shape", "forward and backward", "the same in transformers", "bfloat16 forward", "int8 forward", "ggml Q8_0 (against int8)"], others)
+        + table(
+            [
+                "shape",
+                "forward and backward",
+                "the same in transformers",
+                "bfloat16 forward",
+                "int8 forward",
+                "ggml Q8_0 (against int8)",
+            ],
+            others,
+        )
     )
 
 
@@ -141,8 +183,16 @@ def draw(results: list[Result], file: Path) -> None:
     colours = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#999999")
     for place, (name, colour) in enumerate(zip(("float32", *PEERS), colours, strict=True)):
         shares = [100 * r.seconds["limit"] / r.seconds[name] for r in results]
-        axes.bar(np.arange(len(results)) + 0.16 * (place - 2), shares, 0.15, color=colour, label=name if place else "Switchyard")
-    axes.set_xticks(range(len(results)), ["{}\n{} experts\n{} tokens".format(r.shape, *SHAPES[r.shape]) for r in results])
+        axes.bar(
+            np.arange(len(results)) + 0.16 * (place - 2),
+            shares,
+            0.15,
+            color=colour,
+            label=name if place else "Switchyard",
+        )
+    axes.set_xticks(
+        range(len(results)), ["{}\n{} experts\n{} tokens".format(r.shape, *SHAPES[r.shape]) for r in results]
+    )
     axes.set(ylim=(0, 100), ylabel="% of the machine's limit", title="Forward pass in float32")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False)

@@ -17,7 +17,12 @@ SENTENCES = [
     f"translate English to German: {subject} {verb} {rest}."
     for subject in ("The old gardener", "My youngest sister", "A committee of experts", "Nobody in the village")
     for verb in ("has written about", "wanted to visit")
-    for rest in ("the bridge", "the new station near the river", "a museum that opened last winter", "the mountains in the north, where it snows until May")
+    for rest in (
+        "the bridge",
+        "the new station near the river",
+        "a museum that opened last winter",
+        "the mountains in the north, where it snows until May",
+    )
 ]
 
 
@@ -28,7 +33,9 @@ def random_model(folder: Path, dtype: str, **sizes: Any) -> Path:
 
     if not (folder / "config.json").exists():
         torch.manual_seed(0)
-        config = SwitchTransformersConfig(**sizes, expert_capacity=4096, router_jitter_noise=0.0, dropout_rate=0.0, decoder_start_token_id=0)
+        config = SwitchTransformersConfig(
+            **sizes, expert_capacity=4096, router_jitter_noise=0.0, dropout_rate=0.0, decoder_start_token_id=0
+        )
         model = SwitchTransformersForConditionalGeneration._from_config(config, dtype=getattr(torch, dtype))
         folder.mkdir(parents=True, exist_ok=True)
         torch.save(model.state_dict(), folder / "pytorch_model.bin")
@@ -37,7 +44,12 @@ def random_model(folder: Path, dtype: str, **sizes: Any) -> Path:
 
 
 def blocks(count: int) -> dict[str, int]:
-    return {"num_layers": count, "num_decoder_layers": count, "num_sparse_encoder_layers": count // 2, "num_sparse_decoder_layers": count // 2}
+    return {
+        "num_layers": count,
+        "num_decoder_layers": count,
+        "num_sparse_encoder_layers": count // 2,
+        "num_sparse_decoder_layers": count // 2,
+    }
 
 
 def our_generator(library: Library, folder: Path, bits: int, threads: int) -> Callable[[np.ndarray, int], np.ndarray]:
@@ -59,7 +71,12 @@ def decoding(library: Library, work: Path, threads: int, rounds: int) -> str:
         model = SwitchTransformersForConditionalGeneration.from_pretrained(base[8], dtype=dtype).eval()
         return lambda ids, most: model.generate(torch.from_numpy(ids), max_new_tokens=most)[:, 1:].numpy()
 
-    base = {n: random_model(work / f"base-{n}", "bfloat16", d_model=768, d_ff=3072, num_heads=12, num_experts=n, **blocks(12)) for n in (8, 64)}
+    base = {
+        n: random_model(
+            work / f"base-{n}", "bfloat16", d_model=768, d_ff=3072, num_heads=12, num_experts=n, **blocks(12)
+        )
+        for n in (8, 64)
+    }
     generators = {
         "transformers, float32": peer(torch.float32),
         "transformers, bfloat16": peer(torch.bfloat16),
@@ -72,11 +89,18 @@ def decoding(library: Library, work: Path, threads: int, rounds: int) -> str:
     texts = {name: generate(prompt, NEW_TOKENS + 1) for name, generate in generators.items()}
     assert all(np.count_nonzero(text > 1) >= NEW_TOKENS for text in texts.values()), "a text ended early"
     assert np.array_equal(texts["Switchyard, float32"], texts["transformers, float32"])
-    jobs = {f"{name}/{most}": partial(generate, prompt, most) for name, generate in generators.items() for most in (1, NEW_TOKENS + 1)}
+    jobs = {
+        f"{name}/{most}": partial(generate, prompt, most)
+        for name, generate in generators.items()
+        for most in (1, NEW_TOKENS + 1)
+    }
     seconds = interleaved(jobs, rounds)
     rates = {name: NEW_TOKENS / (seconds[f"{name}/{NEW_TOKENS + 1}"] - seconds[f"{name}/1"]) for name in generators}
     best_peer = max(rate for name, rate in rates.items() if name.startswith("transformers"))
-    rows = [[name, f"{1000 * seconds[name + '/1']:.0f}", f"{rate:.1f}", f"{rate / best_peer:.2f}x"] for name, rate in rates.items()]
+    rows = [
+        [name, f"{1000 * seconds[name + '/1']:.0f}", f"{rate:.1f}", f"{rate / best_peer:.2f}x"]
+        for name, rate in rates.items()
+    ]
     return table(["", "first token, ms", "tokens/s", "against transformers' best"], rows)
 
 
@@ -123,16 +147,29 @@ def peak_megabytes(make_step: Callable[[], Callable[[], float]]) -> float:
 
 
 def training(library_path: Path, work: Path, threads: int, rounds: int) -> str:
-    folder = random_model(work / "small", "float32", vocab_size=8192, d_model=256, d_ff=1024, num_heads=4, num_experts=32, **blocks(4))
+    folder = random_model(
+        work / "small", "float32", vocab_size=8192, d_model=256, d_ff=1024, num_heads=4, num_experts=32, **blocks(4)
+    )
     rows = []
     for optimizer in ("AdamW", "Adafactor"):
-        makers = [partial(our_step, library_path, folder, optimizer, threads), partial(peer_step, folder, optimizer, threads)]
+        makers = [
+            partial(our_step, library_path, folder, optimizer, threads),
+            partial(peer_step, folder, optimizer, threads),
+        ]
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             own_peak, peer_peak = pool.map(peak_megabytes, makers, chunksize=1)
         own, peer = (make() for make in makers)
         assert abs(own() - peer()) < 1e-3, "the losses disagree"
         own_ms, peer_ms = (1000 * time for time in interleaved({"own": own, "peer": peer}, rounds).values())
-        rows.append([optimizer, f"{own_ms:.0f}", f"{peer_ms:.0f} ({peer_ms / own_ms:.2f}x)", f"{own_peak:.0f}", f"{peer_peak:.0f} ({peer_peak / own_peak:.2f}x)"])
+        rows.append(
+            [
+                optimizer,
+                f"{own_ms:.0f}",
+                f"{peer_ms:.0f} ({peer_ms / own_ms:.2f}x)",
+                f"{own_peak:.0f}",
+                f"{peer_peak:.0f} ({peer_peak / own_peak:.2f}x)",
+            ]
+        )
     return table(["optimizer", "step, ms", "in transformers", "peak memory, MB", "in transformers"], rows)
 
 
@@ -142,7 +179,9 @@ def translation(library: Library, work: Path, threads: int, rounds: int) -> str:
     from transformers import AutoTokenizer
 
     folder = Path(snapshot_download("google-t5/t5-small", allow_patterns=["*.json", "*.model", "model.safetensors"]))
-    converted = ctranslate2.converters.TransformersConverter(str(folder)).convert(str(work / "t5-small-ct2"), force=True)
+    converted = ctranslate2.converters.TransformersConverter(str(folder)).convert(
+        str(work / "t5-small-ct2"), force=True
+    )
     tokenizer = AutoTokenizer.from_pretrained(folder)
     pieces = [tokenizer.convert_ids_to_tokens(tokenizer.encode(sentence)) for sentence in SENTENCES]
     ids = np.array(tokenizer(SENTENCES, padding=True).input_ids)
@@ -156,7 +195,11 @@ def translation(library: Library, work: Path, threads: int, rounds: int) -> str:
             return [[t for t in text if t > 1] for i in starts for text in generate(ids[i : i + batch], 64).tolist()]
 
         def peer() -> list[list[int]]:
-            found = [r for i in starts for r in translator.translate_batch(pieces[i : i + batch], beam_size=1, max_decoding_length=64)]
+            found = [
+                r
+                for i in starts
+                for r in translator.translate_batch(pieces[i : i + batch], beam_size=1, max_decoding_length=64)
+            ]
             return [tokenizer.convert_tokens_to_ids(r.hypotheses[0]) for r in found]
 
         assert dtype != "float32" or own() == peer(), "the translations disagree"

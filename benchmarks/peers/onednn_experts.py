@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from harness import Library
-from layer_job import D_FF, D_MODEL, Contender, LayerJob
+from layer_job import D_FF, Contender, LayerJob
 
 CPU, IN_ORDER, FLOAT32, ANY_FORMAT, ROW_MAJOR, COLUMN_MAJOR, RELU, QUERY_WEIGHTS = 1, 1, 3, 1, 3, 14, 0x20, 131
 SOURCE, DESTINATION, WEIGHTS, ALLOCATE = 1, 17, 33, -1
@@ -59,14 +59,20 @@ def onednn(library: Library, job: LayerJob, thread_per_expert: bool) -> Contende
     api = OneDnn(library)
     hidden, y = np.empty((job.tokens, D_FF), np.float32), np.empty_like(job.sorted_x)
     lanes = job.threads if thread_per_expert else 1
-    workers = [ThreadPoolExecutor(1, initializer=library.omp_set_num_threads, initargs=(job.threads // lanes,)) for _ in range(lanes)]
+    workers = [
+        ThreadPoolExecutor(1, initializer=library.omp_set_num_threads, initargs=(job.threads // lanes,))
+        for _ in range(lanes)
+    ]
     by_load = [int(e) for e in np.argsort(job.load) if job.load[e] > 0]
 
     def prepare(lane: int) -> list[Callable[[], object]]:
         products = []
         for e in by_load[lane::lanes]:
             rows = slice(job.offsets[e], job.offsets[e + 1])
-            products += [api.matmul(job.sorted_x[rows], job.wi[e], hidden[rows], True), api.matmul(hidden[rows], job.wo[e], y[rows], False)]
+            products += [
+                api.matmul(job.sorted_x[rows], job.wi[e], hidden[rows], True),
+                api.matmul(hidden[rows], job.wo[e], y[rows], False),
+            ]
         return products
 
     plans = [worker.submit(prepare, lane).result() for lane, worker in enumerate(workers)]

@@ -43,6 +43,7 @@ TEST_CASE("only a model that transformers would compute alike has one of its mod
   SECTION("an irregular pattern") { options.decoder.sparse = List<Index>{2, 3}; }
   SECTION("a dense encoder") { options.encoder.sparse = List<Index>{}; }
   SECTION("a tied head without scaling") { options.scale_head = false; }
+  SECTION("a table for each stack") { options.tied_head = options.shared_embedding = false; }
   CHECK(type() == "switchyard");
   CHECK(SavedModel(options).loads_the_same());
 }

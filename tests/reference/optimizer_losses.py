@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from model_cases import Model, solve_losses, switch
 from transformers.optimization import Adafactor
+
+from model_cases import Model, solve_losses, switch
 
 STEPS, BATCH, LENGTH, VOCAB, BALANCE_WEIGHT = 20, 4, 6, 24, 0.01
 

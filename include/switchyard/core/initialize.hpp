@@ -86,6 +86,12 @@ template <ActivationScalar Scalar, class Weights>
 Weights initialized(Weights weights, const Initialization& how, Context& context,
                     const Partition& partition = {}) {
   require(is_finite(how.scale) && how.scale > 0, "Initialization", "scale must be positive, got ", how.scale);
+  double bytes = 0;
+  for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
+    const Index own = piece_of(parameter, tensor.shape(), partition).size();
+    if (!tensor.has_values()) bytes += static_cast<double>(own) * sizeof(Scalar);
+  });
+  detail::require_memory(bytes, "the weights");
   const detail::TruncatedNormal truncated;
   for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
     const Piece piece = piece_of(parameter, tensor.shape(), partition);

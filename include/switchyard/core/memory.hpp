@@ -7,6 +7,7 @@
 
 #ifdef __linux__
 #include <sys/mman.h>
+#include <unistd.h>
 #endif
 
 #include <switchyard/core/error.hpp>
@@ -15,6 +16,16 @@ namespace switchyard::detail {
 
 inline constexpr Index cache_line = 64;
 
+/// Refuses at once what the system would grant piece by piece, only to kill the process later.
+inline void require_memory([[maybe_unused]] double bytes, [[maybe_unused]] std::string_view what) {
+#ifdef __linux__
+  const double most =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  require(bytes <= most, "out of memory", what, " need ", bytes / 1e9, " GB, and this machine has ",
+          most / 1e9, " GB");
+#endif
+}
+
 /// Owns bytes that start on a cache line. Large blocks ask for huge pages: streaming an expert's weights
 /// through 4 KiB pages misses the TLB on every row.
 class Memory {
@@ -22,6 +33,7 @@ class Memory {
   Memory() = default;
   explicit Memory(Index bytes) : size_(bytes) {
     if (bytes == 0) return;
+    if (bytes > Index{1} << 30) require_memory(static_cast<double>(bytes), "a matrix's values");
     data_ =
         static_cast<std::byte*>(::operator new(static_cast<std::size_t>(bytes), alignment(), std::nothrow));
     require(data_ != nullptr, "allocate", "out of memory for ", bytes, " bytes");

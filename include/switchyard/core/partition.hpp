@@ -35,6 +35,7 @@ struct Piece {
 
   static Piece all(Shape whole) { return {whole, {0, whole.rows}, {0, whole.cols}}; }
   [[nodiscard]] Shape shape() const { return {rows.size(), cols.size()}; }
+  [[nodiscard]] Index size() const { return rows.size() * cols.size(); }
 };
 
 /// Has no rows for an expert that is owned elsewhere.

@@ -18,7 +18,7 @@ inline std::pair<std::string_view, std::string_view> shape_keys(const Parameter&
   if (parameter.role == Role::router_bias) return {"", "num_experts"};
   if (parameter.role == Role::router) return {"num_experts", "d_model"};
   if (parameter.role == Role::position_bias) return {"relative_attention_num_buckets", "num_heads"};
-  if (name == embedding_name || name == head_name) return {"vocab_size", "d_model"};
+  if (parameter.role == Role::embedding || name == head_name) return {"vocab_size", "d_model"};
   if (name.ends_with(".o.weight")) return {"d_model", "num_heads * d_kv"};
   if (name.ends_with(".wo.weight")) return {"d_model", "d_ff"};
   return {name.find("Attention.") == std::string::npos ? "d_ff" : "num_heads * d_kv", "d_model"};

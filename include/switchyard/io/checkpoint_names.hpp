@@ -66,23 +66,19 @@ inline StackOptions stored_stack(const StoredTensors& tensors, Side side) {
   return stack;
 }
 
-/// The one embedding table, under whichever of its names the file has. Null if there is none.
+/// The encoder's embedding, under whichever of its names the file has. Null if there is none.
 inline const StoredTensor* stored_embedding(const StoredTensors& tensors, bool is_tied) {
-  List<const StoredTensor*> copies;
-  for (const char* name : stack_embedding_names) {
-    if (tensors.contains(name)) copies.push_back(&tensors.at(name));
-  }
   // In an untied model, transformers 5 gives each stack a table of its own and never reads the shared one.
-  if (tensors.contains(embedding_name) && (is_tied || copies.size() < 2)) {
-    copies.insert(copies.begin(), &tensors.at(embedding_name));
+  const std::array names{stack_embedding_names[0], embedding_name, stack_embedding_names[1]};
+  const StoredTensor* found = find_tensor(tensors, names);
+  if (!is_tied) return found;
+  if (found == nullptr) return find_tensor(tensors, head_names);
+  for (const char* name : names) {
+    if (!tensors.contains(name) || tensors.at(name).equals(*found)) continue;
+    fail(tensors.at(name).source(), "differs from ", found->name,
+         ", although tie_word_embeddings is not false");
   }
-  if (copies.empty()) return is_tied ? find_tensor(tensors, head_names) : nullptr;
-  for (const StoredTensor* copy : copies) {
-    if (copy->equals(*copies[0])) continue;
-    fail(copy->source(), "differs from ", copies[0]->name,
-         ": separate embedding tables for the encoder and the decoder are not supported");
-  }
-  return copies[0];
+  return found;
 }
 
 }  // namespace switchyard::detail

@@ -88,6 +88,9 @@ inline void read_head(const JsonObject& config, const StoredTensors& tensors, Mo
   if (options.scale_head && options.tied_head && head != nullptr) {
     options.tied_head = head->equals(*stored_embedding(tensors, true));
   }
+  const char* decoders = stack_embedding_names[1];
+  options.shared_embedding = options.tied_head || !tensors.contains(decoders) ||
+                             tensors.at(decoders).equals(*stored_embedding(tensors, false));
 }
 
 inline void read_stacks(const JsonObject& config, const WeightFiles& files, ModelOptions& options) {

@@ -48,6 +48,7 @@ inline Index expert_capacity_setting(const RoutingOptions& routing) {
 
 inline bool transformers_can_express(const ModelOptions& options) {
   if (options.scale_head.value_or(options.tied_head) != options.tied_head) return false;
+  if (!options.shared_embedding) return false;  // transformers 4 would tie the two tables
   if (is_dense(options)) return true;
   return options.block.activation != Activation::gated_gelu && options.block.routing.top_k == 1 &&
          sparse_layers_setting(options, Side::encoder) && sparse_layers_setting(options, Side::decoder);

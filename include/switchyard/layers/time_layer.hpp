@@ -36,6 +36,9 @@ template <ActivationScalar Scalar>
 LayerTimes time_layer(const SwitchLayer<Scalar>& layer, Index tokens, Index repeats, Context& context) {
   require_positive(tokens, "time_layer", "the number of tokens");
   require_positive(repeats, "time_layer", "the number of repeats");
+  const auto values = static_cast<double>(count_parameters(layer.weights()));
+  detail::require_memory(values * (sizeof(Scalar) + sizeof(RealOf<Scalar>)),
+                         "the weights and their gradients");
   const Matrix<Scalar> x = random_tokens<Scalar>(tokens, layer.options().d_model, RandomStream(1), context);
   const TokenLayout layout(1, tokens);
   Matrix<Scalar> y(x.rows(), x.cols());

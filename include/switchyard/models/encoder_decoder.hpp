@@ -13,16 +13,25 @@ struct ModelWeights {
   Tensor embedding{};  ///< [vocabulary, d_model]
   StackWeights encoder{};
   StackWeights decoder{};
-  Tensor untied_head{};  ///< [vocabulary, d_model], or none
+  Tensor untied_head{};  ///< [vocabulary, d_model], or none, as is the next
+  Tensor unshared_embedding{};
 
   [[nodiscard]] const Tensor& head() const { return untied_head.exists() ? untied_head : embedding; }
   [[nodiscard]] Tensor& head() { return untied_head.exists() ? untied_head : embedding; }
+
+  [[nodiscard]] const Tensor& decoder_embedding() const {
+    return unshared_embedding.exists() ? unshared_embedding : embedding;
+  }
+  [[nodiscard]] Tensor& decoder_embedding() {
+    return unshared_embedding.exists() ? unshared_embedding : embedding;
+  }
 
   static ModelWeights declare(const ModelOptions& options) {
     options.validate();
     const Tensor table = Tensor::declared(options.vocabulary, options.block.d_model);
     return {table, StackWeights::declare(options, Side::encoder),
-            StackWeights::declare(options, Side::decoder), options.tied_head ? Tensor() : table};
+            StackWeights::declare(options, Side::decoder), options.tied_head ? Tensor() : table,
+            options.shared_embedding ? Tensor() : table};
   }
 
   static void visit(auto& self, const Path& path, const auto& visitor) {
@@ -30,6 +39,7 @@ struct ModelWeights {
     StackWeights::visit(self.encoder, path.child("encoder"), visitor);
     StackWeights::visit(self.decoder, path.child("decoder"), visitor);
     visitor(Parameter{path.child("lm_head.weight")}, self.untied_head);
+    visitor(Parameter{path.child("decoder.embed_tokens.weight"), Role::embedding}, self.unshared_embedding);
   }
 };
 
@@ -87,7 +97,7 @@ void decode(const ModelWeights& weights, const ModelOptions& options, std::span<
             const BlockInputs<Scalar>& inputs, const Mode& mode, Keep keep, SidePass<Scalar>& pass,
             Matrix<RealOf<Scalar>>& logits, Context& context) {
   const MatrixView<Scalar> x = pass.states.reshape(inputs.layout->rows(), options.block.d_model);
-  embedding_forward(weights.embedding, ids, *inputs.layout, x, context);
+  embedding_forward(weights.decoder_embedding(), ids, *inputs.layout, x, context);
   stack_forward(weights.decoder, options.block, inputs, mode.at("decoder"), keep, x, pass.stack, context);
   const auto scale = static_cast<RealOf<Scalar>>(options.head_scale());
   context.for_each_row(
@@ -159,8 +169,8 @@ class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
     });
     stack_backward(weights.decoder, options.block, pass.decoder_inputs(), pass.decoder.stack, d,
                    gradients.decoder, d_memory, context, router_weight);
-    embedding_backward<Scalar>(batch.decoder_inputs.ids, batch.decoder_inputs.layout, d, gradients.embedding,
-                               context);
+    embedding_backward<Scalar>(batch.decoder_inputs.ids, batch.decoder_inputs.layout, d,
+                               gradients.decoder_embedding(), context);
     kernels::sum_over_model(d_memory, context);
     stack_backward(weights.encoder, options.block, pass.encoder_inputs(), pass.encoder.stack, d_memory,
                    gradients.encoder, {}, context, router_weight);

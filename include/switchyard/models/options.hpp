@@ -69,6 +69,7 @@ struct ModelOptions {
   StackOptions decoder{};
   bool tied_head = true;             ///< The head is the embedding table.
   std::optional<bool> scale_head{};  ///< Multiplies the head's input by d_model^-1/2. Unset: if it is tied.
+  bool shared_embedding = true;      ///< False: the decoder has a table of its own, and the head is untied.
 
   [[nodiscard]] const StackOptions& stack(Side side) const {
     return side == Side::encoder ? encoder : decoder;
@@ -86,6 +87,7 @@ struct ModelOptions {
 
   void validate() const {
     require_positive(vocabulary, "model", "the vocabulary");
+    require(shared_embedding || !tied_head, "model", "a tied head needs a shared embedding");
     block.validate();
     for (const Side side : {Side::encoder, Side::decoder}) {
       const StackOptions& options = stack(side);

@@ -46,11 +46,10 @@ inline StepCost step_cost(const ModelOptions& options, const OptimizerOptions& o
   StepCost cost;
   const ModelWeights whole = ModelWeights::declare(options);
   for_each_piece(whole, partition, [&](const Parameter& parameter, const Piece& piece) {
-    const double size = number(piece.rows.size() * piece.cols.size());
+    const double size = number(piece.size());
     cost.weights += size * (real + (scalar < real && parameter.is_narrowable() ? scalar : 0));
     cost.gradients += size * real;
-    for (const Moment& moment : optimizer.moments_for(piece))
-      cost.optimizer += real * number(moment.piece.rows.size() * moment.piece.cols.size());
+    cost.optimizer += (optimizer.values_for(piece) - 2 * size) * real;
     if ((parameter.expert >= 0 ? layout.data : layout.data * layout.expert) > 1)
       cost.gradient_sums += size * real;
   });

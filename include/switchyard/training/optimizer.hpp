@@ -23,6 +23,13 @@ struct OptimizerOptions {
     return std::visit([&](const auto& chosen) { return chosen.moments_for(weight); }, rule);
   }
 
+  /// How many values a trained weight keeps in memory: its own, its gradient's and its moments'.
+  [[nodiscard]] double values_for(const Piece& weight) const {
+    double values = 2 * static_cast<double>(weight.size());
+    for (const Moment& moment : moments_for(weight)) values += static_cast<double>(moment.piece.size());
+    return values;
+  }
+
   void validate() const {
     std::visit([](const auto& chosen) { chosen.validate(); }, rule);
     schedule.validate();

@@ -170,6 +170,11 @@ class Trainer {
   }
 
   ModelWeights master_weights(ModelWeights whole) const {
+    double values = 0;
+    for_each_piece(whole, Partition::of(context_), [&](const Parameter& parameter, const Piece& piece) {
+      if (options_.trains(parameter)) values += options_.optimizer.values_for(piece);
+    });
+    detail::require_memory(values * sizeof(Real), "the weights, their gradients and the optimizer's state");
     ModelWeights own = initialized<Real>(std::move(whole), {options_.seed, options_.initial_scale}, context_,
                                          Partition::of(context_));
     for_each_parameter(own, [&](const Parameter& parameter, Tensor& tensor) {

@@ -1,0 +1,233 @@
+"""The commands as a user runs them."""
+
+import csv
+import os
+import signal
+import time
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+from command import SMALL, CommandTest
+
+TRAIN = ["train", "--text", "text.txt", *SMALL]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+class Capacity(CommandTest):
+    def test_the_sweep_learns_and_shows_the_trade_off(self):
+        runs = self.result("capacity", *SMALL, "--batch-tokens", 256, "--steps", 150, "--out", "out")["runs"]
+        self.assertEqual([run["capacity_factor"] for run in runs], [1, 1.25, 2, None])
+        self.assertEqual([run["capacity"] for run in runs], [64, 80, 128, 256])
+        drops = [run["dropped_share"] for run in runs]
+        self.assertTrue(drops[0] > drops[1] >= drops[2] >= drops[3] == 0, drops)
+        for run in runs:
+            self.assertLess(run["heldout_loss"], 0.7 * run["initial_loss"])
+        with open(self.folder / "out/capacity.csv") as file:
+            self.assertEqual([float(row["dropped_share"]) for row in csv.DictReader(file)], drops)
+        for plot in ("loss", "drops", "expert_load"):
+            self.assertIn("dropless", "".join(ElementTree.parse(self.folder / f"out/{plot}.svg").getroot().itertext()))
+
+    def test_the_seed_decides_the_result_and_the_threads_do_not(self):
+        def loss(*more):
+            return self.result("capacity", "--text", "text.txt", *SMALL, "--steps", 3, "--factors", 1, *more)["runs"][
+                0
+            ]["heldout_loss"]
+
+        self.assertEqual(loss("--threads", 1), loss("--threads", 3))
+        self.assertNotEqual(loss(), loss("--seed", 1))
+
+    def test_bad_input_is_named(self):
+        self.write("empty.txt", "")
+        for words, arguments in {
+            "absent.txt: there is no such file": ["--text", "absent.txt"],
+            "empty.txt: is empty": ["--text", "empty.txt"],
+            "experts must be at least 1": ["--experts", 0],
+            "above 0, got -1": ["--factors", "1,-1"],
+            "above 0, got nan": ["--factors", "nan"],
+            "expected a number or 'dropless'": ["--factors", "big"],
+            "--steps must be at least 1": ["--steps", 0],
+            "d_model must be at least 1": ["--d-model", -4],
+            "threads must be from 1": ["--threads", 0],
+            "out of memory": ["--d-model", 100_000],
+            "text.txt: cannot make this folder": ["--out", "text.txt"],
+        }.items():
+            self.refuses(words, "capacity", *arguments)
+
+    def test_every_command_has_help_with_examples(self):
+        for command in (
+            "capacity",
+            "bench",
+            "generate",
+            "score",
+            "info",
+            "train",
+            "finetune",
+            "distill",
+            "upcycle",
+            "convert",
+        ):
+            self.assertIn(command, self.output("--help"))
+            self.assertIn(f"Examples:\n  switchyard {command} ", self.output(command, "--help"))
+
+
+class Bench(CommandTest):
+    def test_it_is_dropless_unless_a_factor_is_given(self):
+        layer = ["bench", "--experts", 4, "--tokens", 100, "--d-model", 16, "--d-ff", 32]
+        for dtype in ("float32", "bfloat16", "float64", "int8"):
+            result = self.result(*layer, "--dtype", dtype)
+            self.assertEqual((result["dtype"], result["dropped_share"]), (dtype, 0))
+            self.assertGreater(min(result["forward_ms"], result["forward_backward_ms"]), 0)
+        self.assertEqual(self.result(*layer, "--capacity-factor", 0.2)["dropped_share"], 0.8)
+
+    def test_bad_input_is_named(self):
+        self.refuses("experts must be at least 1", "bench", "--experts", 0, "--tokens", 8)
+        self.refuses("--tokens must be at least 1", "bench", "--experts", 2, "--tokens", -8)
+        self.refuses("out of memory", "bench", "--experts", 1_000_000, "--tokens", 8)
+
+
+class Training(CommandTest):
+    def test_ctrl_c_saves_and_the_resumed_run_is_the_unbroken_one(self):
+        train = [*TRAIN, "--vocab-size", 25, "--dtype", "bfloat16"]
+        process = self.start(*train, "--out", "broken", "--steps", 100_000)
+        log = self.folder / "broken/metrics.jsonl"
+        wait_for(lambda: log.exists() and log.stat().st_size > 1000)
+        process.send_signal(signal.SIGINT)
+        status, out, _ = self.finish(process)
+        self.assertEqual(status, 130)
+        steps = int(out.split()[3].rstrip(",")) + 5
+        self.refuses("already holds a run", *train, "--out", "broken")
+        self.assertEqual(self.result(*train, "--out", "broken", "--steps", steps, "--resume")["first_step"], steps - 5)
+        self.output(*train, "--out", "unbroken", "--steps", steps)
+        self.assertTrue(
+            len({(self.folder / run / "model.safetensors").read_bytes() for run in ("broken", "unbroken")}) == 1
+        )
+
+    def test_a_dense_model_is_upcycled_fine_tuned_and_distilled(self):
+        self.output(
+            "train",
+            "--text",
+            "text.txt",
+            "--d-model",
+            32,
+            "--dense",
+            "--input-length",
+            32,
+            "--steps",
+            60,
+            "--out",
+            "dense",
+        )
+        self.output("upcycle", "--model", "dense", "--experts", 4, "--out", "sparse")
+        dense, sparse = (self.result("score", "--model", model, "--text", "text.txt") for model in ("dense", "sparse"))
+        self.assertAlmostEqual(sparse["loss"] / dense["loss"], 1, delta=0.01)
+        self.assertEqual([len(dense["layers"]), len(sparse["layers"])], [0, 2])
+
+        pairs = ["--data", "pairs.tsv", "--steps", 100]
+        tuned = self.result("finetune", "--model", "sparse", *pairs, "--target-length", 6, "--out", "tuned")
+        self.assertLess(tuned["heldout_loss"], 0.8 * tuned["initial_loss"])
+        long_words = sum(len(line.split()[0]) > 5 for line in (self.folder / "pairs.tsv").read_text().splitlines())
+        self.assertEqual((tuned["pairs"], tuned["truncated_pairs"]), (200, long_words))
+        student = self.result("distill", "--teacher", "tuned", *pairs, "--out", "student")
+        self.assertLess(student["heldout_loss"], 0.8 * student["initial_loss"])
+        self.assertEqual(student["parameters"], self.result("info", "dense")["parameters"])
+
+        self.refuses("is being read", "finetune", "--model", "tuned", *pairs, "--out", "tuned/.", "--overwrite")
+        self.refuses("already holds", "upcycle", "--model", "dense", "--out", "tuned")
+
+
+class Inference(CommandTest):
+    def setUp(self):
+        super().setUp()
+        self.output(*TRAIN, "--steps", 60, "--out", "run")
+
+    def test_lines_of_standard_input_are_prompts_however_they_were_saved(self):
+        generate = ["generate", "--model", "run", "--max-new-tokens", 12, "--sample"]
+        prompts = ["the tr<extra_id_0> leaves", "", "é"]
+        texts = [self.result(*generate, prompt)["results"][0]["text"] for prompt in prompts]
+        self.assertEqual(self.output(*generate, prompts[0]), texts[0] + "\n")
+        expected = "".join(text.replace("\n", "\\n").replace("\r", "\\r") + "\n" for text in texts)
+        self.assertEqual(self.output(*generate, stdin="\n".join(prompts) + "\n"), expected)
+        self.assertEqual(self.output(*generate, "--batch-size", 2, stdin="\ufeff" + "\r\n".join(prompts)), expected)
+
+    def test_dropped_prompt_tokens_are_reported(self):
+        generate = ["generate", "--model", "run", "a" * 19]
+        self.assertEqual(self.result(*generate)["dropped_tokens"], 0)
+        self.assertIn("prompt tokens were dropped", self.finish(self.start(*generate, "--capacity", 1))[2])
+
+    def test_int8_is_saved_and_scores_as_when_converted_on_the_fly(self):
+        self.output("convert", "--model", "run", "--dtype", "int8", "--out", "int8")
+        full, saved, direct = (
+            self.result("score", "--text", "text.txt", "--model", *model)["loss"]
+            for model in (["run"], ["int8"], ["run", "--dtype", "int8"])
+        )
+        self.assertEqual(saved, direct)
+        self.assertAlmostEqual(saved, full, delta=0.02)
+        self.assertEqual(len(list(self.folder.glob("expert_load*.svg"))), 3)
+
+    def test_capacity_is_swept_on_a_trained_model(self):
+        tight, lifted = self.result("capacity", "--model", "run", "--text", "text.txt", "--factors", "0.25,dropless")[
+            "runs"
+        ]
+        self.assertGreater(tight["dropped_share"], 0.7)
+        self.assertGreater(tight["heldout_loss"], lifted["heldout_loss"])
+
+    def test_info_needs_no_weights_and_an_absent_model_says_how_to_get_it(self):
+        self.assertEqual(self.result("info", "--preset", "switch-c-2048")["parameters"], 1_571_327_875_360)
+        self.refuses("download nobody/nothing", "generate", "--model", "nobody/nothing", "hello")
+
+
+class Ranks(CommandTest):
+    def ranks(self, count):
+        return [os.environ["MPIEXEC"], "-n", str(count)]
+
+    def test_four_ranks_give_the_one_process_loss(self):
+        alone = self.result(*TRAIN, "--steps", 5, "--out", "alone")
+        split = self.result(
+            *TRAIN,
+            "--steps",
+            5,
+            "--out",
+            "split",
+            "--expert-parallel",
+            2,
+            "--model-parallel",
+            2,
+            launcher=self.ranks(4),
+        )
+        self.assertAlmostEqual(split["heldout_loss"], alone["heldout_loss"], delta=1e-3)
+        distill = ["distill", "--teacher", "split", "--data", "pairs.tsv", "--steps", 3, "--out"]
+        self.assertAlmostEqual(
+            self.result(*distill, "a", "--expert-parallel", 2, launcher=self.ranks(2))["loss"],
+            self.result(*distill, "b")["loss"],
+            delta=1e-3,
+        )
+
+    def test_an_error_on_one_rank_ends_the_job(self):
+        self.output(*TRAIN, "--steps", 1, "--out", "run")
+        self.refuses("already holds a run", *TRAIN, "--out", "run", launcher=self.ranks(2))
+        self.refuses("mpirun -n 2", *TRAIN, "--out", "other", "--expert-parallel", 2)
+
+    def test_a_job_resumes_after_a_rank_is_killed(self):
+        train = [*TRAIN, "--expert-parallel", 2, "--save-every", 3]
+        note_pid = ["sh", "-c", 'echo $$ > "pid.$OMPI_COMM_WORLD_RANK" && exec "$@"', "sh"]
+        process = self.start(*train, "--out", "killed", "--steps", 100_000, launcher=self.ranks(2) + note_pid)
+        wait_for((self.folder / "killed/config.json").exists)
+        os.kill(int((self.folder / "pid.1").read_text()), signal.SIGKILL)
+        self.assertNotEqual(self.finish(process)[0], 0)
+        steps = max(int(Path(name).name.split("-")[1]) for name in self.folder.glob("killed/checkpoint-*")) + 4
+        self.output(*train, "--out", "killed", "--steps", steps, "--resume", launcher=self.ranks(2))
+        self.output(*train, "--out", "unbroken", "--steps", steps, launcher=self.ranks(2))
+        self.assertTrue(
+            len({(self.folder / run / "model.safetensors").read_bytes() for run in ("killed", "unbroken")}) == 1
+        )
+
+
+if __name__ == "__main__":
+    unittest.main()
