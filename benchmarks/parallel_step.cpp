@@ -1,4 +1,5 @@
-// mpirun -n 2 parallel_step: a training step on one-thread, expert-parallel ranks, against the same step on one.
+// mpirun -n 2 parallel_step: a training step on one-thread, expert-parallel ranks, against the same step on
+// one.
 #include <iostream>
 
 #include <switchyard/models/presets.hpp>
@@ -23,7 +24,8 @@ void compare(int ranks) {
   model.block.routing.capacity = sy::dropless();
   const sy::Dataset random_pairs{1'000'000, [&](sy::Index, sy::RandomStream noise, sy::Batch& batch) {
                                    sy::List<sy::Token> ids(128 + 32);
-                                   for (sy::Index i = 0; i < ids.size(); ++i) ids[i] = noise.below(model.vocabulary, i);
+                                   for (sy::Index i = 0; i < ids.size(); ++i)
+                                     ids[i] = noise.below(model.vocabulary, i);
                                    batch.add(std::span(ids).first(128), std::span(ids).last(32));
                                  }};
   const sy::TrainerOptions options{{sy::AdamW{}, {.rate = 1e-4}}};
@@ -43,8 +45,10 @@ void compare(int ranks) {
     many.push_back(together.step(random_pairs).seconds);
   }
   if (!single) return;
-  std::cout << "1 rank: " << 1000 * sy::median(one) << " ms a step, " << expert_megabytes(*single) << " MB of experts\n"
-            << ranks << " ranks: " << 1000 * sy::median(many) << " ms a step, " << expert_megabytes(together) << " MB of experts each\n"
+  std::cout << "1 rank: " << 1000 * sy::median(one) << " ms a step, " << expert_megabytes(*single)
+            << " MB of experts\n"
+            << ranks << " ranks: " << 1000 * sy::median(many) << " ms a step, " << expert_megabytes(together)
+            << " MB of experts each\n"
             << "speed-up: " << sy::median(one) / sy::median(many) << '\n';
 }
 

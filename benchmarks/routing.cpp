@@ -9,8 +9,10 @@ namespace {
 void route(SteeredLayer<float>& job) {
   sy::SwitchPass<float>& pass = job.pass;
   const sy::RoutingOptions& options = job.layer.options().routing;
-  sy::router_forward<float>(job.layer.weights().router, job.x, job.layout, 0, sy::evaluation, pass.router, job.context);
-  sy::plan_routing<float>(pass.router.logits, pass.router.probabilities, job.layout, options, sy::evaluation, pass.plan, job.context);
+  sy::router_forward<float>(job.layer.weights().router, job.x, job.layout, 0, sy::evaluation, pass.router,
+                            job.context);
+  sy::plan_routing<float>(pass.router.logits, pass.router.probabilities, job.layout, options, sy::evaluation,
+                          pass.plan, job.context);
   sy::gates_forward(pass.router.probabilities, pass.plan, false, pass.gates);
   sy::measure_routing(pass.router, pass.plan, options.group, pass.routing, job.context);
   sy::dispatch(pass.plan, job.x, pass.expert_inputs.view(), job.context);
@@ -22,7 +24,8 @@ sy::SwitchOptions dropless_layer(sy::Index d_model, sy::Index d_ff, sy::Index ex
 }
 
 /// Runs the two turn by turn, and reports the median of the first's time over the second's.
-void time_ratio(benchmark::State& state, const std::string& counter, sy::FunctionRef<void()> first, sy::FunctionRef<void()> second) {
+void time_ratio(benchmark::State& state, const std::string& counter, sy::FunctionRef<void()> first,
+                sy::FunctionRef<void()> second) {
   sy::List<double> ratios;
   for ([[maybe_unused]] auto iteration : state) {
     const sy::Stopwatch watch;
@@ -36,24 +39,30 @@ void time_ratio(benchmark::State& state, const std::string& counter, sy::Functio
 
 void time_routing_share(benchmark::State& state) {
   SteeredLayer<float> job(dropless_layer(768, 3072, 8), 2048, Spread::even);
-  time_ratio(state, "routing/layer", [&] { route(job); }, [&] { job.forward(); });
+  time_ratio(
+      state, "routing/layer", [&] { route(job); }, [&] { job.forward(); });
 }
 
 void time_one_hot_expert(benchmark::State& state) {
   SteeredLayer<float> job(dropless_layer(768, 3072, 8), 2048, Spread::one_expert);
   sy::ExpertsPass<float> pass;
   const auto dense = [&] {
-    sy::feed_forward(job.layer.weights().experts[0], sy::Activation::relu, 0, job.x, job.layout, sy::evaluation, job.y.view(), pass, job.context);
+    sy::feed_forward(job.layer.weights().experts[0], sy::Activation::relu, 0, job.x, job.layout,
+                     sy::evaluation, job.y.view(), pass, job.context);
   };
-  time_ratio(state, "switch/dense", [&] { job.forward(); }, dense);
+  time_ratio(
+      state, "switch/dense", [&] { job.forward(); }, dense);
 }
 
 void time_two_threads(benchmark::State& state) {
   SteeredLayer<float> job(dropless_layer(768, 3072, 8), 2048, Spread::even);
   sy::Context one({.threads = 1});
   sy::Context two({.threads = 2});
-  const auto on = [&](sy::Context& context) { job.layer.forward(job.x, job.layout, sy::evaluation, job.y, job.pass, context); };
-  time_ratio(state, "speed_up", [&] { on(one); }, [&] { on(two); });
+  const auto on = [&](sy::Context& context) {
+    job.layer.forward(job.x, job.layout, sy::evaluation, job.y, job.pass, context);
+  };
+  time_ratio(
+      state, "speed_up", [&] { on(one); }, [&] { on(two); });
 }
 
 }  // namespace
@@ -62,11 +71,16 @@ void register_routing_suite() {
   add_benchmark("ratio/routing_share", time_routing_share);
   add_benchmark("ratio/all_on_one_expert", time_one_hot_expert);
   add_benchmark("ratio/two_threads", time_two_threads);
-  for (const auto& size : {std::pair<sy::Index, sy::Index>{10'000, 64}, {100'000, 64}, {1'000'000, 64}, {10'000, 2048}, {100'000, 2048}}) {
-    add_benchmark(sy::concat("routing/tokens:", size.first, "/experts:", size.second), [size](benchmark::State& state) {
-      SteeredLayer<float> job(dropless_layer(128, 8, size.second), size.first, Spread::even);
-      for ([[maybe_unused]] auto iteration : state) route(job);
-      state.counters["tokens"] = per_second(static_cast<double>(size.first));
-    });
+  for (const auto& size : {std::pair<sy::Index, sy::Index>{10'000, 64},
+                           {100'000, 64},
+                           {1'000'000, 64},
+                           {10'000, 2048},
+                           {100'000, 2048}}) {
+    add_benchmark(sy::concat("routing/tokens:", size.first, "/experts:", size.second),
+                  [size](benchmark::State& state) {
+                    SteeredLayer<float> job(dropless_layer(128, 8, size.second), size.first, Spread::even);
+                    for ([[maybe_unused]] auto iteration : state) route(job);
+                    state.counters["tokens"] = per_second(static_cast<double>(size.first));
+                  });
   }
 }

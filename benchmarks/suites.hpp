@@ -29,16 +29,22 @@ inline sy::Index expert_of(sy::Index token, sy::Index experts, Spread spread) {
   return e;
 }
 
-/// A whole layer and its buffers. Each token leans towards one row of the router, which then picks that expert.
+/// A whole layer and its buffers. Each token leans towards one row of the router, which then picks that
+/// expert.
 template <class Scalar>
 struct SteeredLayer {
   SteeredLayer(const sy::SwitchOptions& options, sy::Index tokens, Spread spread)
-      : layer(options), layout(1, tokens), x(sy::random_tokens<Scalar>(tokens, options.d_model, sy::RandomStream(1), context)), y(x), dx(x) {
+      : layer(options),
+        layout(1, tokens),
+        x(sy::random_tokens<Scalar>(tokens, options.d_model, sy::RandomStream(1), context)),
+        y(x),
+        dx(x) {
     const sy::Tensor& router = layer.weights().router.weight;
     for (sy::Index t = 0; t < tokens; ++t) {
       const sy::Index expert = expert_of(t, options.experts, spread);
       for (sy::Index j = 0; j < x.cols(); ++j) {
-        x(t, j) = static_cast<Scalar>(static_cast<sy::RealOf<Scalar>>(static_cast<double>(x(t, j)) + 100 * router(expert, j)));
+        x(t, j) = static_cast<Scalar>(
+            static_cast<sy::RealOf<Scalar>>(static_cast<double>(x(t, j)) + 100 * router(expert, j)));
       }
     }
     forward();
@@ -55,7 +61,9 @@ struct SteeredLayer {
   sy::SwitchPass<Scalar> pass;
 };
 
-inline benchmark::Counter per_second(double count) { return {count, benchmark::Counter::kIsIterationInvariantRate}; }
+inline benchmark::Counter per_second(double count) {
+  return {count, benchmark::Counter::kIsIterationInvariantRate};
+}
 
 template <class Body>
 void add_benchmark(const std::string& name, Body body) {

@@ -18,6 +18,7 @@ extern "C" void eigen_run(const LayerJob* job, float* sorted_y) {
     thread_local Rows hidden;
     hidden.noalias() = x * wi.transpose();
     hidden = hidden.cwiseMax(0.0F);
-    Eigen::Map<Rows>(sorted_y + job->offsets[e] * job->d_model, rows, job->d_model).noalias() = hidden * wo.transpose();
+    Eigen::Map<Rows>(sorted_y + job->offsets[e] * job->d_model, rows, job->d_model).noalias() =
+        hidden * wo.transpose();
   });
 }

@@ -12,7 +12,9 @@ double least_seconds(sy::Context& context, sy::FunctionRef<float(sy::Index)> job
   double least = 1e9;
   for (int run = 0; run < 3; ++run) {
     const sy::Stopwatch watch;
-    context.parallel_for(context.threads(), [&](sy::Index thread, sy::Index /*worker*/) { [[maybe_unused]] const volatile float kept = job(thread); });
+    context.parallel_for(context.threads(), [&](sy::Index thread, sy::Index /*worker*/) {
+      [[maybe_unused]] const volatile float kept = job(thread);
+    });
     least = std::min(least, watch.seconds());
   }
   return least;
@@ -38,7 +40,8 @@ extern "C" double peak_flops(sy::Index threads) {
       return all.sum();
     });
   });
-  return 2.0 * chains * steps * static_cast<double>(threads * sy::kernels::lanes_of<float>(context.isa())) / seconds;
+  return 2.0 * chains * steps * static_cast<double>(threads * sy::kernels::lanes_of<float>(context.isa())) /
+         seconds;
 }
 
 /// Bytes a second, from 1 GiB in huge pages, with whatever number of streams a thread suits the machine best.
@@ -55,7 +58,8 @@ extern "C" double peak_bandwidth(sy::Index threads) {
         using V = sy::kernels::Vec<Target, float>;
         V sum{};
         for (sy::Index i = 0; i < length; i += 16) {
-          for (sy::Index s = 0; s < streams; ++s) sum = sum + sy::kernels::load<V>(own + s * length + i);  // one load brings the line
+          for (sy::Index s = 0; s < streams; ++s)
+            sum = sum + sy::kernels::load<V>(own + s * length + i);  // one load brings the line
         }
         return sum.sum();
       });

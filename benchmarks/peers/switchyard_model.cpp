@@ -8,7 +8,8 @@ namespace sy = switchyard;
 namespace {
 
 struct ModelContender {
-  ModelContender(const char* folder, const sy::LoadOptions& how, sy::Index threads) : context({.threads = threads}), model(sy::load_model(folder, how)) {}
+  ModelContender(const char* folder, const sy::LoadOptions& how, sy::Index threads)
+      : context({.threads = threads}), model(sy::load_model(folder, how)) {}
 
   sy::Context context;
   sy::EncoderDecoder<float> model;
@@ -20,17 +21,21 @@ struct ModelContender {
 /// `bits` is 32, 16 (bfloat16), 8 or 0 (mapped as stored).
 extern "C" void* model_open(const char* folder, sy::Index bits, sy::Index threads) {
   sy::LoadOptions how;
-  if (bits != 0) how.dtype = bits == 32 ? sy::DType::float32 : bits == 16 ? sy::DType::bfloat16 : sy::DType::int8;
+  if (bits != 0)
+    how.dtype = bits == 32 ? sy::DType::float32 : bits == 16 ? sy::DType::bfloat16 : sy::DType::int8;
   return new ModelContender(folder, how, threads);
 }
 extern "C" void model_close(void* model) { delete static_cast<ModelContender*>(model); }
 
 /// Greedy and dropless. `ids` [batch, length] and `out` [batch, most] are padded with zeros.
-extern "C" void model_generate(void* handle, const sy::Token* ids, sy::Index batch, sy::Index length, sy::Index most, sy::Token* out) {
+extern "C" void model_generate(void* handle, const sy::Token* ids, sy::Index batch, sy::Index length,
+                               sy::Index most, sy::Token* out) {
   auto& self = *static_cast<ModelContender*>(handle);
   sy::TokenSequences prompts;
-  for (const sy::Token* row = ids; row < ids + batch * length; row += length) prompts.add({row, std::find(row, row + length, sy::pad_token)});
-  const sy::Generated generated = sy::generate(self.model, prompts, {.max_new_tokens = most, .capacity = sy::dropless()}, self.context);
+  for (const sy::Token* row = ids; row < ids + batch * length; row += length)
+    prompts.add({row, std::find(row, row + length, sy::pad_token)});
+  const sy::Generated generated =
+      sy::generate(self.model, prompts, {.max_new_tokens = most, .capacity = sy::dropless()}, self.context);
   for (sy::Index p = 0; p < batch; ++p) std::ranges::copy(generated.tokens[p], out + p * most);
 }
 
@@ -45,8 +50,11 @@ extern "C" void model_start_training(void* handle, sy::Index with_adafactor) {
 }
 
 /// Returns the loss. `ids` is [batch, length] and `labels` [batch, label_length].
-extern "C" double model_step(void* handle, const sy::Token* ids, const sy::Token* labels, sy::Index batch, sy::Index length, sy::Index label_length) {
+extern "C" double model_step(void* handle, const sy::Token* ids, const sy::Token* labels, sy::Index batch,
+                             sy::Index length, sy::Index label_length) {
   std::array<sy::Batch, 1> one;
-  for (sy::Index s = 0; s < batch; ++s) one[0].add({ids + s * length, ids + (s + 1) * length}, {labels + s * label_length, labels + (s + 1) * label_length});
+  for (sy::Index s = 0; s < batch; ++s)
+    one[0].add({ids + s * length, ids + (s + 1) * length},
+               {labels + s * label_length, labels + (s + 1) * label_length});
   return static_cast<ModelContender*>(handle)->trainer->step(one).loss;
 }

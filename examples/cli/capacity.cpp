@@ -52,7 +52,8 @@ struct CapacityCommand : Command {
     app.add_option("--batch-tokens", batch_tokens, "Input tokens in a batch");
     CLI::Option* steps_flag = app.add_option("--steps", steps, "Training steps at each factor");
     app.add_option("--seed", seed, "Of the weights, the data's order and the noise");
-    CLI::Option* rate_flag = app.add_option("--learning-rate", learning_rate, "AdamW's highest rate (default: 0.1 / d_model)");
+    CLI::Option* rate_flag =
+        app.add_option("--learning-rate", learning_rate, "AdamW's highest rate (default: 0.1 / d_model)");
     app.add_option("--out", out, "Folder for the CSV files and the plots");
     trained.add_to(app)
         ->description("Evaluate this trained model at each factor, instead of training")
@@ -66,8 +67,8 @@ struct CapacityCommand : Command {
     sy::SweepOptions sweep{.capacities = {}};
     for (const std::string& factor : factors) sweep.capacities.push_back(parse_factor(factor));
     sy::require(batch_tokens >= 4, "capacity", "--batch-tokens must be at least 4, got ", batch_tokens);
-    const Index length =
-        data.input_length.value_or(std::min<Index>(batch_tokens, trained.name.empty() ? 64 : 128));
+    const Index length = data.input_length.value_or(
+        std::min<Index>(batch_tokens, trained.name.empty() ? 64 : data.text_length()));
     const bool has_tokenizer = !trained.name.empty() || trained.tokenizer_name;
     const sy::Tokenizer tokenizer = has_tokenizer ? trained.tokenizer() : sy::Tokenizer::bytes();
     const sy::Dataset examples =
@@ -98,7 +99,8 @@ struct CapacityCommand : Command {
     routing.apply(model.block.routing);
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
     const sy::DataSplit split = sy::hold_out(examples);
-    sy::OptimizerOptions optimizer = sy::usual_optimizer(sy::Stage::pretraining, sy::Rule::adamw, model.block.d_model);
+    sy::OptimizerOptions optimizer =
+        sy::usual_optimizer(sy::Stage::pretraining, sy::Rule::adamw, model.block.d_model);
     optimizer.schedule = sy::ending_at(steps, learning_rate.value_or(optimizer.schedule.rate));
     sy::make_folder(out);
     result.update(
@@ -111,9 +113,9 @@ struct CapacityCommand : Command {
       progress.show(fmt::format("{} {}/{}", sweep.capacities[run].label(), report.step, steps),
                     run * steps + report.step, report);
     };
-    return sy::sweep_training_capacity(
-        model, {.optimizer = optimizer, .batch_size = batch_size, .seed = seed}, steps, split,
-        sweep, context);
+    return sy::sweep_training_capacity(model,
+                                       {.optimizer = optimizer, .batch_size = batch_size, .seed = seed},
+                                       steps, split, sweep, context);
   }
 
   sy::List<sy::CapacityRun> evaluate_each(const sy::Dataset& examples, Index batch_size,

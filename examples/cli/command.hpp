@@ -1,6 +1,7 @@
 // What every subcommand is made of.
 #pragma once
 
+#include <cstdio>
 #include <memory>
 #include <optional>
 #include <string>
@@ -50,7 +51,7 @@ void add_command(CLI::App& app, const std::string& name, const std::string& summ
 inline bool is_quiet = false;
 
 inline void note(const std::string& line) {
-  if (!is_quiet) fmt::print(stderr, "{}\n", line);
+  if (!is_quiet) std::fputs((line + '\n').c_str(), stderr);  // a note that cannot be written stops nothing
 }
 
 /// Set by a command that ends early without an error.

@@ -224,10 +224,12 @@ struct DataFlags {
   CLI::Option* add_pairs_to(CLI::App& app) {
     CLI::Option* option =
         app.add_option("--data", pairs, "Pairs of an input and a target: .jsonl, .tsv or .csv");
-    app.add_option("--target-length", target_length, "The most tokens in a pair's target");
-    app.add_option("--input-column", input_column, "The name of the inputs' column or key (default: input)");
+    app.add_option("--target-length", target_length, "The most tokens in a pair's target")->needs(option);
+    app.add_option("--input-column", input_column, "The name of the inputs' column or key (default: input)")
+        ->needs(option);
     app.add_option("--target-column", target_column,
-                   "The name of the targets' column or key (default: target)");
+                   "The name of the targets' column or key (default: target)")
+        ->needs(option);
     return option;
   }
   void add_either_to(CLI::App& app) {
@@ -235,6 +237,7 @@ struct DataFlags {
     add_pairs_to(app)->excludes(first);
   }
 
+  [[nodiscard]] Index text_length() const { return input_length.value_or(128); }
   [[nodiscard]] sy::Corpus corpus() const {
     return sy::Corpus::from_files(std::vector<std::filesystem::path>(text.begin(), text.end()));
   }
@@ -242,7 +245,7 @@ struct DataFlags {
   /// `notes` gets what the user should know of the pairs.
   [[nodiscard]] sy::Dataset dataset(const sy::Tokenizer& tokenizer, Json& notes) const {
     sy::require(pairs || !text.empty(), "data", "give text with --text, or pairs with --data");
-    if (!pairs) return sy::span_corruption_dataset(corpus(), tokenizer, input_length.value_or(128));
+    if (!pairs) return sy::span_corruption_dataset(corpus(), tokenizer, text_length());
     sy::PairColumns columns;
     if (input_column) columns.input = {*input_column};
     if (target_column) columns.target = {*target_column};
@@ -254,6 +257,10 @@ struct DataFlags {
     note(fmt::format("{} pairs{}, {} of them truncated to {} input and {} target tokens", file.pairs.size(),
                      file.has_names ? "" : " (no header, so the first row is one)", read.truncated,
                      most.input, most.target));
+    if (file.title_lines > 0) note(fmt::format("{} lines above the header were skipped", file.title_lines));
+    const auto blank = std::ranges::count_if(
+        file.pairs, [](const sy::TextPair& pair) { return pair.input.empty() || pair.target.empty(); });
+    if (blank > 0) note(fmt::format("{} pairs have an empty input or target", blank));
     return read.dataset;
   }
 };

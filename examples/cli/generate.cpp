@@ -42,8 +42,9 @@ class TextPrinter {
  private:
   void print_new_text(bool is_whole) {
     std::string text = tokenizer_.decode(tokens_[current_]);
-    while (!is_whole && text.ends_with("\xEF\xBF\xBD"))
-      text.resize(text.size() - 3);  // perhaps half a character
+    // The last few bytes may still change: half a character, or a space that punctuation will remove.
+    constexpr std::size_t unsettled = 6;
+    if (!is_whole) text.resize(text.size() - std::min(text.size(), unsettled));
     for (; printed_ < text.size(); ++printed_) {
       const char letter = text[printed_];
       if (one_line_each_ && (letter == '\n' || letter == '\r')) {

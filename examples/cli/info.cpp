@@ -47,7 +47,8 @@ struct InfoCommand : Command {
     add("--batch-size", step.batch_size, "Sequences in a batch, over all processes");
     add("--input-length", step.input_length, "Tokens in an input");
     add("--target-length", step.target_length, "Tokens in a target");
-    add_choice(app, "--optimizer", rule, {sy::Rule::adafactor, sy::Rule::adamw}, "Whose state to count")->group("Training step");
+    add_choice(app, "--optimizer", rule, {sy::Rule::adafactor, sy::Rule::adamw}, "Whose state to count")
+        ->group("Training step");
     add_choice(app, "--dtype", step.dtype, {sy::DType::float32, sy::DType::bfloat16}, "Of activations")
         ->group("Training step");
   }
@@ -95,7 +96,8 @@ struct InfoCommand : Command {
     const auto layout =
         sy::ParallelLayout::of(ranks.value_or(sy::checked_product(expert_parallel, model_parallel)),
                                expert_parallel, model_parallel);
-    const sy::OptimizerOptions optimizer = sy::usual_optimizer(sy::Stage::pretraining, rule, options.block.d_model);
+    const sy::OptimizerOptions optimizer =
+        sy::usual_optimizer(sy::Stage::pretraining, rule, options.block.d_model);
     const sy::StepCost cost = sy::step_cost(options, optimizer, step, layout);
     text +=
         fmt::format("\nEstimate for a training step of {} x ({} + {}) tokens in {} with {}", step.batch_size,

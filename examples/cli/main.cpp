@@ -32,7 +32,8 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  switchyard::require(std::fflush(stdout) == 0, "standard output", "cannot be written");
+  switchyard::require(std::fflush(stdout) == 0 && std::ferror(stdout) == 0, "standard output",
+                      "cannot be written");
   return cli::exit_status;
 }
 

@@ -30,9 +30,9 @@ struct RunCommand : Command {
   sy::TrainerOptions trainer_options;
   sy::DType dtype = sy::DType::float32;
   sy::Stage stage = sy::Stage::pretraining;
- sy::Rule rule = sy::Rule::adafactor;
- double weight_decay = 0;
- double clip_norm = 1;
+  sy::Rule rule = sy::Rule::adafactor;
+  double weight_decay = 0;
+  double clip_norm = 1;
   std::optional<double> learning_rate;
   std::optional<Index> warmup;
   std::optional<sy::Schedule::Decay> decay;
@@ -63,7 +63,9 @@ struct RunCommand : Command {
     };
     add("--batch-size", trainer_options.batch_size, "Sequences in a batch, over all ranks");
     add("--accumulate", trainer_options.accumulation, "Batches in a step");
-    add_choice(app, "--optimizer", rule, {sy::Rule::adafactor, sy::Rule::adamw}, "The update rule")->default_str("adafactor")->group("Optimization");
+    add_choice(app, "--optimizer", rule, {sy::Rule::adafactor, sy::Rule::adamw}, "The update rule")
+        ->default_str("adafactor")
+        ->group("Optimization");
     add("--learning-rate", learning_rate, "The highest rate (default: one that suits the optimizer)");
     add("--warmup", warmup, "Steps over which the rate rises");
     add_choice(app, "--schedule", decay, {Decay::none, Decay::inverse_sqrt, Decay::linear},
@@ -86,10 +88,10 @@ struct RunCommand : Command {
 
   /// Comes first, since only one rank speaks from here on.
   void start(sy::Stage which) {
- stage = which;
+    stage = which;
     ranks.emplace(expert_parallel, model_parallel);
     is_quiet = !ranks->is_first();
-    }
+  }
 
   [[nodiscard]] sy::OptimizerOptions optimizer_for(Index d_model) const {
     sy::OptimizerOptions chosen = sy::usual_optimizer(stage, rule, d_model);
@@ -101,8 +103,14 @@ struct RunCommand : Command {
     if (decay == sy::Schedule::Decay::linear) {
       chosen.schedule.hold = 1;
       chosen.schedule.last = run_options.steps;
- }
- return chosen;
+    }
+    return chosen;
+  }
+
+  [[nodiscard]] std::optional<std::filesystem::path> checkpoint() const {
+    return output.resume && std::filesystem::is_directory(output.folder)
+               ? sy::RunFolder::latest_checkpoint(output.folder)
+               : std::nullopt;
   }
 
   /// Calls `body(Scalar{})`.
@@ -118,7 +126,12 @@ struct RunCommand : Command {
     capacity.apply(model.block.routing);
     routing.apply(model.block.routing);
     trainer_options.optimizer = optimizer_for(model.block.d_model);
- const sy::DataSplit split = sy::hold_out(examples);
+    sy::require(tokenizer.size() <= model.vocabulary, "tokenizer", "it has ", tokenizer.size(),
+                " ids, and the model's vocabulary only ", model.vocabulary);
+    sy::require(
+        model.has_switch_layers() || !(trainer_options.freeze_experts || trainer_options.freeze_routers),
+        "finetune", "the model is dense, and has no experts or routers to freeze");
+    const sy::DataSplit split = sy::hold_out(examples);
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
     sy::Context context(context_options(ranks->context_options()));
     sy::Trainer<Scalar> trainer(model, weights ? std::move(*weights) : sy::ModelWeights::declare(model),
@@ -140,8 +153,12 @@ struct RunCommand : Command {
       progress.erase();
       note(fmt::format("step {}: held-out loss {:.4f}", step, heldout.cross_entropy.mean()));
     };
-    std::signal(SIGINT, on_interrupt);
-    std::signal(SIGTERM, on_interrupt);
+    // mpirun passes SIGUSR1 on and waits. Ctrl-C also ends a `tee` behind us, which must not cost the
+    // checkpoint.
+    for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) std::signal(signal, on_interrupt);
+    std::signal(SIGPIPE, SIG_IGN);
+    if (output.resume && !checkpoint())
+      note(fmt::format("{} has no checkpoint, so the run starts at step 0", output.folder));
     const sy::RunResult run = sy::train(trainer, split, run_options);
     progress.erase();
     result["parameters"] = parameters;
@@ -183,17 +200,16 @@ struct TrainCommand : RunCommand {
         ->excludes(given);
     RunCommand::add_options(app);
     shape.add_to(app);
-    app.add_flag("--dense", dense, "No Switch layers: a plain T5")->group("Shape")->excludes("--experts");
+    app.add_flag("--dense", dense, "No Switch layers: a plain T5")
+        ->group("Shape")
+        ->excludes("--experts", "--capacity", "--capacity-factor", "--top-k");
     app.add_option("--init-scale", trainer_options.initial_scale, "s in the weights' variance, s / fan-in")
         ->group("Optimization");
   }
 
   [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::Corpus& corpus) const {
     if (!pieces) return open_tokenizer(tokenizer_name);
-    if (output.resume && std::filesystem::is_directory(output.folder)) {
-      if (const auto checkpoint = sy::RunFolder::latest_checkpoint(output.folder))
-        return sy::Tokenizer::from_folder(*checkpoint);
-    }
+    if (const auto saved = checkpoint()) return sy::Tokenizer::from_folder(*saved);
     note(fmt::format("Training a tokenizer of {} pieces", *pieces));
     return sy::train_tokenizer(corpus, *pieces);
   }
@@ -204,12 +220,14 @@ struct TrainCommand : RunCommand {
     shape.apply(model);
     if (dense) model = sy::student_options(model);
     model.validate();
+    sy::require(dense || model.has_switch_layers(), "train",
+                "every second block is sparse, so give at least 2 blocks, or --dense");
     sy::Corpus corpus = data.corpus();
     const sy::Tokenizer tokenizer = tokenizer_for(corpus);
     model.vocabulary = tokenizer.size();
     run_options.recipe["vocab_size"] = pieces.value_or(0);
     const sy::Dataset examples =
-        sy::span_corruption_dataset(std::move(corpus), tokenizer, data.input_length.value_or(128));
+        sy::span_corruption_dataset(std::move(corpus), tokenizer, data.text_length());
     with_scalar([&]<class Scalar>(Scalar) { train<Scalar>(model, {}, examples, tokenizer); });
   }
 };
@@ -264,6 +282,7 @@ struct DistillCommand : RunCommand {
       routing.apply(teaching.block.routing);
       const sy::EncoderDecoder<Scalar> teacher(teaching, sy::share_of(whole.weights(), partition), partition);
       run_options.recipe["teacher"] = sy::to_json(teaching);
+      run_options.recipe["teacher_weights"] = fmt::format("{:x}", sy::fingerprint_of(whole.weights()));
       train<Scalar>(sy::student_options(teaching), sy::student_weights(teaching, whole.weights()), examples,
                     tokenizer, sy::distillation(teacher, teacher_share));
     });

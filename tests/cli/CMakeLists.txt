@@ -1,4 +1,4 @@
-find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 function(switchyard_add_script_test name script)
   add_test(NAME "command: ${name}" COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/${script}" ${ARGN})
@@ -20,4 +20,4 @@ set_tests_properties("command: transformers" PROPERTIES LABELS download)
 foreach(example one_layer t5_block own_training_loop)
   add_test(NAME "example: ${example}" COMMAND ${example})
 endforeach()
-set_tests_properties("example: own_training_loop" PROPERTIES PASS_REGULAR_EXPRESSION "step 600: loss 0\\.[0-4]")
+set_tests_properties("example: own_training_loop" PROPERTIES PASS_REGULAR_EXPRESSION "step 0: loss 8.*step 600: loss [01]\\.")

@@ -35,7 +35,7 @@ class CommandTest(unittest.TestCase):
             out, err = process.communicate(stdin.encode(), timeout=300)
         finally:
             process.terminate()
-        return process.returncode, out.decode(), err.decode()
+        return process.returncode, out.decode(), (err or b"").decode()
 
     def output(self, *arguments, stdin="", launcher=()):
         status, out, err = self.finish(self.start(*arguments, launcher=launcher), stdin)

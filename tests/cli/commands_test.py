@@ -1,6 +1,8 @@
 """The commands as a user runs them."""
 
 import csv
+import json
+import math
 import os
 import signal
 import time
@@ -55,6 +57,7 @@ class Capacity(CommandTest):
             "--steps must be at least 1": ["--steps", 0],
             "d_model must be at least 1": ["--d-model", -4],
             "threads must be from 1": ["--threads", 0],
+            "no Switch layer": ["--blocks", 1],
             "out of memory": ["--d-model", 100_000],
             "text.txt: cannot make this folder": ["--out", "text.txt"],
         }.items():
@@ -74,7 +77,7 @@ class Capacity(CommandTest):
             "convert",
         ):
             self.assertIn(command, self.output("--help"))
-            self.assertIn(f"Examples:\n  switchyard {command} ", self.output(command, "--help"))
+            self.assertIn(f"Examples:\n  switchyard {command}", self.output(command, "--help"))
 
 
 class Bench(CommandTest):
@@ -94,10 +97,12 @@ class Bench(CommandTest):
 
 class Training(CommandTest):
     def test_ctrl_c_saves_and_the_resumed_run_is_the_unbroken_one(self):
-        train = [*TRAIN, "--vocab-size", 25, "--dtype", "bfloat16"]
+        train = [*TRAIN, "--vocab-size", 25, "--dtype", "bfloat16", "--eval-every", 1]
         process = self.start(*train, "--out", "broken", "--steps", 100_000)
         log = self.folder / "broken/metrics.jsonl"
         wait_for(lambda: log.exists() and log.stat().st_size > 1000)
+        process.stderr.close()  # as when Ctrl-C ends a tee behind it
+        process.stderr = None
         process.send_signal(signal.SIGINT)
         status, out, _ = self.finish(process)
         self.assertEqual(status, 130)
@@ -178,6 +183,35 @@ class Inference(CommandTest):
         self.assertGreater(tight["dropped_share"], 0.7)
         self.assertGreater(tight["heldout_loss"], lifted["heldout_loss"])
 
+    def test_a_model_of_twice_the_memory_generates_with_a_data_limit_of_2_gb(self):
+        d_model, d_ff = 16, 1 << 16
+        matrix_bytes = 4 * d_model * d_ff
+        experts = 2 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // (4 * matrix_bytes) + 1
+        config = json.loads((self.folder / "run/config.json").read_text())
+        self.write("run/config.json", json.dumps(config | {"d_ff": d_ff, "num_experts": experts}))
+
+        weights = self.folder / "run/model.safetensors"
+        stored = weights.read_bytes()
+        shapes = {}
+        for name, entry in json.loads(stored[8 : 8 + int.from_bytes(stored[:8], "little")]).items():
+            if name.endswith((".wi.weight", ".wo.weight")):
+                for e in range(experts if ".expert_0." in name else 1):
+                    shapes[name.replace("expert_0", f"expert_{e}")] = [d_ff, d_model][:: 1 if ".wi." in name else -1]
+            elif name != "__metadata__":
+                shapes[name] = [experts, d_model] if "router" in name else entry["shape"]
+        header, size = {}, 0
+        for name, shape in shapes.items():
+            header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [size, size := size + 4 * math.prod(shape)]}
+        text = json.dumps(header).encode()
+        weights.write_bytes(len(text).to_bytes(8, "little") + text)
+        os.truncate(weights, 8 + len(text) + size)  # a sparse file of zeros
+
+        limited = ["sh", "-c", 'ulimit -d 2000000 && exec "$@"', "sh"]
+        result = self.result(
+            "generate", "--model", "run", "--max-new-tokens", 5, "--threads", 2, "yard", launcher=limited
+        )
+        self.assertEqual(result["results"][0]["tokens"], [0] * 5)
+
     def test_info_needs_no_weights_and_an_absent_model_says_how_to_get_it(self):
         self.assertEqual(self.result("info", "--preset", "switch-c-2048")["parameters"], 1_571_327_875_360)
         self.refuses("download nobody/nothing", "generate", "--model", "nobody/nothing", "hello")
@@ -213,6 +247,16 @@ class Ranks(CommandTest):
         self.output(*TRAIN, "--steps", 1, "--out", "run")
         self.refuses("already holds a run", *TRAIN, "--out", "run", launcher=self.ranks(2))
         self.refuses("mpirun -n 2", *TRAIN, "--out", "other", "--expert-parallel", 2)
+
+    def test_sigusr1_makes_all_ranks_save_and_stop(self):
+        process = self.start(
+            *TRAIN, "--out", "run", "--steps", 100_000, "--save-every", 100_000, launcher=self.ranks(2)
+        )
+        log = self.folder / "run/metrics.jsonl"
+        wait_for(lambda: log.exists() and log.stat().st_size > 1000)
+        process.send_signal(signal.SIGUSR1)
+        self.assertIn("Stopped at step", self.finish(process)[1])
+        self.assertEqual(len(list(self.folder.glob("run/checkpoint-*"))), 1)
 
     def test_a_job_resumes_after_a_rank_is_killed(self):
         train = [*TRAIN, "--expert-parallel", 2, "--save-every", 3]

@@ -45,7 +45,7 @@ class Transformers(CommandTest):
                 self.assertEqual(ours["input_ids"], ids[0].tolist())
                 tokens = model.generate(ids, max_new_tokens=24, num_beams=beams)[0, 1:].tolist()
                 self.assertEqual(ours["tokens"], tokens)
-                self.assertEqual(ours["text"].split(), tokenizer.decode([t for t in tokens if t > 1]).split())
+                self.assertEqual(ours["text"], tokenizer.decode([t for t in tokens if t > 1]))
 
     def check_loss(self, name):
         model, pair = AutoModelForSeq2SeqLM.from_pretrained(self.folder / name), ("the train leaves", "at dawn")

@@ -47,6 +47,18 @@ TEST_CASE("decoding gives valid UTF-8 and leaves out what is not text") {
   CHECK(tokenizer.decode(ids, false) == "aé\uFFFD\uFFFD");
 }
 
+TEST_CASE("spaces are tidied where the tokenizer's config asks for it") {
+  const TemporaryFolder folder;
+  Tokenizer::bytes().save(folder.path());
+  const List<Token> ids = Tokenizer::bytes().encode("it 's late , is n't it ? l ' eau  .");
+  CHECK(Tokenizer::from_folder(folder.path()).decode(ids) == "it 's late , is n't it ? l ' eau  .");
+  nlohmann::json config = JsonObject::read(folder.path() / "tokenizer_config.json").values();
+  config["clean_up_tokenization_spaces"] = true;
+  write_json(folder.path() / "tokenizer_config.json", config);
+  Tokenizer::from_folder(folder.path()).save(folder.path());
+  CHECK(Tokenizer::from_folder(folder.path()).decode(ids) == "it's late, isn't it? l'eau .");
+}
+
 TEST_CASE("a trained tokenizer has T5's special ids and gives the text back") {
   const Tokenizer tokenizer = trained_on(train_sentences());
   CHECK_FALSE(tokenizer.is_bytes());

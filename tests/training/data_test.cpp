@@ -92,7 +92,7 @@ TEST_CASE("a text reads the same however it was saved") {
   const std::string clean =
       std::string(8191, 'x') + "\n\xE9 is not UTF-8\n\n" + numbered_lines(1000);  // a CRLF across two chunks
   const List<std::string> forms{clean, replaced(clean, '\n', "\r\n"), replaced(clean, '\n', "\r"),
-                                          "\xEF\xBB\xBF" + clean, clean.substr(0, clean.size() - 1)};
+                                "\xEF\xBB\xBF" + clean, clean.substr(0, clean.size() - 1)};
   const std::string& saved = forms[GENERATE(0, 1, 2, 3, 4)];
   const TemporaryFolder folder;
   const Corpus corpus = Corpus::from_files({folder.write("a.txt", saved), folder.write("b.txt", saved)});
@@ -181,6 +181,12 @@ TEST_CASE("a bad row is reported with its file and line") {
                     names("line 1: \"target\" must be text"));
   CHECK_THROWS_WITH(read("p.jsonl", "{\"input\": \"a\",\n"),
                     names("line 1: expected one JSON object a line"));
+  CHECK_THROWS_WITH(read("p.csv", "input,note,target,id\nc,d,2\n"), names("line 2: expected 4 fields"));
+  CHECK_THROWS_WITH(read("p.csv", "question,answer,source\na,b,c\n"),
+                    names("line 1: either \"source\" or \"question\""));
+  CHECK_THROWS_WITH(read("p.tsv", "chat\tcat\nquestion\tanswer\noui\tyes\n"),
+                    names("line 2: this could be a pair"));
+  CHECK_THROWS_WITH(read("p.tsv", "a\t\"b\nc\td\ne\tf\"\n"), names("line 1: a quotation mark opens a field"));
   CHECK_THROWS_WITH(read("p.xlsx", "a,b\n"), names("extension"));
 }
 

@@ -152,8 +152,22 @@ TEST_CASE("weights that an update has wrecked are not saved") {
   const TemporaryFolder folder;
   CHECK_THROWS_WITH(
       run({.folder = folder.path(), .steps = 5, .save_every = 1}, {{.schedule = {.rate = 1e30}}}),
-      names("not finite"));
+      names("diverged after step 1") && names("not finite"));
   CHECK(!RunFolder::latest_checkpoint(folder.path()));
+}
+
+TEST_CASE("a run does not resume on other frozen weights") {
+  const TemporaryFolder folder;
+  const auto tune = [&](std::uint64_t source) {
+    Context context;
+    Trainer<float> trainer(small_model(), random_weights<float>(ModelWeights::declare(small_model()), source),
+                           {.freeze_experts = true}, context);
+    return train(trainer, hold_out(reversals(100)),
+                 {.folder = folder.path(), .steps = 2, .if_exists = IfExists::resume});
+  };
+  tune(1);
+  CHECK_THROWS_WITH(tune(2), names("frozen_weights"));
+  CHECK(tune(1).first_step == 2);
 }
 
 TEST_CASE("a run is never overwritten unasked, nor resumed under other settings") {

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <memory>
 
-#include <switchyard/core/process_group.hpp>
 #include <switchyard/core/error.hpp>
 #include <switchyard/core/function_ref.hpp>
 #include <switchyard/core/instruction_set.hpp>
+#include <switchyard/core/process_group.hpp>
 #include <switchyard/core/scratch.hpp>
 #include <switchyard/core/thread_pool.hpp>
 
@@ -16,7 +16,7 @@ namespace switchyard {
 struct ContextOptions {
   Index threads = available_threads();  ///< The calling thread is one of them.
   InstructionSet instruction_set = best_instruction_set();
-  
+
   Team team{};  ///< Set where other processes hold the rest of the batch or of the weights.
 };
 
@@ -35,7 +35,6 @@ class Context {
   [[nodiscard]] Index threads() const { return options_.threads; }
   [[nodiscard]] InstructionSet isa() const { return options_.instruction_set; }
   [[nodiscard]] ProcessGroup& group(ProcessGroup* Team::*which = &Team::batch) {
-    
     return options_.team.*which != nullptr ? *(options_.team.*which) : alone_;
   }
   /// For the calling thread only. Tasks share one matrix, with a row for each worker.

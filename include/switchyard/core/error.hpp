@@ -20,6 +20,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A NaN or an infinity where a number was needed. In training, it means that the model has diverged.
+class NotFinite : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Joins anything printable, whatever the host's locale.
 template <class... Parts>
 std::string concat(const Parts&... parts) {

@@ -10,6 +10,7 @@
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/list.hpp>
+#include <switchyard/core/random.hpp>
 #include <switchyard/core/tensor.hpp>
 
 namespace switchyard {
@@ -74,6 +75,19 @@ Index count_parameters(const Weights& weights) {
   Index count = 0;
   for_each_parameter(weights, [&](const Parameter&, const Tensor& tensor) { count += tensor.size(); });
   return count;
+}
+
+/// Tells one set of trained weights from another, by a sample of each tensor that `wanted` accepts.
+template <class Weights>
+std::uint64_t fingerprint_of(const Weights& weights, FunctionRef<bool(const Parameter&)> wanted = {}) {
+  constexpr Index samples = 16;
+  RandomStream hash;
+  for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
+    for (Index i = 0; i < samples && tensor.has_values() && (!wanted || wanted(parameter)); ++i) {
+      hash = hash.at(std::bit_cast<Index>(tensor(tensor.rows() * i / samples, tensor.cols() * i / samples)));
+    }
+  });
+  return hash.key();
 }
 
 /// Gives zeros to the declared tensors that `wanted` accepts. As gradients, the rest are frozen: a backward

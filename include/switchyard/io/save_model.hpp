@@ -42,7 +42,7 @@ inline void save_model(const std::filesystem::path& folder, const ModelOptions& 
   require_weights(share, share_of(whole, Partition::of(context)), "save_model");
   nlohmann::json config = to_json(options);
   config["dtype"] = name_of(share.embedding.dtype());
-  const bool is_dense = detail::is_dense(options);
+  const bool is_dense = !options.has_switch_layers();
 
   SafetensorsWriter writer;
   const List<TensorView> views = detail::views_to_write(whole, share, context);

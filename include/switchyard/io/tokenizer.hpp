@@ -40,6 +40,7 @@ class Tokenizer {
                                                        : JsonObject(nlohmann::json::object(), path.string());
     const bool is_bytes = config.get<std::string>("tokenizer_class", "") == "ByT5Tokenizer";
     Tokenizer tokenizer = is_bytes ? bytes() : from_pieces_in(folder, config);
+    tokenizer.tidies_spaces_ = config.get<bool>("clean_up_tokenization_spaces", false);
     // Without that list, ByT5 in transformers counts its sentinels upwards.
     if (is_bytes || config.has(added_key)) {
       const JsonObject added = config.object(added_key);
@@ -113,7 +114,7 @@ class Tokenizer {
     }
     // The space that SentencePiece puts before the first word.
     if (!is_bytes() && text.starts_with(' ')) text.erase(0, 1);
-    return valid_utf8(text);
+    return valid_utf8(tidies_spaces_ ? tidied(std::move(text)) : text);
   }
 
   /// Replaces the folder's tokenizer by files from which transformers' AutoTokenizer gives the same ids.
@@ -124,7 +125,7 @@ class Tokenizer {
                              {"unk_token", special_name(unknown_token)},
                              {"extra_ids", sentinels_},
                              {"additional_special_tokens", nlohmann::json::array()},
-                             {"clean_up_tokenization_spaces", false}};
+                             {"clean_up_tokenization_spaces", tidies_spaces_}};
     const auto list = [&](Token id) {
       config[added_key][std::to_string(id)] = {
           {"content", special_name(id)}, {"special", true}, {"normalized", false},
@@ -189,6 +190,20 @@ class Tokenizer {
     return tokenizer;
   }
 
+  /// transformers' clean_up_tokenization_spaces: no space before punctuation or inside an English
+  /// contraction.
+  static std::string tidied(std::string text) {
+    for (const std::string_view loose :
+         {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
+      const std::string_view tight = loose.substr(1, loose.size() - (loose.back() == ' ' ? 2 : 1));
+      for (std::size_t at = text.find(loose); at != std::string::npos;
+           at = text.find(loose, at + tight.size())) {
+        text.replace(at, loose.size(), tight);
+      }
+    }
+    return text;
+  }
+
   [[nodiscard]] Token first_sentinel() const {
     return is_bytes() ? first_byte + 256 : pieces_->GetPieceSize();
   }
@@ -235,6 +250,7 @@ class Tokenizer {
 
   std::shared_ptr<const Pieces> pieces_;
   Index sentinels_;
+  bool tidies_spaces_ = false;
 };
 
 }  // namespace switchyard

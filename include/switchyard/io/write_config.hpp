@@ -15,20 +15,10 @@ inline constexpr Index config_format_version = 1;
 
 namespace detail {
 
-inline Index count_sparse(const ModelOptions& options, Side side) {
-  Index count = 0;
-  for (Index i = 0; i < options.stack(side).blocks; ++i) count += options.is_sparse(side, i) ? 1 : 0;
-  return count;
-}
-
-inline bool is_dense(const ModelOptions& options) {
-  return count_sparse(options, Side::encoder) + count_sparse(options, Side::decoder) == 0;
-}
-
 /// The num_sparse_*_layers from which transformers derives this stack's pattern, if there is one.
 inline std::optional<Index> sparse_layers_setting(const ModelOptions& options, Side side) {
   const Index blocks = options.stack(side).blocks;
-  for (Index setting = count_sparse(options, side); setting > 0; --setting) {
+  for (Index setting = options.switch_layers(side); setting > 0; --setting) {
     const Index step = blocks / setting;
     bool matches = true;
     for (Index i = 0; i < blocks; ++i) matches &= options.is_sparse(side, i) == (step == 1 || i % step == 1);
@@ -49,7 +39,7 @@ inline Index expert_capacity_setting(const RoutingOptions& routing) {
 inline bool transformers_can_express(const ModelOptions& options) {
   if (options.scale_head.value_or(options.tied_head) != options.tied_head) return false;
   if (!options.shared_embedding) return false;  // transformers 4 would tie the two tables
-  if (is_dense(options)) return true;
+  if (!options.has_switch_layers()) return true;
   return options.block.activation != Activation::gated_gelu && options.block.routing.top_k == 1 &&
          sparse_layers_setting(options, Side::encoder) && sparse_layers_setting(options, Side::decoder);
 }
@@ -78,7 +68,7 @@ inline nlohmann::json to_json(const ModelOptions& options) {
   const BlockOptions& block = options.block;
   const bool is_gated = block.activation == Activation::gated_gelu;
   const std::string function = block.activation == Activation::relu ? "relu" : "gelu_new";
-  const bool is_dense = detail::is_dense(options);
+  const bool is_dense = !options.has_switch_layers();
   nlohmann::json config = {
       {"model_type", is_dense ? "t5" : "switch_transformers"},
       {"architectures",
@@ -112,7 +102,7 @@ inline nlohmann::json to_json(const ModelOptions& options) {
     config["router_dtype"] = "float32";
     for (const Side side : {Side::encoder, Side::decoder}) {
       config[concat("num_sparse_", name_of(side), "_layers")] =
-          detail::sparse_layers_setting(options, side).value_or(detail::count_sparse(options, side));
+          detail::sparse_layers_setting(options, side).value_or(options.switch_layers(side));
     }
   }
   if (!detail::transformers_can_express(options)) detail::use_own_model_type(config);

@@ -81,6 +81,15 @@ struct ModelOptions {
     return std::find(sparse->begin(), sparse->end(), number) != sparse->end();
   }
 
+  [[nodiscard]] Index switch_layers(Side side) const {
+    Index count = 0;
+    for (Index i = 0; i < stack(side).blocks; ++i) count += is_sparse(side, i) ? 1 : 0;
+    return count;
+  }
+  [[nodiscard]] bool has_switch_layers() const {
+    return switch_layers(Side::encoder) + switch_layers(Side::decoder) > 0;
+  }
+
   [[nodiscard]] double head_scale() const {
     return scale_head.value_or(tied_head) ? 1 / std::sqrt(block.d_model) : 1;
   }

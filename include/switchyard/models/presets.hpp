@@ -39,7 +39,8 @@ inline List<Preset> presets() {
   c.encoder.sparse = c.decoder.sparse = every_block;
   c.tied_head = false;
 
-  return {{"micro", micro}, {"tiny", tiny},
+  return {{"micro", micro},
+          {"tiny", tiny},
           {"small", small},
           {"switch-base-8", shape(768, 3072, 12, 12, 8)},
           {"switch-base-128", shape(768, 3072, 12, 12, 128)},

@@ -69,8 +69,9 @@ void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayou
     if (weights.bias.exists()) kernels::add_row(context.isa(), bias, h, experts);
     if (!std::all_of(h, h + experts, is_finite)) {
       const Index sequence = layout.sequence_of(row);
-      fail("router", "the logits of token ", row - layout.rows_of(sequence).begin, " of sequence ", sequence,
-           " are not finite: that token or the router's weights hold a NaN, an infinity or a huge value");
+      throw NotFinite(concat(
+          "router: the logits of token ", row - layout.rows_of(sequence).begin, " of sequence ", sequence,
+          " are not finite: that token or the router's weights hold a NaN, an infinity or a huge value"));
     }
     pass.logsumexp[row] = kernels::softmax_row(context.isa(), h, probabilities.row(row), experts);
   });

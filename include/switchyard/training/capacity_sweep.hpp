@@ -28,7 +28,8 @@ struct SweepOptions {
 namespace detail {
 
 inline ModelOptions at_capacity(ModelOptions options, const Capacity& capacity, bool fixed_shape) {
-  require(options.block.experts.has_value(), "capacity", "the model is dense, and has no capacity to vary");
+  require(options.has_switch_layers(), "capacity",
+          "the model has no Switch layer, and so no capacity to vary");
   options.block.routing.capacity = capacity;
   options.block.routing.evaluation_capacity.reset();
   options.block.routing.fixed_shape = fixed_shape;

@@ -45,6 +45,7 @@ nlohmann::json recipe_of(const Trainer<Scalar>& trainer, const Dataset& data) {
           {"initial_scale", options.initial_scale},
           {"freeze_experts", options.freeze_experts},
           {"freeze_routers", options.freeze_routers},
+          {"frozen_weights", concat(std::hex, trainer.frozen_fingerprint())},
           {"data", {{"examples", data.size}, {"fingerprint", concat(std::hex, data.fingerprint)}}}};
 }
 

@@ -87,7 +87,7 @@ class Corpus {
     require(!start.starts_with("\xFF\xFE") && !start.starts_with("\xFE\xFF"), source.name,
             "is UTF-16: save it as UTF-8");
     require(start.find('\0') == std::string::npos, source.name,
-            "is not UTF-8 text: if it is compressed, unpack it first");
+            "has a NUL byte near its start, so it is not UTF-8 text: if it is compressed, unpack it first");
     bool is_blank = true;
     for (std::int32_t number = 0; number * chunk_bytes < source.size; ++number) {
       const std::string text = clean_chunk(source, number);

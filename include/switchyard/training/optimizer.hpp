@@ -87,8 +87,8 @@ class Optimizer {
   double step(Context& context) {
     sum_gradients(context);
     const double norm = gradient_norm(context);
-    require(is_finite(norm), "optimizer", "the gradients of step ", steps_ + 1,
-            " are not finite: try a lower learning rate");
+    if (!is_finite(norm))
+      throw NotFinite(concat("optimizer: the gradients of step ", steps_ + 1, " are not finite"));
     ++steps_;
     const double scale = options_.clip_norm > 0 ? std::min(1.0, options_.clip_norm / (norm + 1e-6)) : 1;
     const UpdateStep step{steps_, options_.schedule.at(steps_), scale, options_.weight_decay};

@@ -22,7 +22,8 @@ struct TextPair {
   friend bool operator==(const TextPair&, const TextPair&) = default;
 };
 
-/// The names that the two columns or keys may have, in any letter case. The first that is present counts.
+/// The names that the two columns or keys may have, in any letter case. The first of each list
+/// wins over the others, and two of the others in one file are an error.
 struct PairColumns {
   List<std::string> input{"input", "inputs", "input_text", "source", "prompt", "question"};
   List<std::string> target{"target", "targets", "target_text", "output", "completion", "response", "answer"};
@@ -31,6 +32,7 @@ struct PairColumns {
 struct PairsFile {
   List<TextPair> pairs{};
   bool has_names = true;  ///< False for two columns without a header, all of whose rows are pairs.
+  Index title_lines = 0;  ///< Skipped, above the header.
 };
 
 namespace detail {
@@ -83,13 +85,22 @@ class PairsReader {
     fail(concat(name_, ", line ", line), parts...);
   }
 
-  static std::optional<Index> find_name(const List<std::string>& present, const List<std::string>& wanted) {
-    for (const std::string& name : wanted) {
+  /// The places of the first wanted name, or failing that of all the others.
+  static List<Index> find_names(const List<std::string>& present, const List<std::string>& wanted) {
+    List<Index> found;
+    for (Index n = 0; n < wanted.size() && (n != 1 || found.empty()); ++n) {
       for (Index i = 0; i < present.size(); ++i) {
-        if (lower_case(present[i]) == lower_case(name)) return i;
+        if (lower_case(present[i]) == lower_case(wanted[n])) found.push_back(i);
       }
     }
-    return std::nullopt;
+    return found;
+  }
+
+  [[nodiscard]] Index only_one(const List<Index>& found, const List<std::string>& present, Index line) const {
+    if (found.size() > 1)
+      refuse(line, "either \"", present[found[0]], "\" or \"", present[found[1]],
+             "\" could be meant: name the one to use");
+    return found[0];
   }
 
   [[nodiscard]] TextPair json_pair(Index number, std::string_view line) const {
@@ -103,13 +114,14 @@ class PairsReader {
     List<std::string> keys;
     for (const auto& item : row.items()) keys.push_back(item.key());
     const auto text_of = [&](const List<std::string>& names) {
-      const std::optional<Index> key = find_name(keys, names);
-      if (!key)
+      const List<Index> found = find_names(keys, names);
+      if (found.empty())
         refuse(number, "there is no key \"", names[0],
                "\": name the keys to use if they are called otherwise");
-      const nlohmann::json& value = row[keys[*key]];
+      const std::string& key = keys[only_one(found, keys, number)];
+      const nlohmann::json& value = row[key];
       if (value.is_null() || value.is_structured())
-        refuse(number, "\"", keys[*key], "\" must be text, got ", value.type_name());
+        refuse(number, "\"", key, "\" must be text, got ", value.type_name());
       return value.is_string() ? value.get<std::string>() : value.dump();
     };
     return {text_of(columns_.input), text_of(columns_.target)};
@@ -129,12 +141,24 @@ class PairsReader {
     constexpr Index longest_title = 20;
     std::optional<Header> header;
     std::size_t end = 0;
+    Index widest_above = 0;
     for_each_line(text_, [&](Index number, std::string_view line) {
       end += line.size();
       for (const DelimitedRow& row : read_delimited(line, separator, true).rows) {
-        const auto input = find_name(row.fields, columns_.input);
-        const auto target = find_name(row.fields, columns_.target);
-        if (input && target) header = {number, end, row.fields.size(), *input, *target};
+        const List<Index> inputs = find_names(row.fields, columns_.input);
+        const List<Index> targets = find_names(row.fields, columns_.target);
+        if (inputs.empty() || targets.empty()) {
+          const auto filled =
+              std::ranges::count_if(row.fields, [](const std::string& field) { return !field.empty(); });
+          widest_above = std::max(widest_above, filled);
+          continue;
+        }
+        header = {number, end, row.fields.size(), only_one(inputs, row.fields, number),
+                  only_one(targets, row.fields, number)};
+        if (widest_above >= header->fields &&
+            lower_case(row.fields[header->input]) != lower_case(columns_.input[0])) {
+          refuse(number, "this could be a pair, or the header under a title: put the header first");
+        }
       }
       return !header && number <= longest_title;
     });
@@ -154,10 +178,16 @@ class PairsReader {
       refuse(header.line + *read.misquoted,
              "a quotation mark is unclosed, or is inside a field without being doubled");
     }
-    PairsFile file{.has_names = header.line > 0};
+    PairsFile file{.has_names = header.line > 0, .title_lines = std::max<Index>(0, header.line - 1)};
     for (DelimitedRow& row : read.rows) {
       while (row.fields.size() > header.fields && row.fields.back().empty()) row.fields.pop_back();
-      if (row.fields.size() > header.fields || row.fields.size() <= std::max(header.input, header.target)) {
+      const auto has_swallowed_rows = [](const std::string& field) {
+        return field.find('\n') != std::string::npos && field.find('\t') != std::string::npos;
+      };
+      if (separator == '\t' && std::ranges::any_of(row.fields, has_swallowed_rows)) {
+        refuse(header.line + row.line, "a quotation mark opens a field that runs on over further rows");
+      }
+      if (row.fields.size() != header.fields) {
         refuse(header.line + row.line, "expected ", header.fields, " fields separated by ",
                separator == '\t' ? "tabs" : concat("'", separator, "'"), ", got ", row.fields.size(),
                file.has_names ? "" : " (no header names the columns \"input\" and \"target\")");

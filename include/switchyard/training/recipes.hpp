@@ -16,19 +16,25 @@ enum class Rule : std::uint8_t { adafactor, adamw };
 
 constexpr std::string_view name_of(Rule rule) { return rule == Rule::adafactor ? "adafactor" : "adamw"; }
 
-/// No schedule here depends on the length of the run, so a finished run can be extended. Adafactor's rates are
-/// the paper's. AdamW's falls with the width: above it, one update moves all tokens to the same expert.
+/// No schedule here depends on the length of the run, so a finished run can be extended. Adafactor's rates
+/// are the paper's. AdamW's falls with the width: above it, one update moves all tokens to the same expert.
 /// A student has new networks to train, as in pre-training.
 inline OptimizerOptions usual_optimizer(Stage stage, Rule rule, Index d_model) {
-  if (rule == Rule::adafactor) return {Adafactor{}, stage == Stage::finetuning ? Schedule{.rate = 1e-3} : Schedule::paper()};
+  if (rule == Rule::adafactor)
+    return {Adafactor{}, stage == Stage::finetuning ? Schedule{.rate = 1e-3} : Schedule::paper()};
   if (stage == Stage::finetuning) return {AdamW{}, {.rate = 1e-4}};
   const double rate = 0.1 / static_cast<double>(std::max<Index>(d_model, 32));
-  return {AdamW{.table_rate = 0.04 / rate}, {.rate = rate, .warmup = 100, .decay = Schedule::Decay::inverse_sqrt, .hold = 1000}};
+  return {AdamW{.table_rate = 0.04 / rate},
+          {.rate = rate, .warmup = 100, .decay = Schedule::Decay::inverse_sqrt, .hold = 1000}};
 }
 
 /// For a run of known length: the rate holds for half of it, and then falls to zero.
 inline Schedule ending_at(Index steps, double rate) {
-  return {.rate = rate, .warmup = steps / 20, .decay = Schedule::Decay::linear, .hold = steps / 2 + 1, .last = steps};
+  return {.rate = rate,
+          .warmup = steps / 20,
+          .decay = Schedule::Decay::linear,
+          .hold = steps / 2 + 1,
+          .last = steps};
 }
 
 /// Experts overfit a small task first, so they get more dropout than the rest.

@@ -99,8 +99,7 @@ class Run {
   Evaluation checked_evaluation(const Dataset& data, Index examples) const {
     Evaluation result =
         evaluate(trainer_.model(), data, trainer_.options().batch_size, trainer_.context(), examples);
-    require(is_finite(result.cross_entropy.sum), "train", "the loss after step ", trainer_.steps(),
-            " is not finite: try a lower learning rate");
+    if (!is_finite(result.cross_entropy.sum)) throw NotFinite("the loss is not finite");
     return result;
   }
 
@@ -137,7 +136,13 @@ class Run {
 /// layout of processes, it goes on bit for bit as an unbroken run would.
 template <ActivationScalar Scalar>
 RunResult train(Trainer<Scalar>& trainer, const DataSplit& data, const RunOptions& options) {
-  return detail::Run<Scalar>(trainer, data, options).finish();
+  try {
+    return detail::Run<Scalar>(trainer, data, options).finish();
+  } catch (const NotFinite& error) {
+    throw NotFinite(concat("train: the run has diverged after step ", trainer.steps(),
+                           ", so try a lower learning rate. Any earlier checkpoint is kept (", error.what(),
+                           ")"));
+  }
 }
 
 }  // namespace switchyard

@@ -33,12 +33,15 @@ class TextWindows {
 
   [[nodiscard]] Index size() const { return ceil_div(corpus_.size(), bytes_); }
 
-  [[nodiscard]] List<Token> tokens(Index window) const {
+  [[nodiscard]] List<Token> tokens(Index window, RandomStream noise) const {
     const Index reach = tokenizer_.is_bytes() ? 0 : std::min<Index>(bytes_ / 2, 32);
     const std::string text = corpus_.read(run_from(window * bytes_, bytes_ + reach, corpus_.size()));
     const Index begin = window == 0 ? 0 : boundary(text, 0, reach);
     List<Token> tokens;
     tokenizer_.append_plain({text.begin() + begin, text.begin() + boundary(text, bytes_, reach)}, tokens);
+    // A window of unusually dense text does not fit, and gives another stretch each time.
+    const Index excess = std::max<Index>(0, tokens.size() - most_tokens_);
+    tokens.erase(tokens.begin(), tokens.begin() + noise.below(excess + 1, 0));
     tokens.resize(std::min(tokens.size(), most_tokens_));
     return tokens;
   }
@@ -76,16 +79,17 @@ inline Dataset span_corruption_dataset(Corpus corpus, const Tokenizer& tokenizer
           input_length, " needs ", corruption.lengths(raw).spans, " sentinels, but the tokenizer has ",
           tokenizer.sentinels());
 
-  const RandomStream fingerprint = RandomStream(corpus.fingerprint())
-                                       .at(raw)
-                                       .at(corruption.lengths(raw).noise)
-                                       .at(corruption.lengths(raw).spans)
-                                       .at(tokenizer.size());
+  RandomStream fingerprint = RandomStream(corpus.fingerprint())
+                                 .at(raw)
+                                 .at(corruption.lengths(raw).noise)
+                                 .at(corruption.lengths(raw).spans)
+                                 .at(tokenizer.size());
   const auto windows = std::make_shared<const detail::TextWindows>(std::move(corpus), tokenizer, raw);
 
+  for (const Token token : windows->tokens(windows->size() / 2, {})) fingerprint = fingerprint.at(token);
   const auto add = [windows, corruption, sentinel = tokenizer.sentinel(0)](Index example, RandomStream noise,
                                                                            Batch& batch) {
-    corruption.add_to(batch, windows->tokens(example), sentinel, noise);
+    corruption.add_to(batch, windows->tokens(example, noise.at("stretch")), sentinel, noise);
   };
   return {windows->size(), add, fingerprint.bits(windows->size())};
 }

@@ -61,6 +61,8 @@ class Trainer {
   Trainer(const ModelOptions& model, ModelWeights weights, const TrainerOptions& options, Context& context)
       : options_(validated(options)),
         context_(context),
+        frozen_fingerprint_(
+            fingerprint_of(weights, [&](const Parameter& parameter) { return !options.trains(parameter); })),
         master_(master_weights(std::move(weights))),
         model_(model, working_weights(model), Partition::of(context)),
         gradients_(
@@ -123,6 +125,8 @@ class Trainer {
   [[nodiscard]] Index steps() const { return optimizer_.steps(); }
   [[nodiscard]] Index examples_seen() const { return steps() * options_.batch_size * options_.accumulation; }
   [[nodiscard]] const TrainerOptions& options() const { return options_; }
+  /// Of the weights that restore() leaves as they were given.
+  [[nodiscard]] std::uint64_t frozen_fingerprint() const { return frozen_fingerprint_; }
   [[nodiscard]] Context& context() const { return context_; }
   /// The model as it now stands, for evaluation and generation. It refers to the trainer's memory.
   [[nodiscard]] const EncoderDecoder<Scalar>& model() const { return model_; }
@@ -212,8 +216,8 @@ class Trainer {
 
   void accumulate(const Batch& batch, Index all_labels, StepReport& report) {
     const Losses losses = model_.forward(batch, training(options_.seed, report.step), pass_, context_);
-    require(is_finite(losses.total), "Trainer", "the loss of step ", report.step,
-            " is not finite: try a lower learning rate");
+    if (!is_finite(losses.total))
+      throw NotFinite(concat("Trainer: the loss of step ", report.step, " is not finite"));
     const double weight = static_cast<double>(losses.cross_entropy.labels) / static_cast<double>(all_labels);
     if (objective) {
       Scratch scratch = context_.scratch();
@@ -230,6 +234,7 @@ class Trainer {
 
   TrainerOptions options_;
   Context& context_;
+  std::uint64_t frozen_fingerprint_;
   List<std::pair<MatrixView<const Real>, MatrixView<Scalar>>> rounded_;
   ModelWeights master_;
   EncoderDecoder<Scalar> model_;

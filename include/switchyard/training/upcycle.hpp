@@ -32,7 +32,7 @@ EncoderDecoder<Scalar> upcycle(const EncoderDecoder<Scalar>& dense, const Upcycl
   options.encoder.sparse.reset();
   options.decoder.sparse.reset();
   options.validate();
-  require(std::max(options.encoder.blocks, options.decoder.blocks) > 1, "upcycle",
+  require(options.has_switch_layers(), "upcycle",
           "every second block becomes sparse, but this model has only one a side");
 
   const auto share = [](Tensor tensor) {
