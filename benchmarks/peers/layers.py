@@ -2,6 +2,7 @@
 
 import ctypes
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -77,9 +78,10 @@ def transformers(job: LayerJob, backward: bool = False) -> Contender:
     return Contender(run, lambda: latest["result"])
 
 
-def race(contenders: dict[str, Contender], rounds: int) -> dict[str, float]:
-    """Fails unless every contender's output agrees with that of transformers."""
-    seconds = interleaved({name: contender.run for name, contender in contenders.items()}, rounds)
+def race(contenders: dict[str, Contender], rounds: int, probe: Callable[[], None] = lambda: None) -> dict[str, float]:
+    """`probe` runs once in each round. Fails unless every contender's output agrees with that of transformers."""
+    seconds = interleaved({"probe": probe} | {name: contender.run for name, contender in contenders.items()}, rounds)
+    del seconds["probe"]
     expected = contenders["transformers"].output()
     for name, contender in contenders.items():
         # By rows, since a ReLU that rounding flips changes one token's gradient outright.
@@ -99,7 +101,6 @@ def measure(shape: str, libraries: dict[str, Library], threads: int, rounds: int
         flops.append(own.peak_flops(threads, returns=ctypes.c_double))
         bandwidth.append(own.peak_bandwidth(threads, returns=ctypes.c_double))
 
-    probe()
     seconds = race(
         {
             "float32": ours(own, job, 32),
@@ -113,12 +114,11 @@ def measure(shape: str, libraries: dict[str, Library], threads: int, rounds: int
             "ggml Q8_0": ggml(libraries["ggml"], job, quantized=True),
         },
         rounds,
+        probe,
     )
-    probe()
     both_ways = race(
         {"float32": ours(own, job, 32, backward=True), "transformers": transformers(job, backward=True)}, rounds
     )
-    probe()
     result = Result(shape, statistics.median(flops), statistics.median(bandwidth), seconds)
     seconds["oneDNN"] = min(seconds["oneDNN shared"], seconds["oneDNN apart"])
     seconds["limit"] = max(

@@ -15,90 +15,104 @@
 namespace switchyard::kernels {
 namespace detail {
 
-/// 3 rows of A by 4 of W: 12 sums, 3 vectors of A and 1 of W fill 16 registers.
+/// 3 rows of A by 4 of W: 12 sums, 3 vectors of A and 1 of W fill 16 registers. With 32 there is room for 8
+/// rows of W, which halves what each multiply-add needs of A from L2.
 inline constexpr int inner_rows = 3;
-inline constexpr int inner_cols = 4;
-/// The longest stretch of k in one tile: four rows of W then take 12 KiB of L1.
+template <class Target>
+inline constexpr int inner_cols = Target::registers / 4;
+inline constexpr int most_inner_cols = 8;
+/// The longest stretch of k in one tile: each row of W then takes 3 KiB of L1.
 inline constexpr Index inner_depth = 768;
-/// Columns of C that are summed in a buffer before they are written out, in whole cache lines.
-inline constexpr Index strip_cols = 64;
+/// Tiles whose sums wait in a buffer, so that they are written out in whole cache lines.
+inline constexpr Index strip_tiles = 16;
+inline constexpr Index strip_cols = strip_tiles * most_inner_cols;
 
-using Quad = Native<float, inner_cols>;
+inline constexpr int quad = 4;
+using Quad = Native<float, quad>;
 
 /// The sums of four vectors.
 template <class V>
-SWITCHYARD_INLINE inline void sum_each(V (&vectors)[inner_cols], Quad& sums) {
+SWITCHYARD_INLINE inline void sum_each(V* vectors, Quad& sums) {
   V::template swap_blocks<1>(vectors[0], vectors[1]);
   V::template swap_blocks<1>(vectors[2], vectors[3]);
   V low = vectors[0] + vectors[1];
   V high = vectors[2] + vectors[3];
   V::template swap_blocks<2>(low, high);
   const V partial = low + high;
-  Quad quads[V::lanes / inner_cols];
+  Quad quads[V::lanes / quad];
   std::memcpy(quads, &partial.v, sizeof quads);
   sums = quads[0];
-  SWITCHYARD_UNROLL for (int i = 1; i < V::lanes / inner_cols; ++i) sums += quads[i];
+  SWITCHYARD_UNROLL for (int i = 1; i < V::lanes / quad; ++i) sums += quads[i];
 }
 
-/// Fetches the rows of W that come next, a little at each step and from each of the four streams in turn.
+/// Fetches the rows of W that come next, one cache line of each stream at a time.
 struct Lookahead {
   std::uintptr_t address = 0;  // not a pointer, since it runs past the end of W
-  std::uintptr_t step = 0;
   std::uintptr_t stream_stride = 0;
+  std::uintptr_t step = 0;
+  Index period = inner_depth;  ///< The stretch of k between one fetch and the next.
 
-  SWITCHYARD_INLINE void advance(std::uintptr_t turn) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    __builtin_prefetch(reinterpret_cast<const void*>(address + turn % inner_cols * stream_stride), 0, 2);
-    address += step;
+  template <int Streams>
+  SWITCHYARD_INLINE void advance() {
+    if (step == 0) return;
+    std::uintptr_t line = std::exchange(address, address + step);
+    SWITCHYARD_UNROLL for (int stream = 0; stream < Streams; ++stream, line += stream_stride)
+        __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);  // NOLINT(performance-no-int-to-ptr)
   }
 };
 
-/// What the tiles of four columns of C share.
+/// What the tiles of one column share.
 struct TileColumn {
-  const std::byte* w[inner_cols];
+  const std::byte* w[most_inner_cols];
   Index depth;  ///< A whole number of vectors.
-  Quad scales;
-  float* widened;  ///< [4, depth]
+  Quad scales[most_inner_cols / quad];
+  float* widened;  ///< [inner_cols, depth]
   Lookahead ahead;
 };
 
-/// c [Rows, 4] += scales · a [Rows, depth] · wᵀ. `a` holds one vector of each row in turn. A full tile of
-/// narrow weights also leaves them in `widened`, so that the tiles below it need not widen them again.
+/// c [Rows, inner_cols] += scales · a [Rows, depth] · wᵀ. `a` holds one vector of each row in turn. A full
+/// tile of narrow weights also leaves them in `widened`, so that the tiles below it need not widen them
+/// again.
 template <class Target, class Stored, int Rows>
 SWITCHYARD_INLINE inline void inner_tile(const float* a, TileColumn& column, float* c) {
   using V = Vec<Target, float>;
-  V sums[Rows][inner_cols];
-  SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-    SWITCHYARD_UNROLL for (int j = 0; j < inner_cols; ++j) sums[i][j] = V{};
+  constexpr int cols = inner_cols<Target>;
+  V sums[Rows][cols];
+  const std::byte* w[cols];
+  SWITCHYARD_UNROLL for (int j = 0; j < cols; ++j) {
+    w[j] = column.w[j];
+    SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) sums[i][j] = V{};
   }
-  const std::byte* const w[inner_cols] = {column.w[0], column.w[1], column.w[2], column.w[3]};
   const Index depth = column.depth;
   float* const widened = column.widened;
-  Lookahead ahead = column.ahead;
-  for (Index k = 0; k < depth; k += V::lanes, a += Rows * V::lanes) {
-    if (ahead.step != 0) ahead.advance(static_cast<std::uintptr_t>(k) / V::lanes);
-    V x[Rows];
-    SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-      x[i] = load<V>(a + i * V::lanes);
-      Target::keep_in_register(x[i].v);
-    }
-    SWITCHYARD_UNROLL for (int j = 0; j < inner_cols; ++j) {
-      V weights = V::template load<Stored>(w[j] + k * Index{sizeof(Stored)});
-      if constexpr (Rows > 1) Target::keep_in_register(weights.v);
-      if constexpr (Rows == inner_rows && !std::same_as<Stored, float>)
-        weights.store(widened + j * inner_depth + k);
-      SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) sums[i][j].add_product(x[i], weights);
+  for (Index k = 0; k < depth;) {
+    column.ahead.advance<cols>();
+    for (const Index end = std::min(depth, k + column.ahead.period); k < end;
+         k += V::lanes, a += Rows * V::lanes) {
+      V x[Rows];
+      SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
+        x[i] = load<V>(a + i * V::lanes);
+        Target::keep_in_register(x[i].v);
+      }
+      SWITCHYARD_UNROLL for (int j = 0; j < cols; ++j) {
+        V weights = V::template load<Stored>(w[j] + k * Index{sizeof(Stored)});
+        if constexpr (Rows > 1) Target::keep_in_register(weights.v);
+        if constexpr (Rows == inner_rows && !std::same_as<Stored, float>)
+          weights.store(widened + j * inner_depth + k);
+        SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) sums[i][j].add_product(x[i], weights);
+      }
     }
   }
-  column.ahead.address = ahead.address;
   SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-    Quad total;
-    sum_each(sums[i], total);
-    *reinterpret_cast<Quad*>(c + i * strip_cols) += column.scales * total;
+    SWITCHYARD_UNROLL for (int j = 0; j < cols; j += quad) {
+      Quad total;
+      sum_each(sums[i] + j, total);
+      *reinterpret_cast<Quad*>(c + i * strip_cols + j) += column.scales[j / quad] * total;
+    }
   }
 }
 
-/// The tiles of `rows`. The four rows of W stay in L1 while A streams past.
+/// The tiles of `rows`. The rows of W stay in L1 while A streams past.
 template <class Stored>
 void inner_tiles(InstructionSet isa, const float* a, Range rows, TileColumn& column, float* c) {
   vectorized(isa, [=, &column]<class Target>(Target) SWITCHYARD_INLINE {
@@ -112,8 +126,8 @@ void inner_tiles(InstructionSet isa, const float* a, Range rows, TileColumn& col
 
 /// One block of A, packed, against all rows of W.
 ///
-/// A tile takes one row from each quarter of W. Memory is then read as four long streams, which is half as
-/// fast again as taking four neighbouring rows.
+/// W is cut into as many parts as a tile has columns, and a tile takes one row from each. Memory is then read
+/// as long streams, which is half as fast again as taking neighbouring rows.
 class InnerBlock {
  public:
   static constexpr Index most_rows = 96;
@@ -123,15 +137,16 @@ class InnerBlock {
   InnerBlock(InstructionSet isa, const TensorView& a, const TensorView& w, Index depth, float* workspace)
       : isa_(isa),
         lanes_(lanes_of<float>(isa)),
+        streams_(vectorized(isa, []<class Target>(Target) SWITCHYARD_INLINE { return inner_cols<Target>; })),
         rows_(a.rows),
         depth_(depth),
         w_(w),
         // An odd length puts the streams into different cache sets, for most widths.
-        quarter_(ceil_div(w.rows, inner_cols) | (w.rows >= 128 ? 1 : 0)),
+        part_(ceil_div(w.rows, streams_) | (w.rows >= 32 * streams_ ? 1 : 0)),
         widened_(workspace),
-        sums_(widened_ + inner_cols * inner_depth),
+        sums_(widened_ + most_inner_cols * inner_depth),
         packed_(sums_ + most_rows * strip_cols) {
-    static_assert(inner_cols * inner_depth + most_rows * strip_cols + most_values <= product_workspace);
+    static_assert(most_inner_cols * inner_depth + most_rows * strip_cols + most_values <= product_workspace);
     for (Index k = 0; k < a.cols; k += depth) {
       const Range deep = run_from(k, depth, a.cols);
       for (Index i = 0; i < rows_; i += inner_rows) {
@@ -143,47 +158,55 @@ class InnerBlock {
   }
 
   void multiply(MatrixView<float> c, Write write) const {
-    // The steps of all tiles together fetch one row of each stream. A lone tile reads as fast as memory
-    // delivers, and does best when left to the processor's own prefetching.
-    const Index step =
-        rows_ <= inner_rows ? 0 : ceil_div(lanes_ * size_of(w_.dtype), ceil_div(rows_, inner_rows));
-    const Lookahead ahead{0, static_cast<std::uintptr_t>(step),
-                          static_cast<std::uintptr_t>(quarter_ * w_.row_bytes())};
-    for (Index first = 0; first < quarter_; first += strip_cols / inner_cols) {
-      const Range strip = run_from(first, strip_cols / inner_cols, quarter_);
-      std::fill_n(sums_, rows_ * strip_cols, 0.0F);
-      if (write == Write::add) exchange<false>(c, strip);
+    const Lookahead ahead = lookahead();
+    for (Index first = 0; first < part_; first += strip_tiles) {
+      const Range strip = run_from(first, strip_tiles, part_);
+      for (Index i = 0; i < rows_; ++i) std::fill_n(sums_ + i * strip_cols, strip.size() * streams_, 0.0F);
+      for (Index q = 0; q < streams_ && write == Write::add; q += quad) exchange<false>(c, strip, q);
       for (Index j = strip.begin; j < strip.end; ++j) {
         prefetch_results(c, strip, j - first);
-        add_four_columns(j, sums_ + (j - first) * inner_cols, ahead);
+        add_column(j, sums_ + (j - first) * streams_, ahead);
       }
-      exchange<true>(c, strip);
+      for (Index q = 0; q < streams_; q += quad) exchange<true>(c, strip, q);
     }
   }
 
  private:
-  /// Copies between C, where each quarter's columns lie together, and the sums, where each tile's do.
+  /// The steps of a column's tiles together fetch one row of each stream. A lone tile reads as fast as memory
+  /// delivers, and does best when left to the processor's own prefetching.
+  [[nodiscard]] Lookahead lookahead() const {
+    if (rows_ <= inner_rows) return {};
+    const Index tiles = ceil_div(rows_, inner_rows);
+    const Index bytes = depth_ * size_of(w_.dtype);
+    const Index period = std::max(lanes_, depth_ / ceil_div(bytes, 64 * tiles) / lanes_ * lanes_);
+    return {.stream_stride = static_cast<std::uintptr_t>(part_ * w_.row_bytes()),
+            .step = static_cast<std::uintptr_t>(ceil_div(bytes, tiles * ceil_div(depth_, period))),
+            .period = period};
+  }
+
+  /// Copies four parts between C, where each part's columns lie together, and the sums, where each tile's do.
   template <bool ToC>
-  void exchange(MatrixView<float> c, Range strip) const {
+  void exchange(MatrixView<float> c, Range strip, Index first_part) const {
     using V = Vec<Portable<sizeof(Quad), 16>, float>;
-    const Index whole =
-        std::clamp<Index>(c.cols - 3 * quarter_ - strip.begin, 0, strip.size()) / inner_cols * inner_cols;
+    const Index part = part_;
+    const Index streams = streams_;
+    const Index start = first_part * part + strip.begin;
+    const Index whole = std::clamp<Index>(c.cols - start - 3 * part, 0, strip.size()) / quad * quad;
     for (Index i = 0; i < rows_; ++i) {
-      const auto in_c = [row = c.row(i) + strip.begin, quarter = quarter_](Index j, Index q) {
-        return row + q * quarter + j;
+      const auto in_c = [&, row = c.row(i)](Index j, Index q) { return row + start + q * part + j; };
+      const auto in_sums = [&, row = sums_ + i * strip_cols](Index j) {
+        return row + j * streams + first_part;
       };
-      float* sums = sums_ + i * strip_cols;
-      for (Index j = 0; j < whole; j += inner_cols) {
-        V square[inner_cols];
-        SWITCHYARD_UNROLL for (int q = 0; q < inner_cols; ++q) square[q] =
-            load<V>(ToC ? sums + (j + q) * inner_cols : in_c(j, q));
-        transpose<inner_cols / 2>(square);
-        SWITCHYARD_UNROLL for (int q = 0; q < inner_cols; ++q) square[q].store(
-            ToC ? in_c(j, q) : sums + (j + q) * inner_cols);
+      for (Index j = 0; j < whole; j += quad) {
+        V square[quad];
+        SWITCHYARD_UNROLL for (int q = 0; q < quad; ++q) square[q] =
+            load<V>(ToC ? in_sums(j + q) : in_c(j, q));
+        transpose<quad / 2>(square);
+        SWITCHYARD_UNROLL for (int q = 0; q < quad; ++q) square[q].store(ToC ? in_c(j, q) : in_sums(j + q));
       }
       for (Index j = whole; j < strip.size(); ++j) {
-        for (Index q = 0; q < inner_cols && q * quarter_ + strip.begin + j < c.cols; ++q) {
-          float& sum = sums[j * inner_cols + q];
+        for (Index q = 0; q < quad && start + q * part + j < c.cols; ++q) {
+          float& sum = in_sums(j)[q];
           (ToC ? *in_c(j, q) : sum) = ToC ? sum : *in_c(j, q);
         }
       }
@@ -193,19 +216,18 @@ class InnerBlock {
   /// A few rows at each step of a strip, so that the next strip finds its part of C in the cache.
   void prefetch_results(MatrixView<float> c, Range strip, Index step) const {
     for (Index i = step; i < rows_; i += strip.size()) {
-      for (Index q = 0; q < inner_cols; ++q)
-        __builtin_prefetch(&c(i, std::min(c.cols, q * quarter_ + strip.end + strip.size()) - 1), 1, 2);
+      for (Index q = 0; q < streams_; ++q)
+        __builtin_prefetch(&c(i, std::min(c.cols, q * part_ + strip.end + strip.size()) - 1), 1, 2);
     }
   }
 
-  /// Row `j` of each quarter. Where the last quarters have run out, a row is repeated and its sums are not
-  /// used.
-  void add_four_columns(Index j, float* sums, const Lookahead& ahead) const {
+  /// Row `j` of each part. Where the last parts have run out, a row is repeated and its sums are not used.
+  void add_column(Index j, float* sums, const Lookahead& ahead) const {
     TileColumn column{{}, 0, {}, widened_, ahead};
-    Index rows[inner_cols];
-    for (Index q = 0; q < inner_cols; ++q) {
-      rows[q] = j + q * quarter_ < w_.rows ? j + q * quarter_ : j;
-      column.scales[q] = w_.scale(rows[q]);
+    Index rows[most_inner_cols];
+    for (Index q = 0; q < streams_; ++q) {
+      rows[q] = j + q * part_ < w_.rows ? j + q * part_ : j;
+      column.scales[q / quad][q % quad] = w_.scale(rows[q]);
     }
     const Index size = size_of(w_.dtype);
     column.ahead.address =
@@ -214,12 +236,12 @@ class InnerBlock {
       const Range deep = run_from(k, depth_, w_.cols);
       const float* a = packed_ + k * rows_;
       column.depth = (deep.size() + lanes_ - 1) & -lanes_;
-      for (Index q = 0; q < inner_cols; ++q) column.w[q] = w_.data + (rows[q] * w_.stride + k) * size;
+      for (Index q = 0; q < streams_; ++q) column.w[q] = w_.data + (rows[q] * w_.stride + k) * size;
 
       Index done = 0;
       const bool is_ragged = column.depth != deep.size();
       if (is_ragged || w_.dtype == DType::float64) {
-        for (Index q = 0; q < inner_cols; ++q) {
+        for (Index q = 0; q < streams_; ++q) {
           copy_to_panels(isa_, {column.w[q], w_.dtype, 1, deep.size()},
                          Panels<float>::row_major(widened_ + q * inner_depth, inner_depth));
         }
@@ -230,7 +252,7 @@ class InnerBlock {
                                                        : inner_tiles<float16>;
         tiles(isa_, a, {0, done}, column, sums);
       }
-      for (Index q = 0; q < inner_cols && (is_ragged || w_.dtype != DType::float32); ++q) {
+      for (Index q = 0; q < streams_ && (is_ragged || w_.dtype != DType::float32); ++q) {
         column.w[q] = reinterpret_cast<const std::byte*>(widened_ + q * inner_depth);
       }
       if (done < rows_) inner_tiles<float>(isa_, a, {done, rows_}, column, sums);
@@ -239,10 +261,11 @@ class InnerBlock {
 
   InstructionSet isa_;
   Index lanes_;
+  Index streams_;
   Index rows_;
   Index depth_;
   TensorView w_;
-  Index quarter_;
+  Index part_;
   float* widened_;
   float* sums_;
   float* packed_;

@@ -130,6 +130,11 @@ struct Avx512 : Portable<64, 32> {
   SWITCHYARD_AVX512 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
     sum = _mm512_fmadd_ps(a, b, sum);
   }
+  SWITCHYARD_AVX512 static void keep_in_register(Floats& value) {
+    Floats held = value;
+    __asm__("" : "+v"(held));
+    value = held;
+  }
   SWITCHYARD_AVX512 static void take_root(Floats& value) { value = _mm512_maskz_sqrt_ps(all, value); }
   SWITCHYARD_AVX512 static void broadcast(Floats& out, float value) { out = _mm512_set1_ps(value); }
   SWITCHYARD_AVX512 static void widen(Floats& out, const void* from, std::type_identity<bfloat16> /*type*/) {
