@@ -43,6 +43,12 @@ if(NOT switchyard_mpi_MISSING)
 endif()
 add_subdirectory(reference)
 add_subdirectory(package)
+add_subdirectory(docs)
+
+# Built by the fuzz preset only.
+switchyard_add_program(fuzz_parsers SOURCES fuzz/parsers.cpp LIBRARIES switchyard::training -fsanitize=fuzzer)
+target_include_directories(fuzz_parsers PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+set_target_properties(fuzz_parsers PROPERTIES EXCLUDE_FROM_ALL ON)
 
 if(TARGET switchyard_cli)
   add_subdirectory(cli)

@@ -86,9 +86,9 @@ def race(contenders: dict[str, Contender], rounds: int, probe: Callable[[], None
     for name, contender in contenders.items():
         # By rows, since a ReLU that rounding flips changes one token's gradient outright.
         errors = np.linalg.norm(contender.output() - expected, axis=1) / np.linalg.norm(expected, axis=1)
-        assert np.mean(errors < contender.tolerance) > 0.99 and errors.max() < 0.1, (
-            f"{name} disagrees by {errors.max()}"
-        )
+        assert (
+            np.mean(errors < contender.tolerance) > 0.99 and errors.max() < 0.1
+        ), f"{name} disagrees by {errors.max()}"
         contender.close()
     return seconds
 

@@ -37,6 +37,7 @@ def random_model(folder: Path, dtype: str, **sizes: Any) -> Path:
             **sizes, expert_capacity=4096, router_jitter_noise=0.0, dropout_rate=0.0, decoder_start_token_id=0
         )
         model = SwitchTransformersForConditionalGeneration._from_config(config, dtype=getattr(torch, dtype))
+        model.decoder.final_layer_norm.weight.data.normal_()  # or a tied head would repeat the start token for ever
         folder.mkdir(parents=True, exist_ok=True)
         torch.save(model.state_dict(), folder / "pytorch_model.bin")
         config.save_pretrained(folder)

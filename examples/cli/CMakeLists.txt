@@ -13,7 +13,7 @@ file(COPY_FILE "${CMAKE_CURRENT_BINARY_DIR}/builtin_text.inc.new" "${CMAKE_CURRE
 
 switchyard_add_program(
   switchyard_cli
-  SOURCES main.cpp bench.cpp capacity.cpp convert.cpp generate.cpp info.cpp score.cpp train.cpp
+  SOURCES main.cpp bench.cpp capacity.cpp convert.cpp generate.cpp info.cpp score.cpp sweep.cpp train.cpp
   LIBRARIES switchyard::training CLI11::CLI11 fmt::fmt)
 target_include_directories(switchyard_cli PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_compile_definitions(switchyard_cli PRIVATE SWITCHYARD_VERSION="${PROJECT_VERSION}")

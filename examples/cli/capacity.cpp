@@ -1,10 +1,11 @@
 // switchyard capacity
-#include <switchyard/models/presets.hpp>
+#include <switchyard/io/npy.hpp>
 #include <switchyard/training/capacity_report.hpp>
 #include <switchyard/training/recipes.hpp>
 
 #include "flags.hpp"
 #include "progress.hpp"
+#include "table.hpp"
 
 namespace cli {
 namespace {
@@ -19,19 +20,12 @@ sy::Corpus builtin_text() {
   return sy::Corpus::from_text(std::move(text));
 }
 
-std::string capacity_table(const sy::List<sy::CapacityRun>& runs) {
-  constexpr auto row = "{:<10}{:>9}{:>10}{:>10}{:>15}{:>11}{:>13}\n";
-  std::string table = fmt::format(row, "factor", "capacity", "dropped", "slot use", "held-out loss",
-                                  "tokens/s", "fixed-shape");
-  for (const sy::CapacityRun& run : runs) {
-    const sy::RoutingStatistics routing = run.heldout.routing.pooled();
-    table += fmt::format(
-        row, run.capacity.label(), routing.capacity, fmt::format("{:.2f}%", 100 * routing.dropped_share()),
-        fmt::format("{:.1f}%", 100 * routing.slot_use()),
-        fmt::format("{:.4f}", run.heldout.cross_entropy.mean()), std::llround(run.tokens_per_second),
-        std::llround(run.fixed_shape_tokens_per_second));
-  }
-  return table;
+std::string capacity_table(const Json& runs) {
+  sy::List<Column> columns = capacity_columns();
+  columns.insert(columns.end(),
+                 {column("held-out loss", "heldout_loss", 4), column("tokens/s", "tokens_per_second", 0),
+                  column("fixed-shape", "fixed_shape_tokens_per_second", 0)});
+  return table(columns, runs);
 }
 
 struct CapacityCommand : Command {
@@ -45,6 +39,9 @@ struct CapacityCommand : Command {
   ModelFlags trained;
   ShapeFlags shape;
   RoutingFlags routing;
+  std::optional<std::string> logits;
+  std::optional<std::string> mask;
+  double most_dropped = 0.01;
 
   void add_options(CLI::App& app) {
     data.add_text_to(app)->description("Text files (default: the library's own headers)");
@@ -59,13 +56,49 @@ struct CapacityCommand : Command {
         ->description("Evaluate this trained model at each factor, instead of training")
         ->excludes(steps_flag, rate_flag);
     trained.add_dtype_to(app);
-    shape.add_to(app);
+    shape.add_experts_to(app);
+    shape.add_sizes_to(app);
     routing.add_to(app, true);
+
+    const std::string group = "Your own model's routing";
+    CLI::Option* recorded =
+        app.add_option("--logits", logits,
+                       "Router logits to route instead of training: .npy, [batch, length, experts]")
+            ->group(group)
+            ->excludes("--text", "--model", "--steps", "--experts", "--batch-tokens", "--input-length");
+    app.add_option("--mask", mask, "1 for a real token and 0 for padding: .npy, [batch, length]")
+        ->group(group)
+        ->needs(recorded);
+    app.add_option("--max-dropped", most_dropped, "Find the smallest factor that drops at most this share")
+        ->group(group)
+        ->needs(recorded);
+  }
+
+  void route_logits() const {
+    sy::Context context(context_options());
+    sy::RoutingOptions options;
+    routing.apply(options);
+    const sy::RecordedRouting recorded = sy::read_router_logits(*logits, mask, context);
+    const auto figures_at = [&](const sy::Capacity& capacity) {
+      return sy::capacity_figures(capacity, options.group, recorded.at(capacity, options, context));
+    };
+    Json runs = Json::array();
+    for (const sy::Capacity& capacity : parse_factors(factors)) runs.push_back(figures_at(capacity));
+    const sy::Capacity smallest = recorded.smallest_factor(most_dropped, options, context);
+    const Json found = figures_at(smallest);
+    print(
+        {{"runs", runs},
+         {"max_dropped", most_dropped},
+         {"smallest_factor", smallest.factor()},
+         {"at_smallest_factor", found}},
+        table(capacity_columns(), runs) +
+            fmt::format("The smallest factor that drops at most {:g}% is {}, which gives a capacity of {}.\n",
+                        100 * most_dropped, smallest.label(), plain(found["capacity"])));
   }
 
   void run() const {
-    sy::SweepOptions sweep{.capacities = {}};
-    for (const std::string& factor : factors) sweep.capacities.push_back(parse_factor(factor));
+    if (logits) return route_logits();
+    sy::CapacitySweep sweep{.capacities = parse_factors(factors)};
     sy::require(batch_tokens >= 4, "capacity", "--batch-tokens must be at least 4, got ", batch_tokens);
     const Index length = data.input_length.value_or(
         std::min<Index>(batch_tokens, trained.name.empty() ? 64 : data.text_length()));
@@ -83,14 +116,14 @@ struct CapacityCommand : Command {
     const sy::List<sy::CapacityRun> runs =
         trained.name.empty() ? train_each(examples, tokenizer.size(), batch_size, sweep, context, result)
                              : evaluate_each(examples, batch_size, sweep, context);
-    for (const sy::CapacityRun& each : runs) result["runs"].push_back(sy::to_json(each));
-    print(result, capacity_table(runs));
+    result["runs"] = sy::to_json(runs);
+    print(result, capacity_table(result["runs"]));
     sy::write_capacity_report(out, runs);
     note(fmt::format("The table and the plots are in {}", out));
   }
 
   sy::List<sy::CapacityRun> train_each(const sy::Dataset& examples, Index vocabulary, Index batch_size,
-                                       sy::SweepOptions& sweep, sy::Context& context, Json& result) const {
+                                       sy::CapacitySweep& sweep, sy::Context& context, Json& result) const {
     sy::require(!trained.dtype, "capacity", "--dtype is for a trained model, given with --model");
     sy::require_positive(steps, "capacity", "--steps");
     sy::ModelOptions model = sy::preset("micro");
@@ -119,7 +152,7 @@ struct CapacityCommand : Command {
   }
 
   sy::List<sy::CapacityRun> evaluate_each(const sy::Dataset& examples, Index batch_size,
-                                          const sy::SweepOptions& sweep, sy::Context& context) const {
+                                          const sy::CapacitySweep& sweep, sy::Context& context) const {
     sy::require(!shape.any(), "capacity",
                 "a trained model has its shape already: leave out --experts, --d-model and the like");
     sy::EncoderDecoder<float> model = trained.load();
@@ -139,7 +172,8 @@ void add_capacity(CLI::App& app) {
       "Train a small Switch model at each capacity factor, and compare drops, loss and speed",
       "  switchyard capacity\n"
       "  switchyard capacity --text book.txt --factors 1,1.25,2,dropless --experts 16\n"
-      "  switchyard capacity --model run --text other.txt");
+      "  switchyard capacity --model run --text other.txt\n"
+      "  switchyard capacity --logits logits.npy --mask mask.npy --group sequence --max-dropped 0.01");
 }
 
 }  // namespace cli

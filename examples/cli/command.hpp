@@ -58,6 +58,7 @@ inline void note(const std::string& line) {
 inline int exit_status = 0;
 
 void add_capacity(CLI::App& app);
+void add_sweep(CLI::App& app);
 void add_bench(CLI::App& app);
 void add_generate(CLI::App& app);
 void add_score(CLI::App& app);

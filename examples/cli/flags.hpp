@@ -11,8 +11,9 @@
 #include <switchyard/io/hub.hpp>
 #include <switchyard/io/model_folder.hpp>
 #include <switchyard/io/tokenizer.hpp>
+#include <switchyard/models/presets.hpp>
 #include <switchyard/training/pairs_dataset.hpp>
-#include <switchyard/training/run_folder.hpp>
+#include <switchyard/training/run.hpp>
 #include <switchyard/training/text_dataset.hpp>
 
 #include "command.hpp"
@@ -35,13 +36,25 @@ CLI::Option* add_choice(CLI::App& app, const std::string& flag, Target& target,
   return app.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names));
 }
 
-inline sy::Capacity parse_factor(const std::string& text) {
-  if (text == "dropless") return sy::dropless();
-  double value = 0;
+/// For a flag that takes a number or one other word.
+template <class Number>
+Number parse_number(const std::string& text, const std::string& what, const std::string& other_word) {
+  Number value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  sy::require(error == std::errc() && end == text.data() + text.size(), "capacity factor",
-              "expected a number or 'dropless', got '", text, "'");
-  return sy::factor(value);
+  sy::require(error == std::errc() && end == text.data() + text.size(), what, "expected a number or '",
+              other_word, "', got '", text, "'");
+  return value;
+}
+
+inline sy::Capacity parse_factor(const std::string& text) {
+  return text == "dropless" ? sy::dropless()
+                            : sy::factor(parse_number<double>(text, "capacity factor", "dropless"));
+}
+
+inline sy::List<sy::Capacity> parse_factors(const std::vector<std::string>& words) {
+  sy::List<sy::Capacity> capacities;
+  for (const std::string& word : words) capacities.push_back(parse_factor(word));
+  return capacities;
 }
 
 struct CapacityFlags {
@@ -75,20 +88,31 @@ struct RoutingFlags {
   std::optional<double> jitter;
 
   void add_to(CLI::App& app, bool for_training) {
-    const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
-      return app.add_option(flag, value, help)->group("Routing");
-    };
-    add("--group", group, "The tokens that compete for slots")->check(CLI::IsMember({"batch", "sequence"}));
-    add("--priority", priority, "Who is served first, in the encoder")
-        ->check(CLI::IsMember({"position", "probability"}));
-    add("--top-k", top_k, "Experts for each token");
-    app.add_flag("--renormalize", renormalize, "Divide a token's gates by their sum")->group("Routing");
-    add("--reroute-rounds", reroute_rounds, "Further choices that an overflowed token may try");
+    add(app, "--top-k", top_k, "Experts for each token");
+    add_order_to(app);
     if (!for_training) return;
-    add("--balance-weight", balance_weight, "Weight of the balancing loss (0.01)");
-    add("--z-weight", z_weight, "Weight of the router z-loss (0)");
-    add("--jitter", jitter, "Noise on the router's input (0.01)");
+    add(app, "--balance-weight", balance_weight, "Weight of the balancing loss (0.01)");
+    add_regularizers_to(app);
   }
+
+  void add_order_to(CLI::App& app) {
+    add(app, "--group", group, "The tokens that compete for slots")
+        ->check(CLI::IsMember({"batch", "sequence"}));
+    add(app, "--priority", priority, "Who is served first, in the encoder")
+        ->check(CLI::IsMember({"position", "probability"}));
+    app.add_flag("--renormalize", renormalize, "Divide a token's gates by their sum")->group("Routing");
+    add(app, "--reroute-rounds", reroute_rounds, "Further choices that an overflowed token may try");
+  }
+
+  void add_regularizers_to(CLI::App& app) {
+    add(app, "--z-weight", z_weight, "Weight of the router z-loss (0)");
+    add(app, "--jitter", jitter, "Noise on the router's input (0.01)");
+  }
+
+  static CLI::Option* add(CLI::App& app, const std::string& flag, auto& value, const std::string& help) {
+    return app.add_option(flag, value, help)->group("Routing");
+  }
+
   void apply(sy::RoutingOptions& routing) const {
     if (group) routing.group = *group == "batch" ? sy::Group::batch : sy::Group::sequence;
     if (priority)
@@ -111,11 +135,15 @@ struct ShapeFlags {
   std::optional<Index> experts;
   std::optional<sy::Activation> activation;
 
-  void add_to(CLI::App& app) {
+  void add_experts_to(CLI::App& app) {
+    app.add_option("--experts", experts, "Experts in each Switch layer")->group("Shape");
+  }
+
+  void add_sizes_to(CLI::App& app) {
     const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
       app.add_option(flag, value, help)->group("Shape");
     };
-    add("--experts", experts, "Experts in each Switch layer");
+
     add("--d-model", d_model, "Width of a token");
     add("--d-ff", d_ff, "Hidden width of an expert (with --d-model: four times that)");
     add("--heads", heads, "Attention heads");
@@ -151,6 +179,46 @@ inline sy::Tokenizer open_tokenizer(const std::string& name) {
   return std::filesystem::is_directory(name) ? sy::Tokenizer::from_folder(name)
                                              : sy::Tokenizer::from_file(name);
 }
+
+/// A model that is trained from new weights, and its tokenizer.
+struct NewModelFlags {
+  std::string preset = "tiny";
+  std::string tokenizer_name = "bytes";
+  std::optional<Index> pieces;
+  ShapeFlags shape;
+
+  void add_to(CLI::App& app) {
+    app.add_option("--preset", preset,
+                   "The model's shape: micro, tiny, small, or a published one such as switch-base-8");
+    CLI::Option* given = app.add_option("--tokenizer", tokenizer_name, "'bytes' or a SentencePiece model");
+    app.add_option("--vocab-size", pieces, "Train a SentencePiece model with this many pieces on the text")
+        ->excludes(given);
+    shape.add_sizes_to(app);
+  }
+
+  [[nodiscard]] sy::ModelOptions options() const {
+    sy::ModelOptions model = sy::preset(preset);
+    shape.apply(model);
+    model.validate();
+    return model;
+  }
+
+  /// A tokenizer is trained only once: after that, it comes from the checkpoint.
+  [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::Corpus& corpus,
+                                            const std::optional<std::filesystem::path>& checkpoint) const {
+    if (!pieces) return open_tokenizer(tokenizer_name);
+    if (checkpoint) {
+      sy::require(
+          sy::read_checkpoint_notes(*checkpoint).at("recipe").value("vocab_size", Index{0}) == *pieces,
+          checkpoint->string(), "cannot resume: it has another vocab_size");
+      return sy::Tokenizer::from_folder(*checkpoint);
+    }
+    note(fmt::format("Training a tokenizer of {} pieces", *pieces));
+    return sy::train_tokenizer(corpus, *pieces);
+  }
+
+  void record_in(sy::RunOptions& run) const { run.recipe["vocab_size"] = pieces.value_or(0); }
+};
 
 /// A saved model. Activations are float32 whatever the weights' type.
 struct ModelFlags {

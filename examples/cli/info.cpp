@@ -37,7 +37,8 @@ struct InfoCommand : Command {
     app.add_option("MODEL,--model,--preset", name,
                    "A model folder, a name in the Hugging Face cache, or a preset")
         ->required();
-    shape.add_to(app);
+    shape.add_experts_to(app);
+    shape.add_sizes_to(app);
     const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
       return app.add_option(flag, value, help)->group("Training step");
     };

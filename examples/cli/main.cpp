@@ -13,6 +13,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", SWITCHYARD_VERSION);
   app.require_subcommand(0, 1);
   cli::add_capacity(app);
+  cli::add_sweep(app);
   cli::add_bench(app);
   cli::add_generate(app);
   cli::add_score(app);

@@ -2,27 +2,17 @@
 #include <atomic>
 #include <csignal>
 
-#include <switchyard/models/presets.hpp>
 #include <switchyard/training/distill.hpp>
 #include <switchyard/training/recipes.hpp>
 #include <switchyard/training/run.hpp>
 
 #include "flags.hpp"
+#include "interrupt.hpp"
 #include "progress.hpp"
 #include "ranks.hpp"
 
 namespace cli {
 namespace {
-
-std::atomic<bool> interrupted = false;
-std::atomic<int> interrupting_signal = 0;
-
-/// The first Ctrl-C lets the step finish and be saved. A second one ends the program at once.
-void on_interrupt(int signal) {
-  interrupted = true;
-  interrupting_signal = signal;
-  std::signal(signal, SIG_DFL);
-}
 
 struct RunCommand : Command {
   OutputFlags output;
@@ -108,9 +98,7 @@ struct RunCommand : Command {
   }
 
   [[nodiscard]] std::optional<std::filesystem::path> checkpoint() const {
-    return output.resume && std::filesystem::is_directory(output.folder)
-               ? sy::RunFolder::latest_checkpoint(output.folder)
-               : std::nullopt;
+    return output.resume ? sy::RunFolder::latest_checkpoint(output.folder) : std::nullopt;
   }
 
   /// Calls `body(Scalar{})`.
@@ -144,7 +132,7 @@ struct RunCommand : Command {
     run_options.folder = output.folder;
     run_options.if_exists = output.if_exists();
     run_options.tokenizer = tokenizer;
-    run_options.stop = &interrupted;
+    run_options.stop = watch_for_interrupts();
     run_options.on_step = [&](const sy::StepReport& report) {
       result["loss"] = report.loss;
       progress.show(fmt::format("step {}/{}", report.step, run_options.steps), report.step, report);
@@ -153,10 +141,6 @@ struct RunCommand : Command {
       progress.erase();
       note(fmt::format("step {}: held-out loss {:.4f}", step, heldout.cross_entropy.mean()));
     };
-    // mpirun passes SIGUSR1 on and waits. Ctrl-C also ends a `tee` behind us, which must not cost the
-    // checkpoint.
-    for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) std::signal(signal, on_interrupt);
-    std::signal(SIGPIPE, SIG_IGN);
     if (output.resume && !checkpoint())
       note(fmt::format("{} has no checkpoint, so the run starts at step 0", output.folder));
     const sy::RunResult run = sy::train(trainer, split, run_options);
@@ -173,33 +157,25 @@ struct RunCommand : Command {
                    {"finished", finished}});
     std::string text = fmt::format("{} at step {}, and saved in {}\n", finished ? "Finished" : "Stopped",
                                    run.last_step, output.folder);
-    if (!run.heldout_loss.empty()) {
-      result.update(
-          {{"initial_loss", run.heldout_loss.front().y}, {"heldout_loss", run.heldout_loss.back().y}});
-      text += fmt::format("Held-out loss: {:.4f} at step {}, {:.4f} at step {}\n", run.heldout_loss.front().y,
-                          run.heldout_loss.front().x, run.heldout_loss.back().y, run.heldout_loss.back().x);
+    if (const sy::List<sy::Point>& heldout = run.history.heldout_loss(); !heldout.empty()) {
+      result.update({{"initial_loss", heldout.front().y}, {"heldout_loss", heldout.back().y}});
+      text += fmt::format("Held-out loss: {:.4f} at step {}, {:.4f} at step {}\n", heldout.front().y,
+                          heldout.front().x, heldout.back().y, heldout.back().x);
     }
     print(result, finished ? text : text + "The same command with --resume goes on from there\n");
-    if (!finished) exit_status = 128 + interrupting_signal;
+    if (!finished) exit_status = interrupted_status();
   }
 };
 
 struct TrainCommand : RunCommand {
-  std::string preset = "tiny";
-  std::string tokenizer_name = "bytes";
-  std::optional<Index> pieces;
+  NewModelFlags new_model;
   bool dense = false;
-  ShapeFlags shape;
 
   void add_options(CLI::App& app) {
     data.add_text_to(app)->required();
-    app.add_option("--preset", preset,
-                   "The model's shape: micro, tiny, small, or a published one such as switch-base-8");
-    CLI::Option* given = app.add_option("--tokenizer", tokenizer_name, "'bytes' or a SentencePiece model");
-    app.add_option("--vocab-size", pieces, "Train a SentencePiece model with this many pieces on the text")
-        ->excludes(given);
     RunCommand::add_options(app);
-    shape.add_to(app);
+    new_model.shape.add_experts_to(app);
+    new_model.add_to(app);
     app.add_flag("--dense", dense, "No Switch layers: a plain T5")
         ->group("Shape")
         ->excludes("--experts", "--capacity", "--capacity-factor", "--top-k");
@@ -207,25 +183,15 @@ struct TrainCommand : RunCommand {
         ->group("Optimization");
   }
 
-  [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::Corpus& corpus) const {
-    if (!pieces) return open_tokenizer(tokenizer_name);
-    if (const auto saved = checkpoint()) return sy::Tokenizer::from_folder(*saved);
-    note(fmt::format("Training a tokenizer of {} pieces", *pieces));
-    return sy::train_tokenizer(corpus, *pieces);
-  }
-
   void run() {
     start(sy::Stage::pretraining);
-    sy::ModelOptions model = sy::preset(preset);
-    shape.apply(model);
-    if (dense) model = sy::student_options(model);
-    model.validate();
+    sy::ModelOptions model = dense ? new_model.options().dense() : new_model.options();
     sy::require(dense || model.has_switch_layers(), "train",
                 "every second block is sparse, so give at least 2 blocks, or --dense");
     sy::Corpus corpus = data.corpus();
-    const sy::Tokenizer tokenizer = tokenizer_for(corpus);
+    const sy::Tokenizer tokenizer = new_model.tokenizer_for(corpus, checkpoint());
     model.vocabulary = tokenizer.size();
-    run_options.recipe["vocab_size"] = pieces.value_or(0);
+    new_model.record_in(run_options);
     const sy::Dataset examples =
         sy::span_corruption_dataset(std::move(corpus), tokenizer, data.text_length());
     with_scalar([&]<class Scalar>(Scalar) { train<Scalar>(model, {}, examples, tokenizer); });
@@ -283,8 +249,8 @@ struct DistillCommand : RunCommand {
       const sy::EncoderDecoder<Scalar> teacher(teaching, sy::share_of(whole.weights(), partition), partition);
       run_options.recipe["teacher"] = sy::to_json(teaching);
       run_options.recipe["teacher_weights"] = fmt::format("{:x}", sy::fingerprint_of(whole.weights()));
-      train<Scalar>(sy::student_options(teaching), sy::student_weights(teaching, whole.weights()), examples,
-                    tokenizer, sy::distillation(teacher, teacher_share));
+      train<Scalar>(teaching.dense(), sy::student_weights(teaching, whole.weights()), examples, tokenizer,
+                    sy::distillation(teacher, teacher_share));
     });
   }
 };

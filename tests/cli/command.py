@@ -5,11 +5,19 @@ import os
 import random
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
 SWITCHYARD = os.environ["SWITCHYARD"]
 SMALL = ["--d-model", "16", "--experts", "4", "--input-length", "32"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 class CommandTest(unittest.TestCase):

@@ -5,21 +5,13 @@ import json
 import math
 import os
 import signal
-import time
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
 
-from command import SMALL, CommandTest
+from command import SMALL, CommandTest, wait_for
 
 TRAIN = ["train", "--text", "text.txt", *SMALL]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 class Capacity(CommandTest):
@@ -66,6 +58,7 @@ class Capacity(CommandTest):
     def test_every_command_has_help_with_examples(self):
         for command in (
             "capacity",
+            "sweep",
             "bench",
             "generate",
             "score",

@@ -252,5 +252,30 @@ TEST_CASE("grouped products refuse offsets and shapes that do not fit") {
   CHECK_THROWS_WITH(run({0, 4}, {4, 6}), names("a weight of shape [6, 2], got [3, 2]"));
 }
 
+TEST_CASE("gradients too large for the cache are the same as those that are added to") {
+  const Index cols = GENERATE(512, 528, 531);  // whole tiles, a ragged tile, and rows that are not aligned
+  const Problem problem{{1, 0, 7, 2, 1, 3, 1, 2, 1, 1, 5, 300}, 1024, cols};
+  const List<Index> offsets = problem.offsets();
+  const Matrix<float> dy = random_matrix<float>(offsets.back(), problem.width, 1);
+  const Matrix<float> x = random_matrix<float>(offsets.back(), cols, 2);
+  Context context({.instruction_set = each_instruction_set()});
+  const auto gradients = [&](bool is_fresh) {
+    List<Tensor> all(problem.group_rows.size(), Tensor::zeros(problem.width, cols));
+    for (Tensor& gradient : all) {
+      if (!is_fresh) fill(gradient.edit<float>(), 0);
+    }
+    kernels::grouped_weight_gradient(
+        dy.view(), x.view(), offsets, [&](Index g) -> Tensor& { return all[g]; }, context);
+    return all;
+  };
+  const List<Tensor> streamed = gradients(true);
+  const List<Tensor> added = gradients(false);
+  for (Index g = 0; g < added.size(); ++g) {
+    const float* expected = added[g].values<float>().data;
+    CHECK(std::equal(expected, expected + added[g].size(), streamed[g].values<float>().data));
+  }
+  CHECK(streamed[10](1023, cols - 1) != 0);
+}
+
 }  // namespace
 }  // namespace switchyard::test

@@ -35,5 +35,13 @@ TEST_CASE("the norm's gradients match central differences") {
   check_gradient("x", x, dx, loss);
 }
 
+TEST_CASE("a row whose squares overflow does not pass for zeros") {
+  Context context;
+  Matrix<float> x = matrix_of<float>({{1e30, 1e30}});
+  NormPass<float> pass;
+  norm_forward<float>(tensor_of(matrix_of<float>({{1, 1}})), 1e-6, x, {1, 1}, x, pass, context);
+  CHECK_FALSE(is_finite(x(0, 0)));
+}
+
 }  // namespace
 }  // namespace switchyard::test

@@ -100,6 +100,45 @@ TEST_CASE("padding changes nothing in a Switch step, whatever its rows hold") {
   CHECK(spread.pass.routing.slots == plain.pass.routing.slots);
 }
 
+TEST_CASE("for any sizes and options, padding, threads and the fixed-shape form change no token's result") {
+  Index dropped = 0;
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    CAPTURE(seed);
+    auto below = [random = RandomStream(seed), i = Index{0}](Index count) mutable {
+      return random.below(count, i++);
+    };
+
+    SwitchOptions options =
+        noisy_switch(1 + below(40), 1 + below(250), {}, static_cast<Activation>(below(3)));
+    options.experts = 1 + below(9);
+    RoutingOptions& routing = options.routing;
+    routing = {.capacity = factor(0.25 * static_cast<double>(1 + below(8))),
+               .group = static_cast<Group>(below(2)),
+               .top_k = 1 + below(std::min<Index>(options.experts, 3)),
+               .priority = static_cast<Priority>(below(2))};
+    routing.reroute_rounds = routing.top_k == 1 ? below(3) : 0;
+
+    TokenLayout tight;
+    TokenLayout loose;
+    for (Index sequences = 1 + below(4); sequences > 0; --sequences) {
+      List<std::uint8_t> mask(below(60));
+      for (std::uint8_t& is_real : mask) is_real = below(4) > 0 ? 1 : 0;
+      loose.add_sequence(mask.size(), mask.data());
+      tight.add_sequence(std::ranges::count(mask, 1));
+    }
+    const auto x = random_matrix<float>(tight.rows(), options.d_model, seed);
+    const SwitchStep<float> plain(options, x, x, tight);
+    routing.fixed_shape = below(2) == 1;
+    const Matrix<float> spread = padded(x, loose, not_a_number);
+    const SwitchStep<float> other(options, spread, spread, loose, 1 + below(4));
+    REQUIRE(difference(other.y, padded(plain.y, loose, 0)) == 0);
+    REQUIRE(difference(other.dx, padded(plain.dx, loose, 0)) == 0);
+    REQUIRE(difference(other.gradients, plain.gradients) == 0);
+    dropped += plain.pass.routing.dropped();
+  }
+  CHECK(dropped > 200);
+}
+
 TEST_CASE("a Switch step on no tokens gives zeros") {
   const SwitchOptions options = noisy_switch(9, 20, each_routing());
   for (const TokenLayout& layout : {TokenLayout(), TokenLayout(2, 0), layout_of({"...", "."})}) {
@@ -145,6 +184,39 @@ TEST_CASE("a warm Switch step allocates nothing, even when the routing changes")
   const List<Index> first_demand = step.pass.routing.demand;
   CHECK(allocations_in([&] { run(varied); }) == 0);
   CHECK(step.pass.routing.demand != first_demand);
+}
+
+TEST_CASE("replace_gradients leaves one backward pass's gradients, or zeros after an error") {
+  Context context;
+  const SwitchOptions options{.d_model = 6, .d_ff = 9, .experts = 8};
+  const auto weights = random_weights<float>(SwitchWeights::declare(options), 1);
+  const auto backward = [&](Index tokens, SwitchWeights& gradients) {
+    Matrix<float> x = random_matrix<float>(tokens, 6, 2);
+    SwitchPass<float> pass;
+    switch_forward<float>(weights, options, x, {1, tokens}, evaluation, x, pass, context);
+    switch_backward<float>(weights, options, pass, x, gradients, x, context);
+  };
+  const auto all_values = [](const SwitchWeights& gradients) {
+    Values values;
+    for (const Tensor* tensor : tensors_of(gradients)) {
+      for (const double value : values_of(tensor->values<float>())) values.push_back(value);
+    }
+    return values;
+  };
+  SwitchWeights expected = with_zeros(SwitchWeights::declare(options), DType::float32);
+  SwitchWeights reused = expected;
+  backward(2, expected);
+  backward(200, reused);  // reaches experts that two tokens leave idle
+  replace_gradients(reused, context, [&] { backward(2, reused); });
+  CHECK(magnitude(all_values(expected)) > 0);
+  CHECK(all_values(reused) == all_values(expected));
+
+  const auto failing = [&] {
+    backward(2, reused);
+    fail("test", "stops here");
+  };
+  CHECK_THROWS_WITH(replace_gradients(reused, context, failing), names("stops here"));
+  CHECK(magnitude(all_values(reused)) == 0);
 }
 
 }  // namespace

@@ -148,6 +148,7 @@ TEST_CASE("bad generation options and broken weights are named") {
   CHECK_THROWS_WITH(generate(model, prompt_ids[0], {.sampling = Sampling{.temperature = 0}}),
                     names("temperature"));
   CHECK_THROWS_WITH(generate(model, prompt_ids[0], {.sampling = Sampling{.top_p = 1.5}}), names("top_p"));
+  CHECK_THROWS_WITH(generate(model, List<Token>(65'537, 2)), names("at most 65536 tokens, got 65537"));
   CHECK_THROWS_WITH(generate(model, List<Token>{40}), names("outside the vocabulary"));
   model.weights().head().edit<float>()(17, 0) = not_a_number;
   CHECK_THROWS_WITH(generate(model, prompt_ids[0]), names("not finite"));

@@ -55,5 +55,17 @@ TEST_CASE("a real token whose logits are not finite is named") {
                     names("token 2 of sequence 1 are not finite"));
 }
 
+TEST_CASE("the all-bfloat16 router loses a difference that the float32 one keeps") {
+  Context context;
+  const RouterWeights weights{tensor_of(matrix_of<float>({{1}, {1.001}, {0.3}}))};
+  const Matrix<bfloat16> x = matrix_of<bfloat16>({{1}});
+  RouterPass<float> pass;
+  router_forward<bfloat16>(weights, x, {1, 1}, 0, evaluation, pass, context);
+  CHECK(pass.probabilities(0, 1) > pass.probabilities(0, 0));
+  router_forward<bfloat16>(weights, x, {1, 1}, 0, evaluation, pass, context, true);
+  CHECK(values_of(pass.logits) == Values{1, 1, 0.30078125});
+  CHECK(values_of(pass.probabilities) == Values{0.400390625, 0.400390625, 0.19921875});
+}
+
 }  // namespace
 }  // namespace switchyard::test

@@ -187,6 +187,9 @@ TEST_CASE("a bad row is reported with its file and line") {
   CHECK_THROWS_WITH(read("p.tsv", "chat\tcat\nquestion\tanswer\noui\tyes\n"),
                     names("line 2: this could be a pair"));
   CHECK_THROWS_WITH(read("p.tsv", "a\t\"b\nc\td\ne\tf\"\n"), names("line 1: a quotation mark opens a field"));
+  CHECK_THROWS_WITH(read("p.csv", "a,b\n" + std::string(16 << 20, 'c')),
+                    names("line 2: a line may have at most"));
+  CHECK_THROWS_WITH(read("p.jsonl", std::string(1'000'000, '[')), names("line 1: expected one JSON object"));
   CHECK_THROWS_WITH(read("p.xlsx", "a,b\n"), names("extension"));
 }
 

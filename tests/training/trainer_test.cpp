@@ -90,7 +90,7 @@ TEST_CASE("distillation mixes 0.75 of the label with 0.25 of the teacher") {
   Context context;
   const ModelOptions options = small_model();
   const EncoderDecoder<double> teacher(options, random_weights<double>(ModelWeights::declare(options), 3));
-  Trainer<double> student(student_options(options), student_weights(options, teacher.weights()), {}, context);
+  Trainer<double> student(options.dense(), student_weights(options, teacher.weights()), {}, context);
   CHECK(!student.weights().encoder.blocks[1].is_sparse());
   CHECK(difference(student.weights().decoder.blocks[1].cross_attention,
                    teacher.weights().decoder.blocks[1].cross_attention) == 0);
@@ -122,14 +122,14 @@ TEST_CASE("distillation mixes 0.75 of the label with 0.25 of the teacher") {
   CHECK(difference(d_logits, slopes) < 1e-12);
 
   // With no share for the teacher, it is ordinary training.
-  Trainer<double> plain(student_options(options), student_weights(options, teacher.weights()), {}, context);
+  Trainer<double> plain(options.dense(), student_weights(options, teacher.weights()), {}, context);
   student.objective = distillation(teacher, 0);
   CHECK(student.step(reversals(50)).loss == Approx(plain.step(reversals(50)).loss).epsilon(1e-12));
   CHECK(difference(student.weights(), plain.weights()) < 1e-9);
 }
 
 TEST_CASE("an upcycled model starts at the dense model's loss, with its tokens spread") {
-  ModelOptions options = student_options(small_model());
+  ModelOptions options = small_model().dense();
   options.block.activation = GENERATE(Activation::relu, Activation::gated_gelu);
   const EncoderDecoder<float> dense(options, random_weights<float>(ModelWeights::declare(options), 3));
   Context context;
@@ -161,8 +161,8 @@ TEST_CASE("a capacity sweep trades drops for slots, and keeps earlier results") 
   CHECK(routing(2).slot_use() == Approx(1.0 / 5));
   CHECK(runs[1].heldout.cross_entropy.mean() < *runs[1].initial_loss);
   CHECK(runs[1].history.loss().size() == 30);
-  CHECK(to_json(runs[0])["capacity_factor"] == 0.5);
-  CHECK(to_json(runs[2])["capacity_factor"].is_null());
+  CHECK(to_json(runs)[0]["capacity_factor"] == 0.5);
+  CHECK(to_json(runs)[2]["capacity_factor"].is_null());
 
   const TemporaryFolder folder;
   folder.write("capacity.csv", "earlier");
@@ -170,7 +170,7 @@ TEST_CASE("a capacity sweep trades drops for slots, and keeps earlier results") 
   CHECK(MappedFile(folder.path() / "earlier-1/capacity.csv").text() == "earlier");
   CHECK(MappedFile(folder.path() / "capacity.csv")
             .text()
-            .starts_with("setting,capacity_factor,capacity,dropped_share,"));
+            .starts_with("setting,capacity_factor,group,rounding,capacity,"));
 }
 
 TEST_CASE("a long history is averaged into a bounded number of points") {

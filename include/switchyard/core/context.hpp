@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <memory>
 
+#include <switchyard/core/compiler_flags.hpp>
 #include <switchyard/core/error.hpp>
 #include <switchyard/core/function_ref.hpp>
 #include <switchyard/core/instruction_set.hpp>
@@ -29,6 +30,7 @@ class Context {
   explicit Context(const ContextOptions& options = {}) : options_(options), pool_(options.threads) {
     require(threads() >= 1 && threads() <= most_threads, "Context", "threads must be from 1 to ",
             most_threads, ", got ", threads());
+    detail::require_same_vector_flags();
     require(is_supported(isa()), "Context", "this processor has no ", name_of(isa()));
   }
 

@@ -1,6 +1,8 @@
 // The library's exception, and checks that stay on under NDEBUG.
 #pragma once
 
+#include <array>
+#include <charconv>
 #include <cstddef>
 #include <limits>
 #include <locale>
@@ -33,6 +35,12 @@ std::string concat(const Parts&... parts) {
   text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
+}
+
+/// The fewest digits that read back as `value`.
+inline std::string shortest_decimal(double value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
 
 template <class... Parts>

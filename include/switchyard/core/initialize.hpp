@@ -15,6 +15,10 @@ namespace switchyard {
 struct Initialization {
   std::uint64_t seed = 0;
   double scale = 0.1;  ///< s in σ = sqrt(s / fan_in).
+
+  void validate() const {
+    require(is_finite(scale) && scale > 0, "Initialization", "scale must be positive, got ", scale);
+  }
 };
 
 namespace detail {
@@ -85,7 +89,7 @@ Tensor initial_tensor(const Parameter& parameter, const Piece& piece, const Init
 template <ActivationScalar Scalar, class Weights>
 Weights initialized(Weights weights, const Initialization& how, Context& context,
                     const Partition& partition = {}) {
-  require(is_finite(how.scale) && how.scale > 0, "Initialization", "scale must be positive, got ", how.scale);
+  how.validate();
   double bytes = 0;
   for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
     const Index own = piece_of(parameter, tensor.shape(), partition).size();

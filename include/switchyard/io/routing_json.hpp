@@ -51,7 +51,7 @@ inline void require_known_keys(const JsonObject& given, const nlohmann::json& kn
 inline nlohmann::json to_json(const RoutingOptions& routing) {
   return {{"capacity", detail::capacity_json(routing.capacity)},
           {"evaluation_capacity", detail::capacity_json(routing.evaluation_capacity)},
-          {"group", routing.group == Group::batch ? "batch" : "sequence"},
+          {"group", name_of(routing.group)},
           {"top_k", routing.top_k},
           {"renormalize", routing.renormalize},
           {"priority", routing.priority == Priority::position ? "position" : "probability"},
@@ -59,7 +59,8 @@ inline nlohmann::json to_json(const RoutingOptions& routing) {
           {"fixed_shape", routing.fixed_shape},
           {"jitter", routing.jitter},
           {"balance_weight", routing.balance_weight},
-          {"z_weight", routing.z_weight}};
+          {"z_weight", routing.z_weight},
+          {"bfloat16_router", routing.bfloat16_router}};
 }
 
 /// The reverse of to_json(). A missing key has its default.
@@ -77,7 +78,8 @@ inline RoutingOptions read_routing_options(const JsonObject& given) {
           .fixed_shape = given.get<bool>("fixed_shape", usual.fixed_shape),
           .jitter = given.get<double>("jitter", usual.jitter),
           .balance_weight = given.get<double>("balance_weight", usual.balance_weight),
-          .z_weight = given.get<double>("z_weight", usual.z_weight)};
+          .z_weight = given.get<double>("z_weight", usual.z_weight),
+          .bfloat16_router = given.get<bool>("bfloat16_router", usual.bfloat16_router)};
 }
 
 }  // namespace switchyard

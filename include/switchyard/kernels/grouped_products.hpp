@@ -47,8 +47,8 @@ void times_weights(std::string_view operation, const TensorView& a, Offsets offs
       [&](Index group) {
         require_shape(weight_of(group).shape(), expected, operation, "a weight");
         ProductSize size{rows_of(offsets, group).size(), c.cols, a.cols};
-        if (transpose)
-          size.most_rows = InnerBlock::most_rows;  // only the rows are packed, so wide tasks waste least
+        // In a forward product only the rows are packed, so wide tasks waste least.
+        if (transpose) size.largest_task = {InnerBlock::most_rows, 4096};
         return size;
       },
       [&](Index group, Range down, Range across, Index worker) {
@@ -91,6 +91,8 @@ void grouped_weight_gradient(MatrixView<Y> dy, MatrixView<X> x, Offsets offsets,
   };
   Scratch scratch = context.scratch();
   const Multiplier<Real> multiply(context, scratch);
+  constexpr Index cached_values = 4 << 20;  // beyond these, reading the old values would only waste bandwidth
+  Index values = 0;
   auto* destinations = scratch.array<Destination>(groups_in(offsets));
   for_each_block(
       groups_in(offsets),
@@ -100,8 +102,10 @@ void grouped_weight_gradient(MatrixView<Y> dy, MatrixView<X> x, Offsets offsets,
         const Index rows = rows_of(offsets, group).size();
         if (rows == 0 || !gradient.has_values()) return ProductSize{};
         const auto fresh = gradient.replace_now<Real>();
+        values += gradient.size();
         destinations[group] =
-            fresh ? Destination{*fresh, Write::replace} : Destination{gradient.edit_now<Real>(), Write::add};
+            fresh ? Destination{*fresh, values > cached_values ? Write::stream : Write::replace}
+                  : Destination{gradient.edit_now<Real>(), Write::add};
         return ProductSize{dy.cols, x.cols, rows};
       },
       [&](Index group, Range down, Range across, Index worker) {

@@ -7,7 +7,12 @@
 
 namespace switchyard::kernels {
 
-enum class Write : std::uint8_t { replace, add };
+enum class Write : std::uint8_t {
+  replace,
+  add,
+  stream,  ///< As replace, and past the cache where that is possible: for a result that is too large to stay
+           ///< there.
+};
 
 /// A matrix as a product sees it: as stored, or transposed.
 struct Operand {

@@ -50,51 +50,59 @@ struct Prefetcher {
   }
 };
 
-/// c [Rows, one panel] (+)= a [Rows, depth] · b [depth, one panel]
-template <class Target, int Rows, class Real>
+/// c [Rows, Vectors] (+)= a [Rows, depth] · b [depth, Vectors]
+template <class Target, int Rows, int Vectors, class Real>
 SWITCHYARD_INLINE inline void outer_tile(const Real* a, Index a_stride, const Real* b, Index b_stride,
                                          Index depth, Real* c, Index c_stride, Write write) {
   using V = Vec<Target, Real>;
-  constexpr int vectors = tile_vectors<Target>;
-  V sums[Rows][vectors];
+
+  V sums[Rows][Vectors];
   SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-    SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
+    SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) {
       sums[i][j] = write == Write::add ? load<V>(c + i * c_stride + j * V::lanes) : V{};
     }
   }
   _Pragma("GCC unroll 2") for (Index k = 0; k < depth; ++k, b += b_stride) {
-    V row[vectors];
-    SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) row[j] = load<V>(b + j * V::lanes);
+    V row[Vectors];
+    SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) row[j] = load<V>(b + j * V::lanes);
     SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
       const V value = V::all(a[i * a_stride + k]);
-      SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) sums[i][j].add_product(value, row[j]);
+      SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j].add_product(value, row[j]);
     }
   }
   SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-    SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) { sums[i][j].store(c + i * c_stride + j * V::lanes); }
+    SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) {
+      Real* to = c + i * c_stride + j * V::lanes;
+      write == Write::stream ? Target::stream(to, sums[i][j].v) : sums[i][j].store(to);
+    }
   }
 }
 
-/// One row of whole tiles. Its rows of A stay in L1 while the panels stream past from L2.
+/// One row of tiles, the last of which may be narrower. Its rows of A stay in L1 while the panels stream past
+/// from L2. C is read and written up to a whole number of vectors.
 template <class Real>
 void outer_tiles(InstructionSet isa, const MatrixView<const Real>& a, const Panels<const Real>& b,
                  const MatrixView<Real>& c, Write write, Prefetcher& next) {
   vectorized(isa, [&, write]<class Target>(Target) SWITCHYARD_INLINE {
-    with_count<tile_rows>(c.rows, [&](auto rows) SWITCHYARD_INLINE {
-      const Real* panel = b.data;
-      for (Index j = 0; j < c.cols; j += b.width, panel += b.panel_stride) {
-        next.advance();
-        outer_tile<Target, rows>(a.data, a.stride, panel, b.row_stride, a.cols, c.data + j, c.stride, write);
-      }
-    });
+    const Real* panel = b.data;
+    for (Index j = 0; j < c.cols; j += b.width, panel += b.panel_stride) {
+      next.advance();
+      with_count<tile_rows>(c.rows, [&]<int Rows>(std::integral_constant<int, Rows>) SWITCHYARD_INLINE {
+        with_count<tile_vectors<Target>>(
+            ceil_div(c.cols - j, Vec<Target, Real>::lanes), [&](auto vectors) SWITCHYARD_INLINE {
+              outer_tile<Target, Rows, vectors>(a.data, a.stride, panel, b.row_stride, a.cols, c.data + j,
+                                                c.stride, write);
+            });
+      });
+    }
   });
 }
 
-/// A last tile that hangs over the edge of C works in a spare one.
+/// A last tile whose last vector hangs over the edge of C works in a spare one.
 template <class Real>
-void outer_tile_row(InstructionSet isa, const MatrixView<const Real>& a, const Panels<const Real>& b,
-                    const MatrixView<Real>& c, Write write, Prefetcher& next) {
-  const Index whole = c.cols & -b.width;
+void outer_tile_row(InstructionSet isa, Index lanes, const MatrixView<const Real>& a,
+                    const Panels<const Real>& b, const MatrixView<Real>& c, Write write, Prefetcher& next) {
+  const Index whole = (c.cols & (lanes - 1)) == 0 ? c.cols : c.cols & -b.width;
   outer_tiles(isa, a, b, {c.data, c.rows, whole, c.stride}, write, next);
   if (whole == c.cols) return;
   alignas(64) Real spare[tile_rows * 64];
@@ -105,7 +113,7 @@ void outer_tile_row(InstructionSet isa, const MatrixView<const Real>& a, const P
     copy<Real>(edge, tile);
   }
   outer_tiles<Real>(isa, a, {b.data + whole / b.width * b.panel_stride, b.width, b.row_stride, 0}, tile,
-                    write, next);
+                    write == Write::add ? write : Write::replace, next);
   copy<Real>(tile, edge);
 }
 
@@ -136,20 +144,23 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
   Real* strip = staged_a + staged_rows * a_stride;
 
   const Index k = a.cols();
-  if (k == 0 && write == Write::replace) fill(c, 0);
+  if (k == 0 && write != Write::add) fill(c, 0);
   if (k == 0 || c.rows == 0 || c.cols == 0) return;
 
   // With few rows the time goes into reading B from memory, and shallow, wide blocks read it in long runs.
   // Packing it would cost more than it saves.
-  const bool is_streaming = c.rows <= 32 && !b.is_transposed;
-  const Index depth = std::min(k, is_streaming ? 32 : most_depth);
+  const bool has_few_rows = c.rows <= 32 && !b.is_transposed;
+  const Index depth = std::min(k, has_few_rows ? 32 : most_depth);
   const Index cols = std::min(most_cols, packed_values / depth / 64 * 64);
+  const Index lanes = lanes_of<Real>(isa);
   const Index width = vectorized(isa, []<class Target>(Target) SWITCHYARD_INLINE {
     return Index{detail::tile_vectors<Target>} * Vec<Target, Real>::lanes;
   });
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(c.data) % 64 == 0 && c.stride % 16 == 0;
+  if (write == Write::stream && (k > depth || !is_aligned)) write = Write::replace;
   const bool a_is_ready = !a.is_transposed && a.stored.dtype == dtype_of<Real>();
 
-  const bool b_is_ready = is_streaming && b.stored.dtype == dtype_of<Real>();
+  const bool b_is_ready = has_few_rows && b.stored.dtype == dtype_of<Real>();
   for (Index i0 = 0; i0 < c.rows; i0 += staged_rows) {
     const Range down = run_from(i0, staged_rows, c.rows);
     const Index tiles_down = ceil_div(down.size(), detail::tile_rows);
@@ -167,11 +178,9 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
         const Range across = run_from(j0, cols, c.cols);
         const Operand b_block = b.block(deep, across);
         Panels<const Real> panels{packed_b, width, width, deep.size() * width};
-        if (b_is_ready && across.size() % width == 0) {
+        if (b_is_ready && across.size() % lanes == 0) {
           panels = {reinterpret_cast<const Real*>(b_block.stored.data), width, b.stored.stride, width};
         } else {
-          if (across.size() % width != 0)
-            std::fill_n(packed_b + across.size() / width * panels.panel_stride, panels.panel_stride, Real{0});
           detail::pack(isa, b_block, Panels<Real>{packed_b, width, width, panels.panel_stride}, strip);
         }
 
@@ -185,13 +194,14 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
         // Rows are dealt out evenly: a last tile of one or two rows would wait on its own sums.
         for (Index t = 0; t < tiles_down; ++t) {
           const Range tile = even_part(down.size(), tiles_down, t);
-          detail::outer_tile_row(isa, rows.slice(tile), panels,
+          detail::outer_tile_row(isa, lanes, rows.slice(tile), panels,
                                  c.block({i0 + tile.begin, i0 + tile.end}, across),
                                  k0 == 0 ? write : Write::add, next);
         }
       }
     }
   }
+  if (write == Write::stream) finish_streaming();
 }
 
 }  // namespace switchyard::kernels

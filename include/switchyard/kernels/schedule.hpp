@@ -15,7 +15,7 @@ struct ProductSize {
   Index rows = 0;
   Index cols = 0;
   Index depth = 0;
-  Index most_rows = 288;  ///< In one task.
+  Shape largest_task{288, 1024};
 
   /// In multiply-adds. A side below 10 counts as 10, since memory then sets the pace.
   [[nodiscard]] double cost() const {
@@ -31,7 +31,7 @@ namespace detail {
 /// until the tasks are many, and a narrow one only until every thread has some.
 inline Shape task_shape(ProductSize size, double cost_per_thread) {
   constexpr double least_cost = 500'000;  // about ten microseconds
-  const Shape largest{size.most_rows, 1024};
+  const Shape largest = size.largest_task;
   const auto even = [](Index side, Index most, Index multiple) {
     return std::min(side, round_up(ceil_div(side, ceil_div(side, most)), multiple));
   };

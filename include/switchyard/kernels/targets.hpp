@@ -56,6 +56,12 @@ struct Portable {
   template <class Vector>
   SWITCHYARD_INLINE static void keep_in_register(Vector& /*value*/) {}
 
+  /// Stores to an aligned place without reading its cache line first. finish_streaming() must follow.
+  template <class Vector, class Real>
+  SWITCHYARD_INLINE static void stream(Real* to, const Vector& value) {
+    std::memcpy(to, &value, sizeof value);
+  }
+
   /// Reads one vector's worth of Stored values from memory of any alignment.
   template <class Vector, class Stored>
   SWITCHYARD_INLINE static void widen(Vector& out, const void* from, std::type_identity<Stored> /*type*/) {
@@ -97,7 +103,7 @@ using Baseline = Portable<16, 16>;
 // Fused multiply-adds are spelled out: left to the compiler, they would depend on the host's -ffp-contract.
 struct Avx2 : Portable<32, 16> {
   using Floats = Native<float, 8>;
-  using Portable::add_product, Portable::broadcast, Portable::take_root, Portable::widen;
+  using Portable::add_product, Portable::broadcast, Portable::stream, Portable::take_root, Portable::widen;
 
   SWITCHYARD_AVX2 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
     sum = _mm256_fmadd_ps(a, b, sum);
@@ -107,6 +113,7 @@ struct Avx2 : Portable<32, 16> {
     __asm__("" : "+x"(held));
     value = held;
   }
+  SWITCHYARD_AVX2 static void stream(float* to, const Floats& value) { _mm256_stream_ps(to, value); }
   SWITCHYARD_AVX2 static void take_root(Floats& value) { value = _mm256_sqrt_ps(value); }
   SWITCHYARD_AVX2 static void broadcast(Floats& out, float value) { out = _mm256_set1_ps(value); }
   SWITCHYARD_AVX2 static void widen(Floats& out, const void* from, std::type_identity<bfloat16> /*type*/) {
@@ -124,7 +131,7 @@ struct Avx2 : Portable<32, 16> {
 // The zero-masked forms with every lane on are the plain instructions, less g++ 12's false warnings.
 struct Avx512 : Portable<64, 32> {
   using Floats = Native<float, 16>;
-  using Portable::add_product, Portable::broadcast, Portable::take_root, Portable::widen;
+  using Portable::add_product, Portable::broadcast, Portable::stream, Portable::take_root, Portable::widen;
   static constexpr __mmask16 all = 0xFFFF;
 
   SWITCHYARD_AVX512 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
@@ -135,6 +142,7 @@ struct Avx512 : Portable<64, 32> {
     __asm__("" : "+v"(held));
     value = held;
   }
+  SWITCHYARD_AVX512 static void stream(float* to, const Floats& value) { _mm512_stream_ps(to, value); }
   SWITCHYARD_AVX512 static void take_root(Floats& value) { value = _mm512_maskz_sqrt_ps(all, value); }
   SWITCHYARD_AVX512 static void broadcast(Floats& out, float value) { out = _mm512_set1_ps(value); }
   SWITCHYARD_AVX512 static void widen(Floats& out, const void* from, std::type_identity<bfloat16> /*type*/) {
@@ -165,6 +173,13 @@ SWITCHYARD_AVX512 __attribute__((flatten)) auto run_on_avx512(Kernel kernel) {
 template <class Kernel>
 __attribute__((noinline)) auto run_on_baseline(Kernel kernel) {
   return kernel(Baseline{});
+}
+
+/// Makes what this thread has streamed visible to the others.
+inline void finish_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
 }
 
 /// Calls `kernel(Target{})`. The kernel, and every lambda in it, must be marked SWITCHYARD_INLINE.

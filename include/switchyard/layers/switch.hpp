@@ -92,7 +92,8 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
   const RoutingPlan& plan = pass.plan;
   pass.layout = layout;
 
-  router_forward<Scalar>(weights.router, x, layout, options.routing.jitter, mode, pass.router, context);
+  router_forward<Scalar>(weights.router, x, layout, options.routing.jitter, mode, pass.router, context,
+                         options.routing.bfloat16_router);
   plan_routing<RealOf<Scalar>>(pass.router.logits, pass.router.probabilities, layout, options.routing, mode,
                                pass.plan, context);
   gates_forward(pass.router.probabilities, plan, options.routing.renormalize, pass.gates);

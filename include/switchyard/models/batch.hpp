@@ -15,6 +15,14 @@ namespace switchyard {
 inline constexpr Token pad_token = 0;  ///< Also starts the decoder.
 inline constexpr Token end_token = 1;
 
+/// Attention takes time in the square of the length, so a sequence far beyond this would only seem to hang.
+inline constexpr Index longest_sequence = 65'536;
+
+inline void require_sequence_length(Index tokens, std::string_view operation) {
+  require(tokens <= longest_sequence, operation, "a sequence may have at most ", longest_sequence,
+          " tokens, got ", tokens);
+}
+
 /// Sequences of ids, one after another.
 struct TokenSequences {
   List<Token> ids;  ///< [rows]
@@ -38,6 +46,7 @@ struct TokenSequences {
       mask = mask.subspan(1);
       sequence = sequence.subspan(1);
     }
+    require_sequence_length(std::ssize(sequence), "input");
     ids.insert(ids.end(), sequence.begin(), sequence.end());
     layout.add_sequence(std::ssize(sequence), mask.empty() ? nullptr : mask.data());
   }
@@ -62,8 +71,9 @@ struct Batch {
   /// An ignored label is left out of the loss, and those behind the last real label are padding.
   void add(std::span<const Token> input, std::span<const Token> target,
            std::span<const std::uint8_t> input_mask = {}) {
-    inputs.add(input, input_mask);
     while (!target.empty() && target.back() == ignored_label) target = target.first(target.size() - 1);
+    require_sequence_length(std::ssize(target), "target");
+    inputs.add(input, input_mask);
     labels.insert(labels.end(), target.begin(), target.end());
     Token previous = pad_token;
     for (const Token label : target) {

@@ -24,6 +24,7 @@ struct GenerateOptions {
   void validate() const {
     constexpr Index most_beams = 4096;
     require_positive(max_new_tokens, "generate", "max_new_tokens");
+    require_sequence_length(max_new_tokens, "max_new_tokens");
     require(beams >= 1 && beams <= most_beams, "generate", "beams must be from 1 to ", most_beams, ", got ",
             beams);
     require(!sampling || beams == 1, "generate", "choose either sampling or beams");

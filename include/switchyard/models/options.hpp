@@ -90,6 +90,17 @@ struct ModelOptions {
     return switch_layers(Side::encoder) + switch_layers(Side::decoder) > 0;
   }
 
+  /// The same shapes, with a dense network in place of each Switch layer.
+  [[nodiscard]] ModelOptions dense() const {
+    ModelOptions model = *this;
+    model.block.experts.reset();
+    model.block.expert_dropout.reset();
+    model.block.routing = {};
+    model.encoder.sparse.reset();
+    model.decoder.sparse.reset();
+    return model;
+  }
+
   [[nodiscard]] double head_scale() const {
     return scale_head.value_or(tied_head) ? 1 / std::sqrt(block.d_model) : 1;
   }

@@ -41,8 +41,7 @@ class Capacity {
   [[nodiscard]] std::string label() const {
     if (kind_ == Kind::dropless) return "dropless";
     if (kind_ == Kind::slots) return concat(count_, " slots");
-    std::array<char, 32> text{};
-    return {text.data(), std::to_chars(text.data(), text.data() + text.size(), factor_).ptr};
+    return shortest_decimal(factor_);
   }
 
   friend bool operator==(const Capacity&, const Capacity&) = default;

@@ -12,6 +12,8 @@ namespace switchyard {
 /// The tokens that compete for one set of slots.
 enum class Group : std::uint8_t { batch, sequence };
 
+constexpr std::string_view name_of(Group group) { return group == Group::batch ? "batch" : "sequence"; }
+
 /// Who is served first within a group.
 enum class Priority : std::uint8_t { position, probability };
 
@@ -27,6 +29,7 @@ struct RoutingOptions {
   double jitter = 0.01;      ///< In training, the router's input is scaled by U(1 − jitter, 1 + jitter).
   double balance_weight = 0.01;
   double z_weight = 0;
+  bool bfloat16_router = false;  ///< Only for repeating the paper's comparison of precisions.
 
   [[nodiscard]] Capacity capacity_in(const Mode& mode) const {
     if (!mode.training && evaluation_capacity) return *evaluation_capacity;

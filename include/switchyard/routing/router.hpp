@@ -35,38 +35,40 @@ struct RouterPass {
   List<Real> logsumexp;        ///< [rows]
   double jitter = 0;
   RandomStream random;
+  bool in_bfloat16 = false;
 };
 
-template <ActivationScalar Scalar>
-void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayout& layout, double jitter,
-                    const Mode& mode, RouterPass<RealOf<Scalar>>& pass, Context& context) {
-  using Real = RealOf<Scalar>;
-  const Index experts = weights.weight.rows();
-  require_shape(x.shape(), {layout.rows(), weights.weight.cols()}, "router", "tokens");
-  pass.jitter = mode.noise(jitter);
-  pass.random = mode.random.at("jitter");
+namespace detail {
 
-  const MatrixView<Real> input = pass.input.reshape(x.rows, x.cols);
-  context.for_each_row(x.rows, x.cols, [&](Index row) {
-    if (!layout.is_real(row)) return fill(input.slice({row, row + 1}), 0);
-    const auto noise = kernels::jitter(pass.jitter, layout.stream_of(row, pass.random));
-    kernels::noisy_row(context.isa(), x.row(row), noise, input.row(row), x.cols);
-  });
-  const MatrixView<Real> logits = pass.logits.reshape(x.rows, experts);
-  kernels::linear_forward(weights.weight, input, logits, context);
+template <class Real>
+void round_to_bfloat16(Real* values, Index size) {
+  for (Index i = 0; i < size; ++i) values[i] = static_cast<float>(bfloat16(static_cast<float>(values[i])));
+}
 
-  Scratch scratch = context.scratch();
-  auto* bias = scratch.array<Real>(experts);
-  if (weights.bias.exists()) {
-    require_shape(weights.bias.shape(), {1, experts}, "router", "a bias");
-    kernels::read_row(context.isa(), weights.bias.view(), 0, bias);
-  }
-  const MatrixView<Real> probabilities = pass.probabilities.reshape(x.rows, experts);
-  pass.logsumexp.reset(x.rows);
-  context.for_each_row(x.rows, 8 * experts, [&](Index row) {
+/// The weight that the router multiplies by. A rounded copy lasts as long as `scratch`.
+template <class Real>
+Tensor router_weight(const Tensor& stored, const RouterPass<Real>& pass, Scratch& scratch,
+                     InstructionSet isa) {
+  if (!pass.in_bfloat16) return Tensor::shared(stored.view(), nullptr);
+  const MatrixView<bfloat16> rounded = scratch.matrix<bfloat16>(stored.rows(), stored.cols());
+  for (Index e = 0; e < rounded.rows; ++e) kernels::read_row(isa, stored.view(), e, rounded.row(e));
+  return Tensor::borrow(rounded);
+}
+
+}  // namespace detail
+
+/// The probabilities and logsumexp of `pass.logits`, after adding any bias to them.
+template <class Real>
+void router_softmax(RouterPass<Real>& pass, const TokenLayout& layout, Context& context,
+                    const Real* bias = nullptr) {
+  const Index experts = pass.logits.cols();
+  const MatrixView<Real> probabilities = pass.probabilities.reshape(layout.rows(), experts);
+  pass.logsumexp.reset(layout.rows());
+  context.for_each_row(layout.rows(), 8 * experts, [&](Index row) {
     if (!layout.is_real(row)) return fill(probabilities.slice({row, row + 1}), 0);
-    Real* h = logits.row(row);
-    if (weights.bias.exists()) kernels::add_row(context.isa(), bias, h, experts);
+    Real* h = pass.logits.row(row);
+    if (bias != nullptr) kernels::add_row(context.isa(), bias, h, experts);
+    if (pass.in_bfloat16) detail::round_to_bfloat16(h, experts);
     if (!std::all_of(h, h + experts, is_finite)) {
       const Index sequence = layout.sequence_of(row);
       throw NotFinite(concat(
@@ -74,7 +76,38 @@ void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayou
           " are not finite: that token or the router's weights hold a NaN, an infinity or a huge value"));
     }
     pass.logsumexp[row] = kernels::softmax_row(context.isa(), h, probabilities.row(row), experts);
+    if (pass.in_bfloat16) detail::round_to_bfloat16(probabilities.row(row), experts);
   });
+}
+
+/// `in_bfloat16` rounds the input, the weight, the logits, the probabilities and the logits' gradient.
+template <ActivationScalar Scalar>
+void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayout& layout, double jitter,
+                    const Mode& mode, RouterPass<RealOf<Scalar>>& pass, Context& context,
+                    bool in_bfloat16 = false) {
+  using Real = RealOf<Scalar>;
+  const Index experts = weights.weight.rows();
+  require_shape(x.shape(), {layout.rows(), weights.weight.cols()}, "router", "tokens");
+  pass.jitter = mode.noise(jitter);
+  pass.random = mode.random.at("jitter");
+  pass.in_bfloat16 = in_bfloat16;
+
+  const MatrixView<Real> input = pass.input.reshape(x.rows, x.cols);
+  context.for_each_row(x.rows, x.cols, [&](Index row) {
+    if (!layout.is_real(row)) return fill(input.slice({row, row + 1}), 0);
+    const auto noise = kernels::jitter(pass.jitter, layout.stream_of(row, pass.random));
+    kernels::noisy_row(context.isa(), x.row(row), noise, input.row(row), x.cols);
+    if (in_bfloat16) detail::round_to_bfloat16(input.row(row), x.cols);
+  });
+  Scratch scratch = context.scratch();
+  kernels::linear_forward(detail::router_weight(weights.weight, pass, scratch, context.isa()), input,
+                          pass.logits.reshape(x.rows, experts), context);
+  auto* bias = scratch.array<Real>(experts);
+  if (weights.bias.exists()) {
+    require_shape(weights.bias.shape(), {1, experts}, "router", "a bias");
+    kernels::read_row(context.isa(), weights.bias.view(), 0, bias);
+  }
+  router_softmax(pass, layout, context, weights.bias.exists() ? bias : nullptr);
 }
 
 /// What the gates and the losses add their gradients to, on the way back to the router.
@@ -104,6 +137,7 @@ void router_backward(const RouterWeights& weights, const RouterPass<RealOf<Scala
   context.for_each_row(dx.rows, 4 * d_logits.cols, [&](Index row) {
     kernels::softmax_backward_row(context.isa(), pass.probabilities.row(row), d_logits.row(row),
                                   d_logits.cols, d.d_logsumexp[row]);
+    if (pass.in_bfloat16) detail::round_to_bfloat16(d_logits.row(row), d_logits.cols);
   });
   if (gradients.bias.has_values()) {
     require_shape(gradients.bias.shape(), {1, d_logits.cols}, "router", "a bias gradient");
@@ -114,7 +148,8 @@ void router_backward(const RouterWeights& weights, const RouterPass<RealOf<Scala
 
   Scratch scratch = context.scratch();
   const MatrixView<Real> d_input = scratch.matrix<Real>(dx.rows, dx.cols);
-  kernels::linear_backward(weights.weight, pass.input.view(), d_logits, gradients.weight, d_input, context);
+  kernels::linear_backward(detail::router_weight(weights.weight, pass, scratch, context.isa()),
+                           pass.input.view(), d_logits, gradients.weight, d_input, context);
   context.for_each_row(dx.rows, dx.cols, [&](Index row) {
     if (!layout.is_real(row)) return;
     const auto noise = kernels::jitter(pass.jitter, layout.stream_of(row, pass.random));

@@ -33,6 +33,9 @@ struct RoutingStatistics {
   [[nodiscard]] double dropped_share() const { return ratio(dropped(), choices); }
   /// The share of slots that hold a token.
   [[nodiscard]] double slot_use() const { return ratio(served(), slots); }
+  /// What the fixed-shape form costs, where a dense network costs 1.
+  [[nodiscard]] double slots_per_token() const { return ratio(slots, tokens); }
+
   /// How unsure the router is of a token, on average: from 0 to ln(experts) nats.
   [[nodiscard]] double router_entropy() const { return ratio(entropy, tokens); }
   /// How evenly first choices spread: from 0, when one expert gets them all, to ln(experts) nats.

@@ -4,56 +4,26 @@
 #include <filesystem>
 #include <string>
 
-#include <switchyard/io/json.hpp>
+#include <switchyard/io/csv.hpp>
+#include <switchyard/io/report.hpp>
+#include <switchyard/training/capacity_json.hpp>
 #include <switchyard/training/capacity_sweep.hpp>
 
 namespace switchyard {
 
-/// Drops and slot use are on the held-out text, over all Switch layers. `capacity` is the largest C among
-/// them. A value that does not apply, such as the factor of a dropless run, is null.
-inline nlohmann::ordered_json to_json(const CapacityRun& run) {
-  using Json = nlohmann::ordered_json;
-  const RoutingStatistics routing = run.heldout.routing.pooled();
-  return {{"capacity_factor",
-           run.capacity.kind() == Capacity::Kind::factor ? Json(run.capacity.factor()) : Json()},
-          {"capacity", routing.capacity},
-          {"dropped_share", routing.dropped_share()},
-          {"slot_use", routing.slot_use()},
-          {"initial_loss", run.initial_loss ? Json(*run.initial_loss) : Json()},
-          {"heldout_loss", run.heldout.cross_entropy.mean()},
-          {"tokens_per_second", run.tokens_per_second},
-          {"fixed_shape_tokens_per_second", run.fixed_shape_tokens_per_second}};
-}
-
-namespace detail {
-
-inline std::string capacity_csv(const List<CapacityRun>& runs) {
-  std::string header = "setting";
-  std::string rows;
+/// A row for each run. Drops and slot use are on the held-out text, over all Switch layers.
+inline nlohmann::ordered_json to_json(const List<CapacityRun>& runs) {
+  auto rows = nlohmann::ordered_json::array();
   for (const CapacityRun& run : runs) {
-    rows += run.capacity.label();
-    const nlohmann::ordered_json fields = to_json(run);
-    for (const auto& field : fields.items()) {
-      if (&run == &runs[0]) header += ',' + field.key();
-      rows += ',' + (field.value().is_null() ? "" : field.value().dump());
-    }
-    rows += '\n';
+    rows.push_back({{"setting", run.capacity.label()}});
+    rows.back().update(capacity_figures(run.capacity, run.group, run.heldout.routing.pooled()));
+    rows.back().update({{"initial_loss", or_null(run.initial_loss)},
+                        {"heldout_loss", run.heldout.cross_entropy.mean()},
+                        {"tokens_per_second", run.tokens_per_second},
+                        {"fixed_shape_tokens_per_second", run.fixed_shape_tokens_per_second}});
   }
-  return header + '\n' + rows;
+  return rows;
 }
-
-/// Moves the files of an earlier sweep into earlier-1/, earlier-2/, …
-inline void set_aside(const std::filesystem::path& folder, std::initializer_list<const char*> names) {
-  Index number = 1;
-  while (is_present(folder / concat("earlier-", number))) ++number;
-  for (const char* name : names) {
-    if (!is_present(folder / name)) continue;
-    make_folder(folder / concat("earlier-", number));
-    std::filesystem::rename(folder / name, folder / concat("earlier-", number) / name);
-  }
-}
-
-}  // namespace detail
 
 /// Writes capacity.csv, expert_load.svg, loss.svg and drops.svg. The last two are by step where the runs
 /// trained, which also gives curves.csv, and otherwise by factor. Earlier results are kept in a subfolder.
@@ -64,13 +34,13 @@ inline void write_capacity_report(const std::filesystem::path& folder, const Lis
       loss_plot(trained ? "Training loss at each capacity factor" : "Loss by capacity factor", {});
   LinePlot drops = drops_plot("Tokens that found no slot", {});
   LoadPlot load{"First choices on the held-out text"};
-  std::string curves = "setting,step,loss,dropped_share\n";
+  auto curves = nlohmann::ordered_json::array();
   for (const CapacityRun& run : runs) {
     const std::string label = run.capacity.label();
     const RoutingStatistics routing = run.heldout.routing.pooled();
     const auto at_factor = [&](double y) {
-      // A dropless expert has room for all the tokens, which is a factor of experts / top_k.
-      return List<Point>{{routing.slots / static_cast<double>(std::max<Index>(routing.choices, 1)), y}};
+      // A dropless expert has room for all the tokens.
+      return List<Point>{{routing.slots_per_token(), y}};
     };
     loss.series.push_back(
         {label, trained ? run.history.loss() : at_factor(run.heldout.cross_entropy.mean())});
@@ -78,21 +48,21 @@ inline void write_capacity_report(const std::filesystem::path& folder, const Lis
         {label, trained ? run.history.dropped_percent() : at_factor(100 * routing.dropped_share())});
     for (Index i = 0; trained && i < loss.series.back().points.size(); ++i) {
       const Point& point = loss.series.back().points[i];
-      curves += concat(label, ',', std::llround(point.x), ',', point.y, ',',
-                       drops.series.back().points[i].y / 100, '\n');
+      curves.push_back({{"setting", label},
+                        {"step", std::llround(point.x)},
+                        {"loss", point.y},
+                        {"dropped_share", drops.series.back().points[i].y / 100}});
     }
     for (LoadRow& row : expert_demand(run.heldout.routing))
       load.rows.push_back({label + ", " + row.name, std::move(row.tokens)});
   }
   if (!trained) loss.x_label = drops.x_label = "slots for each token";
 
-  make_folder(folder);
-  detail::set_aside(folder, {"capacity.csv", "curves.csv", "loss.svg", "drops.svg", "expert_load.svg"});
-  write_file(folder / "capacity.csv", detail::capacity_csv(runs));
-  if (trained) write_file(folder / "curves.csv", curves);
-  write_file(folder / "loss.svg", to_svg(loss));
-  write_file(folder / "drops.svg", to_svg(drops));
-  write_file(folder / "expert_load.svg", to_svg(load));
+  write_report(folder, {{"capacity.csv", to_csv(to_json(runs))},
+                        {"curves.csv", to_csv(curves)},
+                        {"loss.svg", to_svg(loss)},
+                        {"drops.svg", to_svg(drops)},
+                        {"expert_load.svg", to_svg(load)}});
 }
 
 }  // namespace switchyard

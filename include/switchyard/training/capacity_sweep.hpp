@@ -12,6 +12,7 @@ namespace switchyard {
 
 struct CapacityRun {
   Capacity capacity = dropless();
+  Group group = Group::batch;
   Evaluation heldout{};  ///< At this capacity, with the batch size of training.
   double tokens_per_second = 0;
   double fixed_shape_tokens_per_second = 0;  ///< Where every expert computes all its slots.
@@ -19,7 +20,7 @@ struct CapacityRun {
   History history{};
 };
 
-struct SweepOptions {
+struct CapacitySweep {
   List<Capacity> capacities{factor(1), factor(1.25), factor(2), dropless()};
   Index evaluation_examples = 512;
   std::function<void(Index run, const StepReport&)> on_step{};
@@ -54,7 +55,7 @@ inline void time_both_forms(CapacityRun& run, FunctionRef<double(bool fixed_shap
 /// Trains a new model for `steps` at each capacity. Speeds are of whole training steps of the trained model.
 template <ActivationScalar Scalar = float>
 List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const TrainerOptions& training,
-                                          Index steps, const DataSplit& data, const SweepOptions& sweep,
+                                          Index steps, const DataSplit& data, const CapacitySweep& sweep,
                                           Context& context) {
   require_positive(steps, "capacity", "the number of steps");
   List<CapacityRun> runs;
@@ -63,7 +64,9 @@ List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const Train
     const auto heldout = [&] {
       return evaluate(trainer.model(), data.heldout, training.batch_size, context, sweep.evaluation_examples);
     };
-    CapacityRun run{.capacity = capacity, .initial_loss = heldout().cross_entropy.mean()};
+    CapacityRun run{.capacity = capacity,
+                    .group = model.block.routing.group,
+                    .initial_loss = heldout().cross_entropy.mean()};
     while (trainer.steps() < steps) {
       const StepReport report = trainer.step(data.training);
       run.history.add_step(report.step, report.loss, report.routing.pooled().dropped_share(),
@@ -85,7 +88,7 @@ List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const Train
 /// passes.
 template <ActivationScalar Scalar>
 List<CapacityRun> sweep_evaluation_capacity(EncoderDecoder<Scalar> model, const Dataset& data,
-                                            Index batch_size, const SweepOptions& sweep, Context& context) {
+                                            Index batch_size, const CapacitySweep& sweep, Context& context) {
   require_positive(batch_size, "capacity", "the batch size");
   Batch timed;
   for (Index i = 0; i < std::min(batch_size, data.size); ++i) data.add(i, RandomStream(0).at(i), timed);
@@ -93,7 +96,8 @@ List<CapacityRun> sweep_evaluation_capacity(EncoderDecoder<Scalar> model, const 
   List<CapacityRun> runs;
   for (const Capacity& capacity : sweep.capacities) {
     model.set_options(detail::at_capacity(model.options(), capacity, false));
-    CapacityRun run{capacity, evaluate(model, data, batch_size, context, sweep.evaluation_examples)};
+    CapacityRun run{capacity, model.options().block.routing.group,
+                    evaluate(model, data, batch_size, context, sweep.evaluation_examples)};
     detail::time_both_forms(run, [&](bool fixed_shape) {
       model.set_options(detail::at_capacity(model.options(), capacity, fixed_shape));
       const Stopwatch watch;

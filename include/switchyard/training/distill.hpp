@@ -8,18 +8,8 @@
 
 namespace switchyard {
 
-/// The teacher's shapes, with a dense network in place of each Switch layer.
-inline ModelOptions student_options(ModelOptions teacher) {
-  teacher.block.experts.reset();
-  teacher.block.expert_dropout.reset();
-  teacher.block.routing = {};
-  teacher.encoder.sparse.reset();
-  teacher.decoder.sparse.reset();
-  return teacher;
-}
-
-/// The teacher's non-expert weights. The networks that replace its experts have no values yet: a Trainer
-/// draws them.
+/// The teacher's non-expert weights, for a model of `options.dense()`. The networks that replace its experts
+/// have no values yet: a Trainer draws them.
 inline ModelWeights student_weights(const ModelOptions& options, ModelWeights teacher) {
   for (StackWeights* stack : {&teacher.encoder, &teacher.decoder}) {
     for (BlockWeights& block : stack->blocks) {

@@ -17,6 +17,17 @@ inline List<LoadRow> expert_demand(const ModelRouting& routing) {
   return rows;
 }
 
+/// The first choices of a layer's busiest expert, over an even share: the capacity factor that would drop
+/// none of them, were they one group. It is the mean over the layers.
+inline double busiest_expert(const List<LoadRow>& layers) {
+  double sum = 0;
+  for (const LoadRow& layer : layers) {
+    const double all = std::max(1.0, std::accumulate(layer.tokens.begin(), layer.tokens.end(), 0.0));
+    sum += static_cast<double>(std::ranges::max(layer.tokens) * layer.tokens.size()) / all;
+  }
+  return layers.empty() ? 0 : sum / static_cast<double>(layers.size());
+}
+
 class History {
  public:
   struct Stretch {
@@ -58,6 +69,13 @@ class History {
   [[nodiscard]] const List<Point>& heldout_loss() const { return heldout_; }
   [[nodiscard]] List<Point> loss() const { return means(&Stretch::loss, 1); }
   [[nodiscard]] List<Point> dropped_percent() const { return means(&Stretch::dropped_share, 100); }
+  [[nodiscard]] List<Point> busiest() const {
+    List<Point> points;
+    for (const Stretch& stretch : stretches_)
+      points.push_back({static_cast<double>(stretch.last_step), busiest_expert(stretch.demand)});
+    return points;
+  }
+
   /// The run in at most `count` stretches.
   [[nodiscard]] List<Stretch> in_stretches(Index count) const {
     return merged(ceil_div(stretches_.size(), count));

@@ -8,18 +8,17 @@
 
 #include <switchyard/io/json.hpp>
 #include <switchyard/training/history.hpp>
+#include <switchyard/training/run_folder.hpp>
 #include <switchyard/training/trainer.hpp>
 
 namespace switchyard {
 
 class MetricsLog {
  public:
-  static constexpr const char* file_name = "metrics.jsonl";
-
   /// Keeps the first `kept_bytes` of the folder's log: the lines up to the checkpoint that a run resumes
   /// from.
   MetricsLog(const std::filesystem::path& folder, Index kept_bytes)
-      : folder_(folder), path_(folder / file_name), file_(path_, O_WRONLY | O_CREAT) {
+      : folder_(folder), path_(folder / RunFolder::metrics_file), file_(path_, O_WRONLY | O_CREAT) {
     std::ifstream earlier(path_);
     for (std::string line; bytes_ < kept_bytes && std::getline(earlier, line) && !earlier.eof();) {
       try {

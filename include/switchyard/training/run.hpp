@@ -28,9 +28,9 @@ struct RunOptions {
 };
 
 struct RunResult {
-  Index first_step = 0;        ///< Above 0 for a resumed run.
-  Index last_step = 0;         ///< Below RunOptions::steps for a stopped one.
-  List<Point> heldout_loss{};  ///< By step, over the whole run. On the first process only.
+  Index first_step = 0;  ///< Above 0 for a resumed run.
+  Index last_step = 0;   ///< Below RunOptions::steps for a stopped one.
+  History history{};     ///< Of the whole run. On the first process only.
 };
 
 namespace detail {
@@ -73,7 +73,7 @@ class Run {
       if (is_last || stopping || report.step % options_.save_every == 0) save();
     }
     if (log_) log_->write_plots();
-    return {first_step, trainer_.steps(), log_ ? log_->history().heldout_loss() : List<Point>()};
+    return {first_step, trainer_.steps(), log_ ? log_->history() : History()};
   }
 
  private:

@@ -29,6 +29,7 @@ class RunFolder {
  public:
   static constexpr const char* optimizer_file = "optimizer.safetensors";
   static constexpr const char* state_file = "training.json";
+  static constexpr const char* metrics_file = "metrics.jsonl";
 
   /// Makes the folder, and keeps other runs out of it for as long as this object lives.
   RunFolder(const Folder& path, IfExists if_exists) : path_(made(path)), lock_(path, O_RDONLY) {
@@ -38,7 +39,7 @@ class RunFolder {
     const List<Folder> earlier = own_entries();
     if (earlier.empty() || (if_exists == IfExists::resume && latest_checkpoint(path))) return;
     // A run that was stopped before its first checkpoint has left only its log.
-    const bool only_log = earlier.size() == 1 && earlier[0].filename() == "metrics.jsonl";
+    const bool only_log = earlier.size() == 1 && earlier[0].filename() == metrics_file;
     require(if_exists != IfExists::refuse, path.string(), "already holds a run or a model (",
             earlier[0].filename().string(), "): resume it, overwrite it, or choose another folder");
     require(if_exists == IfExists::overwrite || only_log, path.string(), "holds ",
@@ -54,6 +55,7 @@ class RunFolder {
 
   static std::optional<Folder> latest_checkpoint(const Folder& run) {
     std::optional<Folder> latest;
+    if (!is_directory(run)) return latest;
     for (const auto& entry : std::filesystem::directory_iterator(run)) {
       if (step_of(entry.path()) > (latest ? step_of(*latest) : -1)) latest = entry.path();
     }
@@ -115,7 +117,7 @@ class RunFolder {
       const std::string name = entry.path().filename().string();
       const bool is_plot = name == "loss.svg" || name == "drops.svg" ||
                            (name.starts_with("expert_load_") && name.ends_with(".svg"));
-      if (is_plot || name == "metrics.jsonl" || name == "tokenizer.json" || step_of(entry.path()) >= 0 ||
+      if (is_plot || name == metrics_file || name == "tokenizer.json" || step_of(entry.path()) >= 0 ||
           std::find(model_files.begin(), model_files.end(), name) != model_files.end()) {
         entries.push_back(entry.path());
       }

@@ -43,10 +43,9 @@ struct SpanCorruption {
 
   /// The most raw tokens whose input fits in `input_length`: 568 for 512.
   [[nodiscard]] Index raw_length(Index input_length) const {
-    constexpr Index longest = Index{1} << 20;
     validate();
-    require(input_length >= 3 && input_length <= longest, "span corruption",
-            "the input length must be from 3 to ", longest, ", got ", input_length);
+    require(input_length >= 3 && input_length <= longest_sequence, "span corruption",
+            "the input length must be from 3 to ", longest_sequence, ", got ", input_length);
     Index raw = input_length - 1;
     while (lengths(raw + 1).input <= input_length) ++raw;
     return raw;

@@ -1,0 +1,160 @@
+// switchyard sweep
+#include <switchyard/training/recipes.hpp>
+#include <switchyard/training/sweep_report.hpp>
+
+#include "flags.hpp"
+#include "interrupt.hpp"
+#include "progress.hpp"
+#include "table.hpp"
+
+namespace cli {
+namespace {
+
+std::string sweep_table(const Json& rows) {
+  const auto seeds = [](const Json& row) {
+    return plain(row["seeds"]) +
+           (row["diverged"] == 0 ? "" : " (and " + plain(row["diverged"]) + " diverged)");
+  };
+  sy::List<Column> columns = capacity_columns();
+  columns.insert(
+      columns.begin(),
+      {column("setting", "setting"), {"seeds", seeds}, column("held-out loss", "heldout_loss", 4)});
+  columns.insert(
+      columns.end(),
+      {column("busiest", "busiest_expert", 2, "x"), column("tokens/s", "tokens_per_second", 0),
+       column("in steps", "speed_up_in_steps", 2, "x"), column("in time", "speed_up_in_time", 2, "x")});
+  return table(columns, rows) + "The last two are speed-ups to the first row's final loss.\n";
+}
+
+struct SweepCommand : Command {
+  DataFlags data;
+  NewModelFlags model;
+  RoutingFlags routing;
+  sy::SweepGrid grid;
+  sy::SweepOptions sweep;
+  std::vector<std::string> experts;
+  std::vector<std::string> factors{"1.25"};
+  std::vector<std::string> precisions{"float32"};
+  sy::Rule rule = sy::Rule::adafactor;
+  std::optional<double> learning_rate;
+  bool fixed_shape = false;
+
+  void add_options(CLI::App& app) {
+    data.add_text_to(app)->required();
+    app.add_option("--out", sweep.run.folder,
+                   "Folder for the runs and the report. The same command resumes there")
+        ->required();
+    const auto vary = [&]<class T>(const std::string& flag, std::vector<T>& values, const std::string& help) {
+      return app.add_option(flag, values, help)->delimiter(',')->group("Lists to combine");
+    };
+    vary("--experts", experts, "Experts in each Switch layer, or 'dense' (default: the preset's)")
+        ->default_str("");
+    vary("--factors", factors, "Capacity factors, or 'dropless'");
+    vary("--top-k", grid.top_ks, "Experts for each token");
+    vary("--balance-weight", grid.balance_weights, "Weights of the balancing loss");
+    vary("--precision", precisions, "'selective' is bfloat16 with a float32 router")
+        ->check(CLI::IsMember({"float32", "selective", "bfloat16"}));
+    vary("--init-scale", grid.initial_scales, "s in the weights' variance, s / fan-in");
+    app.add_flag("--equal-slots", grid.equal_slots,
+                 "Divide each factor by top-k, so that slots are equal, as in the paper");
+    app.add_flag("--fixed-shape", fixed_shape,
+                 "Compute empty slots too, so that times show what a factor costs");
+    app.add_option("--seeds", sweep.seeds, "Runs of each setting");
+    app.add_option("--seed", sweep.training.seed, "The first seed");
+    app.add_option("--steps", sweep.run.steps, "Steps in each run");
+    app.add_option("--batch-size", sweep.training.batch_size, "Sequences in a batch");
+    app.add_option("--eval-every", sweep.run.evaluate_every, "Steps between held-out evaluations");
+    app.add_option("--eval-examples", sweep.run.evaluation_examples,
+                   "The most held-out examples to evaluate on");
+    add_choice(app, "--optimizer", rule, {sy::Rule::adafactor, sy::Rule::adamw}, "The update rule")
+        ->default_str("adafactor");
+    app.add_option("--learning-rate", learning_rate,
+                   "The highest rate (default: one that suits the optimizer)");
+    model.add_to(app);
+    routing.add_order_to(app);
+    routing.add_regularizers_to(app);
+  }
+
+  [[nodiscard]] sy::List<sy::Setting> settings() {
+    grid.experts = experts.empty() ? sy::List{sweep.model.block.experts} : sy::List<std::optional<Index>>();
+    for (const std::string& word : experts) {
+      grid.experts.push_back(word == "dense" ? std::nullopt
+                                             : std::optional(parse_number<Index>(word, "experts", "dense")));
+    }
+    grid.capacities = parse_factors(factors);
+    grid.precisions.clear();
+    for (const std::string& word : precisions) {
+      for (const sy::Precision known :
+           {sy::Precision::float32, sy::Precision::selective, sy::Precision::bfloat16}) {
+        if (word == name_of(known)) grid.precisions.push_back(known);
+      }
+    }
+    return grid.settings();
+  }
+
+  void run() {
+    sweep.model = model.options();
+    routing.apply(sweep.model.block.routing);
+    sweep.model.block.routing.fixed_shape = fixed_shape;
+    const sy::List<sy::Setting> all = settings();
+    sweep.training.optimizer = sy::usual_optimizer(sy::Stage::pretraining, rule, sweep.model.block.d_model);
+    override_with(learning_rate, sweep.training.optimizer.schedule.rate);
+
+    sy::Corpus corpus = data.corpus();
+    const sy::Tokenizer tokenizer =
+        model.tokenizer_for(corpus, sy::latest_checkpoint_of_sweep(sweep.run.folder));
+    model.record_in(sweep.run);
+    sweep.model.vocabulary = tokenizer.size();
+    sweep.run.tokenizer = tokenizer;
+    sweep.run.save_every = sweep.run.evaluate_every;
+    const sy::DataSplit split =
+        sy::hold_out(sy::span_corruption_dataset(std::move(corpus), tokenizer, data.text_length()));
+    const double passes = static_cast<double>(sweep.run.steps) *
+                          static_cast<double>(sweep.training.batch_size) /
+                          static_cast<double>(split.training.size);
+    note(fmt::format("{} settings x {} seeds, each for {:.2f} passes over the text", all.size(), sweep.seeds,
+                     passes));
+
+    const sy::List<sy::SettingResult> results = train_all(all, split);
+    if (results.empty()) {
+      print({{"finished", false}}, "Stopped. The same command goes on from here\n");
+      exit_status = interrupted_status();
+      return;
+    }
+    const Json rows = sy::to_json(results);
+    print({{"finished", true}, {"steps", sweep.run.steps}, {"passes", passes}, {"settings", rows}},
+          sweep_table(rows));
+    sy::write_sweep_report(sweep.run.folder, results);
+    note(fmt::format("The table and the plots are in {}", sweep.run.folder.string()));
+  }
+
+  sy::List<sy::SettingResult> train_all(const sy::List<sy::Setting>& all, const sy::DataSplit& split) {
+    sy::require_positive(sweep.run.steps, "sweep", "--steps");
+    sy::require_positive(sweep.seeds, "sweep", "--seeds");
+    sy::Context context(context_options());
+    Progress progress(sy::checked_product(sweep.run.steps, sy::checked_product(all.size(), sweep.seeds)));
+    std::string label;
+    Index earlier_runs = 0;
+    sweep.on_run = [&](Index setting, Index seed) {
+      label = fmt::format("{}, run {}/{}", sy::label_among(all[setting], all), seed + 1, sweep.seeds);
+      earlier_runs = seed * all.size() + setting;
+    };
+    sweep.run.on_step = [&](const sy::StepReport& report) {
+      progress.show(label, earlier_runs * sweep.run.steps + report.step, report);
+    };
+    sweep.run.stop = watch_for_interrupts();
+    return sy::run_sweep(all, sweep, split, context);
+  }
+};
+
+}  // namespace
+
+void add_sweep(CLI::App& app) {
+  add_command<SweepCommand>(
+      app, "sweep", "Train every combination of some settings over several seeds, and compare them",
+      "  switchyard sweep --text book.txt --out sweep --experts dense,2,8,32 --seeds 3\n"
+      "  switchyard sweep --text book.txt --out sweep --top-k 1,2 --factors 1,1.25,2 --equal-slots\n"
+      "  switchyard sweep --text book.txt --out sweep --precision float32,selective,bfloat16");
+}
+
+}  // namespace cli

@@ -1,0 +1,103 @@
+"""switchyard sweep, and switchyard capacity on recorded logits."""
+
+import csv
+import signal
+import struct
+import unittest
+from xml.etree import ElementTree
+
+from command import CommandTest, wait_for
+
+SWEEP = ["sweep", "--text", "text.txt", "--d-model", 16, "--input-length", 32, "--out", "out"]
+
+
+class Sweep(CommandTest):
+    def test_rows_say_what_a_factor_came_to_and_the_plots_name_them(self):
+        grid = ["--experts", "dense,4", "--top-k", "1,2", "--factors", 1.5, "--equal-slots", "--seeds", 2]
+        rows = self.result(*SWEEP, *grid, "--steps", 20, "--eval-every", 5)["settings"]
+        self.assertEqual([row["capacity_factor"] for row in rows], [None, 1.5, 0.75])
+        self.assertEqual([row["capacity"] for row in rows], [None, 192, 192])
+        self.assertEqual((rows[1]["group"], rows[1]["rounding"]), ("batch", "up"))
+        self.assertGreater(rows[2]["dropped_share"], 0.249)
+        with open(self.folder / "out/sweep.csv") as file:
+            self.assertEqual([row["setting"] for row in csv.DictReader(file)], [row["setting"] for row in rows])
+        with open(self.folder / "out/curves.csv") as file:
+            ends = [float(row["heldout_loss"]) for row in csv.DictReader(file) if row["step"] == "20"]
+        self.assertAlmostEqual(rows[0]["heldout_loss"], (ends[0] + ends[1]) / 2)
+        self.assertAlmostEqual(rows[0]["heldout_loss_deviation"], abs(ends[0] - ends[1]) / 2**0.5)
+        for plot in ("loss_by_step", "loss_by_time", "drops", "drops_by_cost", "expert_load"):
+            self.assertIn("top-2", "".join(ElementTree.parse(self.folder / f"out/{plot}.svg").getroot().itertext()))
+        self.assertIn(" +- ", self.output(*SWEEP, *grid, "--steps", 20, "--eval-every", 5))
+        self.assertTrue((self.folder / "out/earlier-1/sweep.csv").exists())
+
+    def test_ctrl_c_saves_and_other_settings_are_refused(self):
+        process = self.start(*SWEEP, "--steps", 1_000_000)
+        wait_for(lambda: any(log.stat().st_size > 2000 for log in self.folder.glob("out/runs/*/*/metrics.jsonl")))
+        process.send_signal(signal.SIGINT)
+        self.assertEqual(self.finish(process)[0], 130)
+        self.refuses("cannot be compared at 1", *SWEEP, "--steps", 1)
+        self.refuses("batch_size was 16", *SWEEP, "--batch-size", 4)
+
+    def test_bad_lists_are_named_before_anything_is_trained(self):
+        for words, arguments in {
+            "expected a number or 'dense'": ["--experts", "4,many"],
+            "top_k must be from 1 to the number of experts": ["--experts", "4,2", "--top-k", 3],
+            "scale must be positive": ["--init-scale", "0.1,0"],
+            "balance_weight must be": ["--balance-weight", "0,-1"],
+            "--seeds must be at least 1": ["--seeds", 0],
+        }.items():
+            self.refuses(words, *SWEEP, *arguments)
+            self.assertFalse((self.folder / "out").exists())
+
+
+class Logits(CommandTest):
+    # Two sequences of three tokens, which choose experts 0 0 0 and 1 1 0.
+    LOGITS = (1, 0, 1, 0, 1, 0, 0, 1, 0, 1, 1, 0)
+
+    def save(self, name, shape, values, kind="<f4", fortran=False):
+        header = f"{{'descr': '{kind}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n".encode()
+        letter = {"f2": "e", "f4": "f", "f8": "d", "i8": "q", "b1": "?"}[kind[1:]]
+        data = struct.pack(f"<{len(values)}{letter}", *values)
+        (self.folder / name).write_bytes(b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header + data)
+        return name
+
+    def route(self, logits, *more):
+        return self.result("capacity", "--logits", logits, "--factors", "1,dropless", *more)
+
+    def test_every_type_and_order_gives_the_same_drops(self):
+        by_columns = [self.LOGITS[6 * s + 2 * t + e] for e in range(2) for t in range(3) for s in range(2)]
+        for kind in ("<f2", "<f4", "<f8"):
+            for values, fortran in ((self.LOGITS, False), (by_columns, True)):
+                result = self.route(self.save("logits.npy", (2, 3, 2), values, kind, fortran))
+                self.assertEqual([run["dropped_share"] for run in result["runs"]], [1 / 6, 0])
+                self.assertEqual([run["slot_use"] for run in result["runs"]], [5 / 6, 0.5])
+                self.assertEqual(result["smallest_factor"], 1.01)
+                self.assertEqual(self.route("logits.npy", "--group", "sequence")["smallest_factor"], 1.34)
+
+    def test_the_mask_and_the_share_count(self):
+        logits = self.save("logits.npy", (2, 3, 2), self.LOGITS)
+        for kind in ("|b1", "<i8", "<f4"):
+            mask = self.save("mask.npy", (2, 3), (1, 0, 0, 1, 1, 1), kind)
+            self.assertEqual(self.route(logits, "--mask", mask)["runs"][0]["dropped_share"], 0)
+        self.assertEqual(self.route(logits, "--max-dropped", 0.2)["smallest_factor"], 0.67)
+
+    def test_bad_files_are_named(self):
+        good = self.save("good.npy", (2, 3, 2), self.LOGITS)
+        for words, arguments in {
+            "absent.npy: there is no such file": ["absent.npy"],
+            "text.txt: expected one array": ["text.txt"],
+            "short.npy: is cut short": [self.save("short.npy", (2, 3, 2), self.LOGITS[:-1])],
+            "got 2 dimensions": [self.save("flat.npy", (6, 2), self.LOGITS)],
+            "the array is empty": [self.save("empty.npy", (0, 3, 2), ())],
+            "too large": [self.save("huge.npy", (2**31, 2**31, 4), ())],
+            "little-endian": [self.save("big.npy", (2, 3, 2), self.LOGITS, ">f4")],
+            "token 1 of sequence 0": [self.save("nan.npy", (1, 2, 1), (0, float("nan")))],
+            "mask of shape [2, 3]": [good, "--mask", self.save("turned.npy", (3, 2), [1] * 6)],
+            "0 for padding, got -10000": [good, "--mask", self.save("added.npy", (2, 3), [0] * 5 + [-1e4])],
+            "no real token": [good, "--mask", self.save("none.npy", (2, 3), [0] * 6)],
+        }.items():
+            self.refuses(words, "capacity", "--logits", *arguments)
+
+
+if __name__ == "__main__":
+    unittest.main()

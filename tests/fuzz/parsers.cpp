@@ -1,0 +1,56 @@
+// For libFuzzer: any bytes must be read, or refused with an Error. SWITCHYARD_FUZZ names the parser, as do
+// the folders in seeds/.
+#include <cstdint>
+#include <fstream>
+#include <string_view>
+
+#include <switchyard/io/hub.hpp>
+#include <switchyard/io/safetensors.hpp>
+#include <switchyard/io/torch_archive.hpp>
+#include <switchyard/training/pairs_file.hpp>
+
+#include "support/temporary_folder.hpp"
+
+namespace sy = switchyard;
+
+namespace {
+
+/// A tensor that reaches outside its file would mostly still point into mapped pages, unseen by a sanitizer.
+void check_tensors(const sy::StoredTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.size() == 0) continue;
+    const auto* begin = reinterpret_cast<const std::byte*>(tensor.file.text().data());
+    if (tensor.data < begin ||
+        tensor.element(tensor.size() - 1) + tensor.type.size > begin + tensor.file.text().size())
+      std::abort();
+    const sy::Tensor matrix = sy::matrix_with_scales(tensor, tensors);
+    [[maybe_unused]] const volatile double last = matrix(matrix.rows() - 1, matrix.cols() - 1);
+  }
+}
+
+void read_as(const char* name, std::string_view bytes,
+             sy::FunctionRef<void(const std::filesystem::path&)> read) {
+  static const TemporaryFolder folder;
+  std::ofstream(folder.path() / name, std::ios::binary) << bytes;
+  try {
+    read(folder.path() / name);
+  } catch (const sy::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const std::string parser = sy::detail::environment("SWITCHYARD_FUZZ");
+  const std::string_view bytes(reinterpret_cast<const char*>(data), size);
+  if (parser == "safetensors") {
+    read_as("weights", bytes, [](const auto& file) { check_tensors(sy::SafetensorsFile(file).tensors()); });
+  } else if (parser == "torch") {
+    read_as("weights", bytes, [](const auto& file) { check_tensors(sy::read_torch_archive(file)); });
+  } else {
+    sy::require(parser == "data", "SWITCHYARD_FUZZ", "expected safetensors, torch or data");
+    for (const char* name : {"pairs.csv", "pairs.tsv", "pairs.jsonl"})  // each is also read as a corpus
+      read_as(name, bytes, [](const auto& file) { sy::read_pairs(file); });
+  }
+  return 0;
+}
