@@ -1,4 +1,6 @@
 // switchyard capacity
+#include <set>
+
 #include <switchyard/io/npy.hpp>
 #include <switchyard/training/capacity_report.hpp>
 #include <switchyard/training/recipes.hpp>
@@ -36,6 +38,7 @@ struct CapacityCommand : Command {
   std::uint64_t seed = 0;
   std::optional<double> learning_rate;
   std::string out = "capacity-results";
+  CLI::Option* out_flag = nullptr;
   ModelFlags trained;
   ShapeFlags shape;
   RoutingFlags routing;
@@ -51,7 +54,7 @@ struct CapacityCommand : Command {
     app.add_option("--seed", seed, "Of the weights, the data's order and the noise");
     CLI::Option* rate_flag =
         app.add_option("--learning-rate", learning_rate, "AdamW's highest rate (default: 0.1 / d_model)");
-    app.add_option("--out", out, "Folder for the CSV files and the plots");
+    out_flag = app.add_option("--out", out, "Folder for the CSV files and the plots");
     trained.add_to(app)
         ->description("Evaluate this trained model at each factor, instead of training")
         ->excludes(steps_flag, rate_flag);
@@ -64,8 +67,12 @@ struct CapacityCommand : Command {
     CLI::Option* recorded =
         app.add_option("--logits", logits,
                        "Router logits to route instead of training: .npy, [batch, length, experts]")
-            ->group(group)
-            ->excludes("--text", "--model", "--steps", "--experts", "--batch-tokens", "--input-length");
+            ->group(group);
+    const std::set<std::string> for_logits{"--logits",   "--factors",        "--top-k", "--group",
+                                           "--priority", "--reroute-rounds", "--out"};
+    for (CLI::Option* other : app.get_options()) {
+      if (other != app.get_help_ptr() && !for_logits.contains(other->get_name())) recorded->excludes(other);
+    }
     app.add_option("--mask", mask, "1 for a real token and 0 for padding: .npy, [batch, length]")
         ->group(group)
         ->needs(recorded);
@@ -94,6 +101,7 @@ struct CapacityCommand : Command {
         table(capacity_columns(), runs) +
             fmt::format("The smallest factor that drops at most {:g}% is {}, which gives a capacity of {}.\n",
                         100 * most_dropped, smallest.label(), plain(found["capacity"])));
+    if (out_flag->count() > 0) sy::write_report(out, {{"capacity.csv", sy::to_csv(runs)}});
   }
 
   void run() const {

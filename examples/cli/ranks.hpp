@@ -26,6 +26,8 @@ class Ranks {
 #ifdef SWITCHYARD_WITH_MPI
     int provided = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    switchyard::require(provided >= MPI_THREAD_FUNNELED, "MPI",
+                        "this library does not allow a program to have threads");
     team_.emplace(MPI_COMM_WORLD, switchyard::Parallelism{expert_parallel, model_parallel});
     options_ = team_->context_options();
     layout_ = team_->layout();

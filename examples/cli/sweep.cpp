@@ -1,9 +1,10 @@
 // switchyard sweep
-#include <switchyard/training/recipes.hpp>
+
 #include <switchyard/training/sweep_report.hpp>
 
 #include "flags.hpp"
 #include "interrupt.hpp"
+#include "optimizer_flags.hpp"
 #include "progress.hpp"
 #include "table.hpp"
 
@@ -22,6 +23,7 @@ std::string sweep_table(const Json& rows) {
   columns.insert(
       columns.end(),
       {column("busiest", "busiest_expert", 2, "x"), column("tokens/s", "tokens_per_second", 0),
+       column("fixed-shape", "fixed_shape_tokens_per_second", 0),
        column("in steps", "speed_up_in_steps", 2, "x"), column("in time", "speed_up_in_time", 2, "x")});
   return table(columns, rows) + "The last two are speed-ups to the first row's final loss.\n";
 }
@@ -32,12 +34,11 @@ struct SweepCommand : Command {
   RoutingFlags routing;
   sy::SweepGrid grid;
   sy::SweepOptions sweep;
+  std::optional<Index> evaluate_every;
   std::vector<std::string> experts;
   std::vector<std::string> factors{"1.25"};
   std::vector<std::string> precisions{"float32"};
-  sy::Rule rule = sy::Rule::adafactor;
-  std::optional<double> learning_rate;
-  bool fixed_shape = false;
+  OptimizerFlags optimizer{.decay = sy::Schedule::Decay::linear, .rule = sy::Rule::adamw};
 
   void add_options(CLI::App& app) {
     data.add_text_to(app)->required();
@@ -57,19 +58,16 @@ struct SweepCommand : Command {
     vary("--init-scale", grid.initial_scales, "s in the weights' variance, s / fan-in");
     app.add_flag("--equal-slots", grid.equal_slots,
                  "Divide each factor by top-k, so that slots are equal, as in the paper");
-    app.add_flag("--fixed-shape", fixed_shape,
-                 "Compute empty slots too, so that times show what a factor costs");
+
     app.add_option("--seeds", sweep.seeds, "Runs of each setting");
     app.add_option("--seed", sweep.training.seed, "The first seed");
     app.add_option("--steps", sweep.run.steps, "Steps in each run");
     app.add_option("--batch-size", sweep.training.batch_size, "Sequences in a batch");
-    app.add_option("--eval-every", sweep.run.evaluate_every, "Steps between held-out evaluations");
+    app.add_option("--eval-every", evaluate_every,
+                   "Steps between held-out evaluations (default: a fortieth of them)");
     app.add_option("--eval-examples", sweep.run.evaluation_examples,
                    "The most held-out examples to evaluate on");
-    add_choice(app, "--optimizer", rule, {sy::Rule::adafactor, sy::Rule::adamw}, "The update rule")
-        ->default_str("adafactor");
-    app.add_option("--learning-rate", learning_rate,
-                   "The highest rate (default: one that suits the optimizer)");
+    optimizer.add_to(app);
     model.add_to(app);
     routing.add_order_to(app);
     routing.add_regularizers_to(app);
@@ -95,10 +93,10 @@ struct SweepCommand : Command {
   void run() {
     sweep.model = model.options();
     routing.apply(sweep.model.block.routing);
-    sweep.model.block.routing.fixed_shape = fixed_shape;
+
     const sy::List<sy::Setting> all = settings();
-    sweep.training.optimizer = sy::usual_optimizer(sy::Stage::pretraining, rule, sweep.model.block.d_model);
-    override_with(learning_rate, sweep.training.optimizer.schedule.rate);
+    sweep.training.optimizer =
+        optimizer.options(sy::Stage::pretraining, sweep.model.block.d_model, sweep.run.steps);
 
     sy::Corpus corpus = data.corpus();
     const sy::Tokenizer tokenizer =
@@ -106,7 +104,7 @@ struct SweepCommand : Command {
     model.record_in(sweep.run);
     sweep.model.vocabulary = tokenizer.size();
     sweep.run.tokenizer = tokenizer;
-    sweep.run.save_every = sweep.run.evaluate_every;
+    sweep.run.evaluate_every = evaluate_every.value_or(std::max<Index>(1, sweep.run.steps / 40));
     const sy::DataSplit split =
         sy::hold_out(sy::span_corruption_dataset(std::move(corpus), tokenizer, data.text_length()));
     const double passes = static_cast<double>(sweep.run.steps) *
@@ -120,6 +118,9 @@ struct SweepCommand : Command {
       print({{"finished", false}}, "Stopped. The same command goes on from here\n");
       exit_status = interrupted_status();
       return;
+    }
+    for (const sy::SettingResult& result : results) {
+      for (const std::string& error : result.divergences) note(result.label + ": " + error);
     }
     const Json rows = sy::to_json(results);
     print({{"finished", true}, {"steps", sweep.run.steps}, {"passes", passes}, {"settings", rows}},

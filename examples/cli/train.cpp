@@ -3,11 +3,11 @@
 #include <csignal>
 
 #include <switchyard/training/distill.hpp>
-#include <switchyard/training/recipes.hpp>
 #include <switchyard/training/run.hpp>
 
 #include "flags.hpp"
 #include "interrupt.hpp"
+#include "optimizer_flags.hpp"
 #include "progress.hpp"
 #include "ranks.hpp"
 
@@ -20,12 +20,7 @@ struct RunCommand : Command {
   sy::TrainerOptions trainer_options;
   sy::DType dtype = sy::DType::float32;
   sy::Stage stage = sy::Stage::pretraining;
-  sy::Rule rule = sy::Rule::adafactor;
-  double weight_decay = 0;
-  double clip_norm = 1;
-  std::optional<double> learning_rate;
-  std::optional<Index> warmup;
-  std::optional<sy::Schedule::Decay> decay;
+  OptimizerFlags optimizer;
   std::optional<double> dropout;
   std::optional<double> expert_dropout;
   CapacityFlags capacity;
@@ -37,7 +32,6 @@ struct RunCommand : Command {
   Json result;
 
   void add_options(CLI::App& app) {
-    using Decay = sy::Schedule::Decay;
     CLI::Option* overwrite = output.add_to(app);
     app.add_flag("--resume", output.resume, "Continue from the folder's checkpoint, with the same settings")
         ->excludes(overwrite);
@@ -53,16 +47,7 @@ struct RunCommand : Command {
     };
     add("--batch-size", trainer_options.batch_size, "Sequences in a batch, over all ranks");
     add("--accumulate", trainer_options.accumulation, "Batches in a step");
-    add_choice(app, "--optimizer", rule, {sy::Rule::adafactor, sy::Rule::adamw}, "The update rule")
-        ->default_str("adafactor")
-        ->group("Optimization");
-    add("--learning-rate", learning_rate, "The highest rate (default: one that suits the optimizer)");
-    add("--warmup", warmup, "Steps over which the rate rises");
-    add_choice(app, "--schedule", decay, {Decay::none, Decay::inverse_sqrt, Decay::linear},
-               "How the rate falls")
-        ->group("Optimization");
-    add("--weight-decay", weight_decay, "Matrices shrink by this times the rate at each step");
-    add("--clip-norm", clip_norm, "The largest gradient norm (0: no limit)");
+    optimizer.add_to(app);
     add("--dropout", dropout, "Outside the experts");
     add("--expert-dropout", expert_dropout, "Inside the experts");
     add_choice(app, "--dtype", dtype, {sy::DType::float32, sy::DType::bfloat16},
@@ -83,20 +68,6 @@ struct RunCommand : Command {
     is_quiet = !ranks->is_first();
   }
 
-  [[nodiscard]] sy::OptimizerOptions optimizer_for(Index d_model) const {
-    sy::OptimizerOptions chosen = sy::usual_optimizer(stage, rule, d_model);
-    chosen.weight_decay = weight_decay;
-    chosen.clip_norm = clip_norm;
-    override_with(learning_rate, chosen.schedule.rate);
-    override_with(warmup, chosen.schedule.warmup);
-    override_with(decay, chosen.schedule.decay);
-    if (decay == sy::Schedule::Decay::linear) {
-      chosen.schedule.hold = 1;
-      chosen.schedule.last = run_options.steps;
-    }
-    return chosen;
-  }
-
   [[nodiscard]] std::optional<std::filesystem::path> checkpoint() const {
     return output.resume ? sy::RunFolder::latest_checkpoint(output.folder) : std::nullopt;
   }
@@ -113,7 +84,7 @@ struct RunCommand : Command {
     override_with(expert_dropout, model.block.expert_dropout);
     capacity.apply(model.block.routing);
     routing.apply(model.block.routing);
-    trainer_options.optimizer = optimizer_for(model.block.d_model);
+    trainer_options.optimizer = optimizer.options(stage, model.block.d_model, run_options.steps);
     sy::require(tokenizer.size() <= model.vocabulary, "tokenizer", "it has ", tokenizer.size(),
                 " ids, and the model's vocabulary only ", model.vocabulary);
     sy::require(

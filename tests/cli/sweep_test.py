@@ -31,12 +31,22 @@ class Sweep(CommandTest):
         self.assertTrue((self.folder / "out/earlier-1/sweep.csv").exists())
 
     def test_ctrl_c_saves_and_other_settings_are_refused(self):
-        process = self.start(*SWEEP, "--steps", 1_000_000)
+        process = self.start(*SWEEP, "--steps", 1_000_000, "--schedule", "constant")
         wait_for(lambda: any(log.stat().st_size > 2000 for log in self.folder.glob("out/runs/*/*/metrics.jsonl")))
         process.send_signal(signal.SIGINT)
         self.assertEqual(self.finish(process)[0], 130)
-        self.refuses("cannot be compared at 1", *SWEEP, "--steps", 1)
+        self.refuses("cannot be compared at 1", *SWEEP, "--steps", 1, "--schedule", "constant")
         self.refuses("batch_size was 16", *SWEEP, "--batch-size", 4)
+
+    def test_a_widened_sweep_must_be_comparable_before_it_trains(self):
+        self.output(*SWEEP, "--experts", "dense", "--steps", 2)
+        self.refuses("A linear schedule fixes", *SWEEP, "--experts", "2,dense", "--steps", 3)
+        self.refuses("evaluation_examples was", *SWEEP, "--experts", "2,dense", "--steps", 2, "--eval-examples", 16)
+        self.assertEqual(len(list(self.folder.glob("out/runs/*"))), 1)
+
+    def test_a_small_held_out_set_is_routed_at_the_capacity_of_training(self):
+        rows = self.result(*SWEEP, "--steps", 2, "--batch-size", 100)["settings"]
+        self.assertEqual(rows[0]["capacity"], 500)
 
     def test_bad_lists_are_named_before_anything_is_trained(self):
         for words, arguments in {
@@ -45,6 +55,8 @@ class Sweep(CommandTest):
             "scale must be positive": ["--init-scale", "0.1,0"],
             "balance_weight must be": ["--balance-weight", "0,-1"],
             "--seeds must be at least 1": ["--seeds", 0],
+            "renormalize needs": ["--renormalize"],
+            "reroute_rounds needs": ["--top-k", 2, "--reroute-rounds", 1],
         }.items():
             self.refuses(words, *SWEEP, *arguments)
             self.assertFalse((self.folder / "out").exists())
@@ -79,7 +91,9 @@ class Logits(CommandTest):
         for kind in ("|b1", "<i8", "<f4"):
             mask = self.save("mask.npy", (2, 3), (1, 0, 0, 1, 1, 1), kind)
             self.assertEqual(self.route(logits, "--mask", mask)["runs"][0]["dropped_share"], 0)
-        self.assertEqual(self.route(logits, "--max-dropped", 0.2)["smallest_factor"], 0.67)
+        self.assertEqual(self.route(logits, "--max-dropped", 0.2, "--out", "out")["smallest_factor"], 0.67)
+        self.assertIn('1.0,"batch","up",3,', (self.folder / "out/capacity.csv").read_text())
+        self.refuses("excludes", "capacity", "--logits", logits, "--jitter", 0.1)
 
     def test_bad_files_are_named(self):
         good = self.save("good.npy", (2, 3, 2), self.LOGITS)

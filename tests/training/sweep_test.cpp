@@ -37,6 +37,7 @@ TEST_CASE("a speed-up compares the steps at which the mean curves reach the base
   CHECK(speed_up_in_steps(baseline, baseline) == 1);
   CHECK(speed_up_in_steps(with_losses({{5, 3, 2, 2}, {5, 4, 3, 2}}), baseline) == 2);
   CHECK_FALSE(speed_up_in_steps(with_losses({{5, 4, 4, 3.1}}), baseline));
+  CHECK_FALSE(speed_up_in_steps(with_losses({{5, 2, 2, 2}}), baseline));
   CHECK(Spread::of({1, 2, 3}).deviation == 1);
   CHECK_FALSE(Spread::of({1}).deviation);
 }
@@ -59,7 +60,8 @@ TEST_CASE("a stopped sweep trains only what is missing, and ends as an unbroken 
   };
   const auto without_times = [](const List<SettingResult>& results) {
     nlohmann::ordered_json rows = to_json(results);
-    for (auto& row : rows) row["tokens_per_second"] = row["speed_up_in_time"] = 0;
+    for (auto& row : rows)
+      row["tokens_per_second"] = row["fixed_shape_tokens_per_second"] = row["speed_up_in_time"] = 0;
     return rows;
   };
 

@@ -98,7 +98,10 @@ inline std::string to_svg(const LinePlot& plot) {
   x.settle(left, right);
   y.settle(bottom, top);
 
-  detail::Svg svg(780, std::max(420.0, top + 20 * static_cast<double>(plot.series.size() + 1)), plot.title);
+  std::size_t longest_name = 18;
+  for (const Series& series : plot.series) longest_name = std::max(longest_name, series.name.size());
+  detail::Svg svg(right + 54 + 7 * static_cast<double>(longest_name),
+                  std::max(420.0, top + 20 * static_cast<double>(plot.series.size() + 1)), plot.title);
   y.for_each_tick([&](double pixel, const std::string& label) {
     svg.line(concat(left, ',', pixel, ' ', right, ',', pixel), "#e4e4e4", 1);
     svg.text(left - 8, pixel + 4, label, R"(text-anchor="end")");
@@ -120,9 +123,10 @@ inline std::string to_svg(const LinePlot& plot) {
       points += concat(x.pixel(point.x), ',', y.pixel(point.y), ' ');
       if (series.dots || series.points.size() == 1) svg.dot(x.pixel(point.x), y.pixel(point.y), colour);
     }
-    svg.line(points, colour, 1.8);
+    const bool dashed = i / std::ssize(colours) % 2 == 1;
+    svg.line(points, colour, 1.8, dashed);
     const double legend = top + 8 + 20 * static_cast<double>(i);
-    svg.line(concat(right + 16, ',', legend, ' ', right + 36, ',', legend), colour, 3);
+    svg.line(concat(right + 16, ',', legend, ' ', right + 36, ',', legend), colour, 3, dashed);
     svg.text(right + 42, legend + 4, series.name);
   }
   return svg.finish();

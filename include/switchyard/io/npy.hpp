@@ -71,7 +71,9 @@ class NpyArray {
     } catch (const std::ios::failure&) {
       fail(file.string(), "is cut short, or cannot be read");
     } catch (const std::exception& error) {
-      fail(file.string(), "expected one array of numbers, as numpy.save writes it (", error.what(), ")");
+      fail(file.string(),
+           "expected one array of numbers, as numpy.save writes it; save bfloat16 as float32 (", error.what(),
+           ")");
     }
   }
 
@@ -104,7 +106,7 @@ inline RecordedRouting read_router_logits(const std::filesystem::path& logits_fi
   const detail::NpyArray stored(logits_file);
   const List<Index>& shape = stored.shape();
   require(shape.size() == 3, logits_file.string(), "expected logits of shape [batch, length, experts], got ",
-          shape.size(), " dimensions");
+          shape.size(), " dimensions: reshape them, with a batch of 1 if they are one sequence");
   require(stored.has_floats(), logits_file.string(), "expected logits in floating point, got whole numbers");
   Matrix<double> logits(shape[0] * shape[1], shape[2]);
   for (Index i = 0; i < logits.rows() * logits.cols(); ++i) logits.row(0)[i] = stored[i];

@@ -44,9 +44,10 @@ class Svg {
   }
 
   /// `points` is "x,y x,y …".
-  void line(std::string_view points, std::string_view colour, double width) {
-    body_ += concat("<polyline points=\"", points, R"(" fill="none" stroke-linejoin="round" stroke=")",
-                    colour, "\" stroke-width=\"", width, "\"/>\n");
+  void line(std::string_view points, std::string_view colour, double width, bool dashed = false) {
+    body_ +=
+        concat("<polyline points=\"", points, R"(" fill="none" stroke-linejoin="round" stroke=")", colour,
+               "\" stroke-width=\"", width, dashed ? R"(" stroke-dasharray="6 3)" : "", "\"/>\n");
   }
 
   [[nodiscard]] std::string finish() const { return body_ + "</svg>\n"; }

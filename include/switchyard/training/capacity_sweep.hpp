@@ -6,7 +6,7 @@
 #include <optional>
 
 #include <switchyard/training/history.hpp>
-#include <switchyard/training/trainer.hpp>
+#include <switchyard/training/step_times.hpp>
 
 namespace switchyard {
 
@@ -37,19 +37,6 @@ inline ModelOptions at_capacity(ModelOptions options, const Capacity& capacity, 
   return options;
 }
 
-/// Times the two forms turn by turn, so that a busy machine slows both alike. `rate` returns tokens a second.
-inline void time_both_forms(CapacityRun& run, FunctionRef<double(bool fixed_shape)> rate) {
-  constexpr Index turns = 7;
-  List<double> skipping;
-  List<double> fixed;
-  for (Index turn = 0; turn < turns; ++turn) {
-    fixed.push_back(rate(true));
-    skipping.push_back(rate(false));
-  }
-  run.tokens_per_second = median(skipping);
-  run.fixed_shape_tokens_per_second = median(fixed);
-}
-
 }  // namespace detail
 
 /// Trains a new model for `steps` at each capacity. Speeds are of whole training steps of the trained model.
@@ -58,11 +45,12 @@ List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const Train
                                           Index steps, const DataSplit& data, const CapacitySweep& sweep,
                                           Context& context) {
   require_positive(steps, "capacity", "the number of steps");
+  const auto held = in_whole_batches(data.heldout, training.batch_size, sweep.evaluation_examples);
   List<CapacityRun> runs;
   for (const Capacity& capacity : sweep.capacities) {
     Trainer<Scalar> trainer(detail::at_capacity(model, capacity, false), training, context);
     const auto heldout = [&] {
-      return evaluate(trainer.model(), data.heldout, training.batch_size, context, sweep.evaluation_examples);
+      return evaluate(trainer.model(), held.first, training.batch_size, context, held.second);
     };
     CapacityRun run{.capacity = capacity,
                     .group = model.block.routing.group,
@@ -74,11 +62,10 @@ List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const Train
       if (sweep.on_step) sweep.on_step(runs.size(), report);
     }
     run.heldout = heldout();
-    detail::time_both_forms(run, [&](bool fixed_shape) {
-      trainer.set_model_options(detail::at_capacity(model, capacity, fixed_shape));
-      const StepReport report = trainer.step(data.training);
-      return static_cast<double>(report.tokens) / report.seconds;
-    });
+    StepTimes times;
+    for (Index turn = 0; turn < StepTimes::usual_turns; ++turn) times.add_turn(trainer, data.training);
+    run.tokens_per_second = times.tokens_per_second();
+    run.fixed_shape_tokens_per_second = times.fixed_shape_tokens_per_second();
     runs.push_back(std::move(run));
   }
   return runs;
@@ -98,12 +85,17 @@ List<CapacityRun> sweep_evaluation_capacity(EncoderDecoder<Scalar> model, const 
     model.set_options(detail::at_capacity(model.options(), capacity, false));
     CapacityRun run{capacity, model.options().block.routing.group,
                     evaluate(model, data, batch_size, context, sweep.evaluation_examples)};
-    detail::time_both_forms(run, [&](bool fixed_shape) {
+    List<double> skipping;
+    List<double> fixed;
+    for (Index turn = 0; turn < 2 * StepTimes::usual_turns; ++turn) {
+      const bool fixed_shape = turn % 2 == 0;
       model.set_options(detail::at_capacity(model.options(), capacity, fixed_shape));
       const Stopwatch watch;
       model.forward(timed, evaluation, pass, context, Keep::results);
-      return static_cast<double>(timed.tokens()) / watch.seconds();
-    });
+      (fixed_shape ? fixed : skipping).push_back(static_cast<double>(timed.tokens()) / watch.seconds());
+    }
+    run.tokens_per_second = median(skipping);
+    run.fixed_shape_tokens_per_second = median(fixed);
     runs.push_back(std::move(run));
   }
   return runs;

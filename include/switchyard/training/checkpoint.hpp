@@ -15,10 +15,9 @@ namespace switchyard {
 /// Of training.json and optimizer.safetensors.
 inline constexpr Index checkpoint_format_version = 1;
 
-/// All that decides a run's course. A run resumes only under the same.
-template <class Scalar>
-nlohmann::json recipe_of(const Trainer<Scalar>& trainer, const Dataset& data) {
-  const TrainerOptions& options = trainer.options();
+/// What decides a run's course, apart from its weights and their type.
+inline nlohmann::json recipe_of(const ModelOptions& model, const TrainerOptions& options,
+                                const Dataset& data) {
   const Schedule& schedule = options.optimizer.schedule;
   nlohmann::json optimizer = {{"name", "adafactor"}};
   if (const auto* adamw = std::get_if<AdamW>(&options.optimizer.rule)) {
@@ -30,8 +29,7 @@ nlohmann::json recipe_of(const Trainer<Scalar>& trainer, const Dataset& data) {
   }
   optimizer["weight_decay"] = options.optimizer.weight_decay;
   optimizer["clip_norm"] = options.optimizer.clip_norm;
-  return {{"model", to_json(trainer.model().options())},
-          {"dtype", name_of(dtype_of<Scalar>())},
+  return {{"model", to_json(model)},
           {"optimizer", optimizer},
           {"schedule",
            {{"learning_rate", schedule.rate},
@@ -45,8 +43,35 @@ nlohmann::json recipe_of(const Trainer<Scalar>& trainer, const Dataset& data) {
           {"initial_scale", options.initial_scale},
           {"freeze_experts", options.freeze_experts},
           {"freeze_routers", options.freeze_routers},
-          {"frozen_weights", concat(std::hex, trainer.frozen_fingerprint())},
+
           {"data", {{"examples", data.size}, {"fingerprint", concat(std::hex, data.fingerprint)}}}};
+}
+
+/// All that decides a run's course.
+template <class Scalar>
+nlohmann::json recipe_of(const Trainer<Scalar>& trainer, const Dataset& data) {
+  nlohmann::json recipe = recipe_of(trainer.model().options(), trainer.options(), data);
+  recipe["dtype"] = name_of(dtype_of<Scalar>());
+  recipe["frozen_weights"] = concat(std::hex, trainer.frozen_fingerprint());
+  return recipe;
+}
+
+inline void require_same_recipe(const nlohmann::json& stored, const nlohmann::json& given,
+                                const std::filesystem::path& folder) {
+  const nlohmann::json then = stored.flatten();
+  const nlohmann::json now = given.flatten();
+  for (const nlohmann::json* side : {&then, &now}) {
+    for (const auto& item : side->items()) {
+      const auto value = [&](const nlohmann::json& recipe) {
+        return recipe.value(item.key(), nlohmann::json());
+      };
+      require(value(then) == value(now), folder.string(), "cannot resume: ", item.key().substr(1), " was ",
+              value(then), " and is now ", value(now),
+              item.key() == "/schedule/last"
+                  ? ". A linear schedule fixes the number of steps: only the others can be extended"
+                  : ". Resume with the settings and the data that the run began with");
+    }
+  }
 }
 
 /// Every process calls it, and writes its own share. `notes` go into training.json.

@@ -40,6 +40,18 @@ inline Range own_sequences(Index sequences, Context& context) {
   return Part{context.group().rank(), context.group().size()}.of(sequences);
 }
 
+/// Drops depend on the size of the group. So this gives held-out examples that fill whole batches: at most
+/// `most`, but one batch at least, for which a very small set is repeated.
+inline std::pair<Dataset, Index> in_whole_batches(Dataset data, Index batch_size, Index most) {
+  require_positive(batch_size, "evaluate", "the batch size");
+  require_positive(std::min(data.size, most), "evaluate", "the number of held-out examples");
+  data.add = [add = data.add, size = data.size](Index i, RandomStream noise, Batch& batch) {
+    add(i % size, noise, batch);
+  };
+  data.size = std::max(data.size, batch_size);
+  return {data, std::max(batch_size, std::min(most, data.size) / batch_size * batch_size)};
+}
+
 /// Runs up to `most` evenly spaced examples, `batch_size` to a call. Their noise is the same every time.
 template <ActivationScalar Scalar>
 Evaluation evaluate(const EncoderDecoder<Scalar>& model, const Dataset& data, Index batch_size,

@@ -195,7 +195,7 @@ class PairsReader {
       if (row.fields.size() != header.fields) {
         refuse(header.line + row.line, "expected ", header.fields, " fields separated by ",
                separator == '\t' ? "tabs" : concat("'", separator, "'"), ", got ", row.fields.size(),
-               file.has_names ? "" : " (no header names the columns \"input\" and \"target\")");
+               file.has_names ? "" : R"( (no header names the columns "input" and "target"))");
       }
       file.pairs.push_back({row.fields[header.input], row.fields[header.target]});
     }

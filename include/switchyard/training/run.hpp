@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <tuple>
 
 #include <switchyard/training/checkpoint.hpp>
 #include <switchyard/training/metrics.hpp>
@@ -80,23 +81,12 @@ class Run {
   /// Returns the length that the log had at the checkpoint.
   Index resume(const std::filesystem::path& checkpoint) {
     const JsonObject notes = read_checkpoint_notes(checkpoint);
-    const nlohmann::json then = notes.at("recipe").flatten();
-    const nlohmann::json now = recipe_.flatten();
-    for (const nlohmann::json* side : {&then, &now}) {
-      for (const auto& item : side->items()) {
-        const auto value = [&](const nlohmann::json& recipe) {
-          return recipe.value(item.key(), nlohmann::json());
-        };
-        require(value(then) == value(now), options_.folder.string(), "cannot resume: ", item.key().substr(1),
-                " was ", value(then), " and is now ", value(now),
-                ". Resume with the settings and the data that the run began with");
-      }
-    }
+    require_same_recipe(notes.at("recipe"), recipe_, options_.folder);
     restore_checkpoint(checkpoint, trainer_);
     return notes.get<Index>("metrics_bytes");
   }
 
-  Evaluation checked_evaluation(const Dataset& data, Index examples) const {
+  [[nodiscard]] Evaluation checked_evaluation(const Dataset& data, Index examples) const {
     Evaluation result =
         evaluate(trainer_.model(), data, trainer_.options().batch_size, trainer_.context(), examples);
     if (!is_finite(result.cross_entropy.sum)) throw NotFinite("the loss is not finite");
@@ -112,7 +102,7 @@ class Run {
 
   void save() {
     // Weights that the last update has wrecked must not replace a good checkpoint.
-    checked_evaluation(data_.training, trainer_.options().batch_size);
+    std::ignore = checked_evaluation(data_.training, trainer_.options().batch_size);
     save_checkpoint(RunFolder::staging(options_.folder), trainer_,
                     options_.tokenizer ? &*options_.tokenizer : nullptr,
                     {{"recipe", recipe_}, {"metrics_bytes", log_ ? log_->sync() : 0}});

@@ -8,6 +8,7 @@
 #include <string>
 
 #include <switchyard/training/run.hpp>
+#include <switchyard/training/step_times.hpp>
 #include <switchyard/training/sweep_grid.hpp>
 
 namespace switchyard {
@@ -29,13 +30,23 @@ struct SeedResult {
 struct SettingResult {
   Setting setting{};
   std::string label{};
-  Group group = Group::batch;
+  RoutingOptions routing{};
   Index parameters = 0;
-  List<SeedResult> runs{};  ///< Without those that diverged.
-  Index diverged = 0;
-  double seconds_per_step = 0;
-  double tokens_per_second = 0;
+  List<SeedResult> runs{};          ///< Without those that diverged.
+  List<std::string> divergences{};  ///< The error of each.
+  StepTimes times{};                ///< Empty if all runs diverged.
 };
+
+/// That of any one run in a sweep's folder, whose tokenizer the others must share.
+inline std::optional<std::filesystem::path> latest_checkpoint_of_sweep(const std::filesystem::path& folder) {
+  std::error_code absent;
+  for (const auto& setting : std::filesystem::directory_iterator(folder / "runs", absent)) {
+    for (const auto& run : std::filesystem::directory_iterator(setting, absent)) {
+      if (auto checkpoint = RunFolder::latest_checkpoint(run)) return checkpoint;
+    }
+  }
+  return std::nullopt;
+}
 
 namespace detail {
 
@@ -59,59 +70,62 @@ void with_trainer(const SweepOptions& sweep, const Setting& setting, std::uint64
   setting.precision == Precision::float32 ? in(float{}) : in(bfloat16{});
 }
 
-/// The runs themselves may have met a busy machine, or several machines. So the trained models take a few
-/// more steps here, turn by turn, and the medians count.
-inline void time_steps(List<SettingResult>& results, const SweepOptions& sweep, const Dataset& data,
+/// The runs themselves may have met a busy machine, or several machines. So the trained models are timed
+/// here, turn by turn, at a learning rate of zero.
+inline void time_steps(List<SettingResult>& results, SweepOptions sweep, const Dataset& data,
                        Context& context) {
-  constexpr Index turns = 5;
-  constexpr Index steps_in_turn = 4;
-  List<List<double>> seconds(results.size());
-  List<List<double>> rates(results.size());
-  for (Index turn = 0; turn < turns * results.size(); ++turn) {
-    const Index i = turn % results.size();
-    SettingResult& result = results[i];
-    if (result.runs.empty()) continue;
-    with_trainer(sweep, result.setting, result.runs[0].seed, context, [&](auto& trainer) {
-      const std::filesystem::path folder = folder_of(sweep, result.setting, result.runs[0].seed);
-      restore_checkpoint(RunFolder::latest_checkpoint(folder).value(), trainer);
-      trainer.step(data);  // warms the buffers
-      for (Index step = 0; step < steps_in_turn; ++step) {
-        const StepReport report = trainer.step(data);
-        seconds[i].push_back(report.seconds);
-        rates[i].push_back(static_cast<double>(report.tokens) / report.seconds);
-      }
-    });
-    result.seconds_per_step = median(seconds[i]);
-    result.tokens_per_second = median(rates[i]);
+  sweep.training.optimizer.schedule = {.decay = Schedule::Decay::linear, .last = 1};
+  for (Index turn = 0; turn < StepTimes::usual_turns; ++turn) {
+    for (SettingResult& result : results) {
+      if (result.runs.empty()) continue;
+      const std::uint64_t seed = result.runs[0].seed;
+      with_trainer(sweep, result.setting, seed, context, [&](auto& trainer) {
+        restore_checkpoint(RunFolder::latest_checkpoint(folder_of(sweep, result.setting, seed)).value(),
+                           trainer);
+        result.times.add_turn(trainer, data);
+      });
+    }
   }
+}
+
+/// Runs that differ in more than their settings and seeds cannot be compared, so they never share a folder.
+inline void claim_folder(const SweepOptions& sweep, const Dataset& data) {
+  nlohmann::json recipe = recipe_of(sweep.model, sweep.training, data);
+  recipe.update(sweep.run.recipe);
+  recipe["evaluation_examples"] = sweep.run.evaluation_examples;
+  recipe["format_version"] = checkpoint_format_version;
+  recipe.erase("seed");
+  const std::filesystem::path file = sweep.run.folder / "sweep.json";
+  if (exists(file) && latest_checkpoint_of_sweep(sweep.run.folder))
+    return require_same_recipe(JsonObject::read(file).values(), recipe, sweep.run.folder);
+  make_folder(sweep.run.folder);
+  write_json(file, recipe);
 }
 
 }  // namespace detail
 
-/// That of any one run in a sweep's folder, whose tokenizer the others must share.
-inline std::optional<std::filesystem::path> latest_checkpoint_of_sweep(const std::filesystem::path& folder) {
-  std::error_code absent;
-  for (const auto& setting : std::filesystem::directory_iterator(folder / "runs", absent)) {
-    for (const auto& run : std::filesystem::directory_iterator(setting, absent)) {
-      if (auto checkpoint = RunFolder::latest_checkpoint(run)) return checkpoint;
-    }
-  }
-  return std::nullopt;
-}
-
 /// Returns nothing if `sweep.run.stop` ended it early. The same call then goes on from there.
-inline List<SettingResult> run_sweep(const List<Setting>& settings, const SweepOptions& sweep,
-                                     const DataSplit& data, Context& context) {
+inline List<SettingResult> run_sweep(const List<Setting>& settings, SweepOptions sweep, DataSplit data,
+                                     Context& context) {
   require(!sweep.run.folder.empty(), "sweep", "it needs a folder");
-  require(data.heldout.size > 0, "sweep", "it needs held-out examples");
+
   require_positive(sweep.seeds, "sweep", "the number of seeds");
+  const auto is_top_1 = [](const Setting& setting) { return setting.top_k == 1; };
+  require(!sweep.model.block.routing.renormalize || !std::ranges::all_of(settings, is_top_1), "sweep",
+          "renormalize needs a setting with top_k above 1");
+  require(sweep.model.block.routing.reroute_rounds == 0 || std::ranges::any_of(settings, is_top_1), "sweep",
+          "reroute_rounds needs a setting with top_k = 1");
+  std::tie(data.heldout, sweep.run.evaluation_examples) =
+      in_whole_batches(data.heldout, sweep.training.batch_size, sweep.run.evaluation_examples);
   List<SettingResult> results;
   for (const Setting& setting : settings) {  // all are checked before any is trained
     const ModelOptions model = setting.applied_to(sweep.model);
     Initialization{.scale = setting.initial_scale}.validate();
-    results.push_back({setting, label_among(setting, settings), model.block.routing.group,
+    results.push_back({setting, label_among(setting, settings), model.block.routing,
                        count_parameters(ModelWeights::declare(model))});
   }
+
+  detail::claim_folder(sweep, data.training);
 
   for (Index number = 0; number < sweep.seeds * results.size(); ++number) {
     const Index seed_number = number / results.size();
@@ -131,8 +145,8 @@ inline List<SettingResult> run_sweep(const List<Setting>& settings, const SweepO
                                evaluate(trainer.model(), data.heldout, sweep.training.batch_size, context,
                                         run.evaluation_examples)});
       });
-    } catch (const NotFinite&) {
-      ++result.diverged;
+    } catch (const NotFinite& error) {
+      result.divergences.emplace_back(error.what());
     }
     if (run.stop != nullptr && *run.stop) return {};
   }

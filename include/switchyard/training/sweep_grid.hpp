@@ -33,8 +33,7 @@ struct Setting {
 
   friend bool operator==(const Setting&, const Setting&) = default;
 
-  /// The same for every setting of a model: one for each thing that a sweep can vary, empty where it does
-  /// not apply.
+  /// One for each thing that a sweep can vary, empty where it does not apply.
   [[nodiscard]] List<std::string> words() const {
     const auto if_sparse = [&](const std::string& word) { return experts ? word : ""; };
     return {experts ? concat(*experts, " experts") : "dense",

@@ -22,8 +22,11 @@ inline RoutingStatistics pooled_routing(const SettingResult& result) {
 inline nlohmann::ordered_json setting_row(const SettingResult& result, const SettingResult& baseline) {
   const Setting& setting = result.setting;
   const Spread loss = over_seeds(result, [](const Evaluation& end) { return end.cross_entropy.mean(); });
-  nlohmann::ordered_json routing = {{"top_k", setting.top_k}, {"balance_weight", setting.balance_weight}};
-  routing.update(capacity_figures(setting.capacity, result.group, pooled_routing(result)));
+  nlohmann::ordered_json routing = {{"top_k", setting.top_k},
+                                    {"renormalize", result.routing.renormalize},
+                                    {"reroute_rounds", result.routing.reroute_rounds},
+                                    {"balance_weight", setting.balance_weight}};
+  routing.update(capacity_figures(setting.capacity, result.routing.group, pooled_routing(result)));
   routing["dropped_share_deviation"] = or_null(over_seeds(result, [](const Evaluation& end) {
                                                  return end.routing.pooled().dropped_share();
                                                }).deviation);
@@ -34,21 +37,24 @@ inline nlohmann::ordered_json setting_row(const SettingResult& result, const Set
 
   const std::optional<double> by_step = speed_up_in_steps(result, baseline);
   std::optional<double> by_time;
-  if (by_step) by_time = *by_step * baseline.seconds_per_step / result.seconds_per_step;
+  if (by_step) by_time = *by_step * baseline.times.seconds() / result.times.seconds();
+  const auto if_timed = [&](auto rate) {
+    return or_null(loss.mean ? std::optional((result.times.*rate)()) : std::nullopt);
+  };
   nlohmann::ordered_json row = {{"setting", result.label},
                                 {"experts", setting.experts.value_or(0)},
                                 {"precision", name_of(setting.precision)},
                                 {"initial_scale", setting.initial_scale},
                                 {"parameters", result.parameters}};
   row.update(routing);
-  row.update(
-      {{"seeds", result.runs.size()},
-       {"diverged", result.diverged},
-       {"heldout_loss", or_null(loss.mean)},
-       {"heldout_loss_deviation", or_null(loss.deviation)},
-       {"tokens_per_second", or_null(loss.mean ? std::optional(result.tokens_per_second) : std::nullopt)},
-       {"speed_up_in_steps", or_null(by_step)},
-       {"speed_up_in_time", or_null(by_time)}});
+  row.update({{"seeds", result.runs.size()},
+              {"diverged", result.divergences.size()},
+              {"heldout_loss", or_null(loss.mean)},
+              {"heldout_loss_deviation", or_null(loss.deviation)},
+              {"tokens_per_second", if_timed(&StepTimes::tokens_per_second)},
+              {"fixed_shape_tokens_per_second", if_timed(&StepTimes::fixed_shape_tokens_per_second)},
+              {"speed_up_in_steps", or_null(by_step)},
+              {"speed_up_in_time", or_null(by_time)}});
   return row;
 }
 
@@ -60,7 +66,7 @@ inline nlohmann::ordered_json curve_rows(const List<SettingResult>& results) {
         rows.push_back({{"setting", result.label},
                         {"seed", run.seed},
                         {"step", std::llround(point.x)},
-                        {"seconds", point.x * result.seconds_per_step},
+                        {"seconds", point.x * result.times.seconds()},
                         {"heldout_loss", point.y}});
       }
     }
@@ -93,7 +99,7 @@ inline void write_sweep_report(const std::filesystem::path& folder, const List<S
     // The first fall is so steep that it would flatten all that follows.
     if (curve.size() > 2) curve.erase(curve.begin(), curve.begin() + 1 + curve.size() / 10);
     by_step.series.push_back({result.label, curve});
-    for (Point& point : curve) point.x *= result.seconds_per_step;
+    for (Point& point : curve) point.x *= result.times.seconds();
     by_time.series.push_back({result.label, curve});
     if (!result.setting.experts || result.runs.empty()) continue;
 

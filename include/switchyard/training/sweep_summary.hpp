@@ -48,9 +48,11 @@ inline List<Point> heldout_curve(const SettingResult& result) {
   return mean_curve(result, [](const History& history) { return history.heldout_loss(); });
 }
 
-/// Where a falling curve first comes down to `level`, by linear interpolation.
+/// Where a falling curve first comes down to `level`, by linear interpolation. The fall from step 0 is far
+/// from straight, so a crossing there is not known.
 inline std::optional<double> first_reaching(const List<Point>& curve, double level) {
-  for (Index i = 1; i < curve.size(); ++i) {
+  if (curve.size() < 2 || curve[1].y <= level) return std::nullopt;
+  for (Index i = 2; i < curve.size(); ++i) {
     const Point& before = curve[i - 1];
     const Point& after = curve[i];
     if (before.y > level && after.y <= level)

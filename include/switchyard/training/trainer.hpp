@@ -173,7 +173,7 @@ class Trainer {
     return options;
   }
 
-  ModelWeights master_weights(ModelWeights whole) const {
+  [[nodiscard]] ModelWeights master_weights(ModelWeights whole) const {
     double values = 0;
     for_each_piece(whole, Partition::of(context_), [&](const Parameter& parameter, const Piece& piece) {
       if (options_.trains(parameter)) values += options_.optimizer.values_for(piece);

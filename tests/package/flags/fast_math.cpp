@@ -17,13 +17,15 @@ int main(int argc, char** /*argv*/) {
   x(0, 0) = not_a_number;
 
   const Eigen::MatrixXf real = x.bottomRows(3);
-  const float error = (block(x, {.mask = std::array{0, 1, 1, 1}}).y.bottomRows(3) - block(real).y).norm();
+  const float error = (block.forward(x, sy::evaluation, {.mask = std::array{0, 1, 1, 1}}).y.bottomRows(3) -
+                       block.forward(real, sy::evaluation).y)
+                          .norm();
   if (!sy::is_finite(error) || error > 1e-5F) {
     std::cerr << "padding changed the real tokens by " << error << '\n';
     return EXIT_FAILURE;
   }
   try {
-    std::cerr << "a NaN went unnoticed: " << block(x).y << '\n';
+    std::cerr << "a NaN went unnoticed: " << block.forward(x, sy::evaluation).y << '\n';
     return EXIT_FAILURE;
   } catch (const sy::NotFinite&) {
     return EXIT_SUCCESS;
