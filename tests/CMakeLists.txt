@@ -35,9 +35,11 @@ switchyard_add_tests(io switchyard::checkpoints switchyard::tokenizer)
 switchyard_add_tests(training switchyard::training)
 
 # Keeps Open MPI on this machine's shared memory and loopback, with more ranks than processors, as root too.
+# Open MPI never frees some of its memory, which a sanitizer would report.
 set(local_mpi OMPI_MCA_pml=ob1 OMPI_MCA_btl=^tcp,openib,ofi,uct OMPI_MCA_oob_tcp_if_include=lo
               OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-              OMPI_MCA_mpi_yield_when_idle=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
+              OMPI_MCA_mpi_yield_when_idle=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+              ASAN_OPTIONS=detect_leaks=0)
 if(NOT switchyard_mpi_MISSING)
   add_subdirectory(parallel)
 endif()

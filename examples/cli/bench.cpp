@@ -1,7 +1,7 @@
 // switchyard bench
 #include <switchyard/layers/time_layer.hpp>
 
-#include "flags.hpp"
+#include "routing_flags.hpp"
 
 namespace cli {
 namespace {

@@ -5,8 +5,10 @@
 #include <switchyard/training/capacity_report.hpp>
 #include <switchyard/training/recipes.hpp>
 
-#include "flags.hpp"
+#include "data_flags.hpp"
+#include "model_flags.hpp"
 #include "progress.hpp"
+#include "routing_flags.hpp"
 #include "table.hpp"
 
 namespace cli {

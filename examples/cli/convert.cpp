@@ -2,7 +2,7 @@
 #include <switchyard/training/run_folder.hpp>
 #include <switchyard/training/upcycle.hpp>
 
-#include "flags.hpp"
+#include "model_flags.hpp"
 
 namespace cli {
 namespace {

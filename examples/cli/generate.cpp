@@ -4,7 +4,8 @@
 #include <switchyard/core/timing.hpp>
 #include <switchyard/models/generate.hpp>
 
-#include "flags.hpp"
+#include "model_flags.hpp"
+#include "routing_flags.hpp"
 
 namespace cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <switchyard/parallel/step_cost.hpp>
 #include <switchyard/training/recipes.hpp>
 
-#include "flags.hpp"
+#include "model_flags.hpp"
 
 namespace cli {
 namespace {

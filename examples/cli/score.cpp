@@ -1,7 +1,9 @@
 // switchyard score
 #include <switchyard/training/history.hpp>
 
-#include "flags.hpp"
+#include "data_flags.hpp"
+#include "model_flags.hpp"
+#include "routing_flags.hpp"
 
 namespace cli {
 namespace {

@@ -2,10 +2,12 @@
 
 #include <switchyard/training/sweep_report.hpp>
 
-#include "flags.hpp"
+#include "data_flags.hpp"
 #include "interrupt.hpp"
+#include "model_flags.hpp"
 #include "optimizer_flags.hpp"
 #include "progress.hpp"
+#include "routing_flags.hpp"
 #include "table.hpp"
 
 namespace cli {

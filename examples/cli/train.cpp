@@ -5,11 +5,13 @@
 #include <switchyard/training/distill.hpp>
 #include <switchyard/training/run.hpp>
 
-#include "flags.hpp"
+#include "data_flags.hpp"
 #include "interrupt.hpp"
+#include "model_flags.hpp"
 #include "optimizer_flags.hpp"
 #include "progress.hpp"
 #include "ranks.hpp"
+#include "routing_flags.hpp"
 
 namespace cli {
 namespace {

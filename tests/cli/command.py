@@ -10,6 +10,7 @@ import unittest
 from pathlib import Path
 
 SWITCHYARD = os.environ["SWITCHYARD"]
+IS_SANITIZED = any(name in Path(SWITCHYARD).read_bytes() for name in (b"__asan_init", b"__tsan_init"))
 SMALL = ["--d-model", "16", "--experts", "4", "--input-length", "32"]
 
 

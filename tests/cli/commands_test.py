@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 from xml.etree import ElementTree
 
-from command import SMALL, CommandTest, wait_for
+from command import IS_SANITIZED, SMALL, CommandTest, wait_for
 
 TRAIN = ["train", "--text", "text.txt", *SMALL]
 
@@ -176,6 +176,7 @@ class Inference(CommandTest):
         self.assertGreater(tight["dropped_share"], 0.7)
         self.assertGreater(tight["heldout_loss"], lifted["heldout_loss"])
 
+    @unittest.skipIf(IS_SANITIZED, "a sanitizer's own tables exceed the limit")
     def test_a_model_of_twice_the_memory_generates_with_a_data_limit_of_2_gb(self):
         d_model, d_ff = 16, 1 << 16
         matrix_bytes = 4 * d_model * d_ff

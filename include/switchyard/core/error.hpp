@@ -28,14 +28,14 @@ class NotFinite : public Error {
   using Error::Error;
 };
 
-/// Joins anything printable, whatever the host's locale.
-template <class... Parts>
-std::string concat(const Parts&... parts) {
+/// Joins anything printable, whatever the host's locale. It is an object, since a function would lose to any
+/// better match in its arguments' namespaces, such as nlohmann's concat.
+inline constexpr auto concat = [](const auto&... parts) -> std::string {
   std::ostringstream text;
   text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
-}
+};
 
 /// The fewest digits that read back as `value`.
 inline std::string shortest_decimal(double value) {

@@ -41,7 +41,8 @@ struct MatrixView {
   [[nodiscard]] T* row(Index i) const { return data + i * stride; }
   T& operator()(Index i, Index j) const { return row(i)[j]; }
   [[nodiscard]] MatrixView block(Range down, Range across) const {
-    return {row(down.begin) + across.begin, down.size(), across.size(), stride};
+    // A matrix without rows may have no memory to point into.
+    return {down.size() == 0 ? data : row(down.begin) + across.begin, down.size(), across.size(), stride};
   }
   [[nodiscard]] MatrixView slice(Range down) const { return block(down, {0, cols}); }
   operator MatrixView<const T>() const {  // NOLINT(google-explicit-constructor)

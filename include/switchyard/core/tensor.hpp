@@ -38,6 +38,7 @@ struct TensorView {
     return value;
   }
   [[nodiscard]] TensorView block(Range down, Range across) const {
+    if (down.size() == 0) return {data, dtype, 0, across.size(), stride};
     const std::byte* scales =
         row_scales == nullptr ? nullptr : row_scales + down.begin * Index{sizeof(float)};
     return {

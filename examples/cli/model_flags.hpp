@@ -1,0 +1,168 @@
+// The flags that name a new or a saved model, and the folder for a result.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include <switchyard/io/hub.hpp>
+#include <switchyard/io/model_folder.hpp>
+#include <switchyard/io/tokenizer.hpp>
+#include <switchyard/models/presets.hpp>
+#include <switchyard/training/run.hpp>
+#include <switchyard/training/text_dataset.hpp>
+
+#include "flags.hpp"
+
+namespace cli {
+
+struct ShapeFlags {
+  std::optional<Index> d_model;
+  std::optional<Index> d_ff;
+  std::optional<Index> heads;
+  std::optional<Index> d_kv;
+  std::optional<Index> blocks;
+  std::optional<Index> experts;
+  std::optional<sy::Activation> activation;
+
+  void add_experts_to(CLI::App& app) {
+    app.add_option("--experts", experts, "Experts in each Switch layer")->group("Shape");
+  }
+
+  void add_sizes_to(CLI::App& app) {
+    const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
+      app.add_option(flag, value, help)->group("Shape");
+    };
+
+    add("--d-model", d_model, "Width of a token");
+    add("--d-ff", d_ff, "Hidden width of an expert (with --d-model: four times that)");
+    add("--heads", heads, "Attention heads");
+    add("--d-kv", d_kv, "Width of a head (with --d-model: that over the heads)");
+    add("--blocks", blocks, "Blocks in the encoder, and in the decoder. Every second one is sparse");
+    add_choice(app, "--activation", activation,
+               {sy::Activation::relu, sy::Activation::gelu, sy::Activation::gated_gelu}, "Of the experts")
+        ->group("Shape");
+  }
+  [[nodiscard]] bool any() const {
+    return d_model || d_ff || heads || d_kv || blocks || experts || activation;
+  }
+  void apply(sy::ModelOptions& model) const {
+    sy::BlockOptions& block = model.block;
+    override_with(heads, block.heads);
+    if (d_model) {
+      sy::require_positive(*d_model, "model", "d_model");
+      block.d_model = *d_model;
+      block.d_ff = sy::checked_product(4, *d_model);
+      block.d_kv = std::max<Index>(1, *d_model / std::max<Index>(1, block.heads));
+    }
+    override_with(d_ff, block.d_ff);
+    override_with(d_kv, block.d_kv);
+    override_with(experts, block.experts);
+    override_with(activation, block.activation);
+    if (blocks) model.encoder = model.decoder = {*blocks};
+  }
+};
+
+/// "bytes", a SentencePiece model, or a folder with a tokenizer.
+inline sy::Tokenizer open_tokenizer(const std::string& name) {
+  if (name == "bytes") return sy::Tokenizer::bytes();
+  return std::filesystem::is_directory(name) ? sy::Tokenizer::from_folder(name)
+                                             : sy::Tokenizer::from_file(name);
+}
+
+/// A model that is trained from new weights, and its tokenizer.
+struct NewModelFlags {
+  std::string preset = "tiny";
+  std::string tokenizer_name = "bytes";
+  std::optional<Index> pieces;
+  ShapeFlags shape;
+
+  void add_to(CLI::App& app) {
+    app.add_option("--preset", preset,
+                   "The model's shape: micro, tiny, small, or a published one such as switch-base-8");
+    CLI::Option* given = app.add_option("--tokenizer", tokenizer_name, "'bytes' or a SentencePiece model");
+    app.add_option("--vocab-size", pieces, "Train a SentencePiece model with this many pieces on the text")
+        ->excludes(given);
+    shape.add_sizes_to(app);
+  }
+
+  [[nodiscard]] sy::ModelOptions options() const {
+    sy::ModelOptions model = sy::preset(preset);
+    shape.apply(model);
+    model.validate();
+    return model;
+  }
+
+  /// A tokenizer is trained only once: after that, it comes from the checkpoint.
+  [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::Corpus& corpus,
+                                            const std::optional<std::filesystem::path>& checkpoint) const {
+    if (!pieces) return open_tokenizer(tokenizer_name);
+    if (checkpoint) {
+      sy::require(
+          sy::read_checkpoint_notes(*checkpoint).at("recipe").value("vocab_size", Index{0}) == *pieces,
+          checkpoint->string(), "cannot resume: it has another vocab_size");
+      return sy::Tokenizer::from_folder(*checkpoint);
+    }
+    note(fmt::format("Training a tokenizer of {} pieces", *pieces));
+    return sy::train_tokenizer(corpus, *pieces);
+  }
+
+  void record_in(sy::RunOptions& run) const { run.recipe["vocab_size"] = pieces.value_or(0); }
+};
+
+/// A saved model. Activations are float32 whatever the weights' type.
+struct ModelFlags {
+  std::string name;
+  std::optional<sy::DType> dtype;
+  std::optional<std::string> tokenizer_name;
+
+  CLI::Option* add_to(CLI::App& app, const std::string& flag = "--model") {
+    CLI::Option* option = app.add_option(flag, name, "A model folder, or a name in the Hugging Face cache");
+    app.add_option("--tokenizer", tokenizer_name,
+                   "'bytes' or a SentencePiece model (default: the model's own)");
+    return option;
+  }
+  void add_dtype_to(CLI::App& app) {
+    add_choice(app, "--dtype", dtype,
+               {sy::DType::float32, sy::DType::bfloat16, sy::DType::float16, sy::DType::int8},
+               "Type of the weights (default: mapped as stored)");
+  }
+
+  [[nodiscard]] std::filesystem::path folder() const { return sy::find_model(name); }
+  template <class Scalar = float>
+  [[nodiscard]] sy::EncoderDecoder<Scalar> load() const {
+    return sy::load_model<Scalar>(folder(), {dtype});
+  }
+  [[nodiscard]] sy::Tokenizer tokenizer() const {
+    return tokenizer_name ? open_tokenizer(*tokenizer_name) : sy::Tokenizer::from_folder(folder());
+  }
+  [[nodiscard]] std::optional<sy::Tokenizer> tokenizer_if_any() const {
+    const bool has_one =
+        tokenizer_name || exists(folder() / "spiece.model") || exists(folder() / "tokenizer_config.json");
+    return has_one ? std::optional(tokenizer()) : std::nullopt;
+  }
+};
+
+struct OutputFlags {
+  std::string folder;
+  bool overwrite = false;
+  bool resume = false;
+
+  CLI::Option* add_to(CLI::App& app) {
+    app.add_option("--out", folder, "Folder for the result")->required();
+    return app.add_flag("--overwrite", overwrite, "Replace a run or a model that is already there");
+  }
+  [[nodiscard]] sy::IfExists if_exists() const {
+    return resume ? sy::IfExists::resume : overwrite ? sy::IfExists::overwrite : sy::IfExists::refuse;
+  }
+  /// Overwriting would delete the source before there is anything to take its place.
+  void require_apart_from(const std::filesystem::path& source) const {
+    std::error_code absent;
+    sy::require(!std::filesystem::equivalent(folder, source, absent) &&
+                    !(overwrite && std::filesystem::equivalent(folder, source / "..", absent) &&
+                      exists(source / sy::RunFolder::state_file)),
+                folder, "holds the model that is being read: choose another folder");
+  }
+};
+
+}  // namespace cli
