@@ -208,7 +208,7 @@ struct DistillCommand : RunCommand {
   }
 
   void run() {
-    start(sy::Stage::distillation);
+    start(sy::Stage::finetuning);
     output.require_apart_from(source.folder());
     const sy::Tokenizer tokenizer = source.tokenizer();
     const sy::Dataset examples = data.dataset(tokenizer, result);

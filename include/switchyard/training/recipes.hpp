@@ -10,7 +10,7 @@
 
 namespace switchyard {
 
-enum class Stage : std::uint8_t { pretraining, finetuning, distillation };
+enum class Stage : std::uint8_t { pretraining, finetuning };
 
 enum class Rule : std::uint8_t { adafactor, adamw };
 
@@ -18,7 +18,7 @@ constexpr std::string_view name_of(Rule rule) { return rule == Rule::adafactor ?
 
 /// No schedule here depends on the length of the run, so a finished run can be extended. Adafactor's rates
 /// are the paper's. AdamW's falls with the width: above it, one update moves all tokens to the same expert.
-/// A student has new networks to train, as in pre-training.
+/// Distillation counts as fine-tuning: the rate of pre-training wrecks what a student has from its teacher.
 inline OptimizerOptions usual_optimizer(Stage stage, Rule rule, Index d_model) {
   if (rule == Rule::adafactor)
     return {Adafactor{}, stage == Stage::finetuning ? Schedule{.rate = 1e-3} : Schedule::paper()};
