@@ -1,4 +1,5 @@
 // switchyard bench
+#include <switchyard/kernels/convert.hpp>
 #include <switchyard/layers/time_layer.hpp>
 
 #include "routing_flags.hpp"
