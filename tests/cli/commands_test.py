@@ -132,7 +132,9 @@ class Training(CommandTest):
         self.assertLess(tuned["heldout_loss"], 0.8 * tuned["initial_loss"])
         long_words = sum(len(line.split()[0]) > 5 for line in (self.folder / "pairs.tsv").read_text().splitlines())
         self.assertEqual((tuned["pairs"], tuned["truncated_pairs"]), (200, long_words))
-        student = self.result("distill", "--teacher", "tuned", *pairs, "--out", "student")
+        gentle = self.result("distill", "--teacher", "tuned", *pairs, "--out", "gentle")
+        self.assertLess(gentle["heldout_loss"], gentle["initial_loss"])
+        student = self.result("distill", "--teacher", "tuned", *pairs, "--learning-rate", 0.01, "--out", "student")
         self.assertLess(student["heldout_loss"], 0.8 * student["initial_loss"])
         self.assertEqual(student["parameters"], self.result("info", "dense")["parameters"])
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include <switchyard/core/initialize.hpp>
 #include <switchyard/models/options.hpp>
 
 namespace switchyard {
