@@ -23,7 +23,7 @@ function(switchyard_add_tests folder)
   endif()
 endfunction()
 
-foreach(folder core kernels routing layers models)
+foreach(folder core kernels routing layers models host_defaults)
   switchyard_add_tests(${folder})
 endforeach()
 add_library(allocation_counter OBJECT support/allocations.cpp)

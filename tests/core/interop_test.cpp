@@ -44,6 +44,11 @@ TEST_CASE("Eigen data of any layout is read as rows, in place where it is row-ma
   check_rows(by_column.transpose(), by_column, Read::in_place, {0, 3, 1, 4, 2, 5});
   check_rows(Eigen::Map<const RowMajorMatrix<float>>(x.data(), 3, 2), x, Read::in_place, {0, 1, 2, 3, 4, 5});
   check_rows(EveryOther(x.data(), 2, 2), x, Read::copied, {0, 2, 3, 5});
+  check_rows(by_column(Eigen::seq(0, 1, 2), Eigen::indexing::all), by_column, Read::copied, {0, 1, 2});
+  check_rows(by_column(std::vector{1, 0}, Eigen::seq(0, 2, 2)), by_column, Read::copied, {3, 5, 0, 2});
+  check_rows(x.colwise().reverse(), x, Read::copied, {3, 4, 5, 0, 1, 2});
+  check_rows(x.row(1).replicate(2, 1), x, Read::copied, {3, 4, 5, 3, 4, 5});
+  check_rows(by_column.reshaped(3, 2), by_column, Read::copied, {0, 4, 3, 2, 1, 5});
   check_rows(x.array() + 1, x, Read::copied, {1, 2, 3, 4, 5, 6});
 }
 

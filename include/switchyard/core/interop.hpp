@@ -33,6 +33,10 @@ concept EigenData = requires {
 template <class Scalar>
 using RowMajorMatrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
+/// The layout is spelled out, since the host may have changed XTENSOR_DEFAULT_LAYOUT.
+template <class Scalar>
+using RowMajorTokens = xt::xtensor<Scalar, 3, xt::layout_type::row_major>;
+
 /// Marks real tokens with anything but 0: [batch, length] from xtensor or Eigen, or one value a row.
 class Mask {
  public:
@@ -131,8 +135,9 @@ class TokenRows {
   template <EigenData Data>
   TokenRows(const Data& data, std::string_view /*operation*/) {
     static_assert(std::same_as<typename Data::Scalar, Scalar>, "tokens must have the layer's scalar type");
-    if constexpr ((Data::Flags & Eigen::DirectAccessBit) != 0) {
-      if (data.colStride() == 1) {
+    // Eigen 3.4's indexed views claim direct access, but have no data().
+    if constexpr ((Data::Flags & Eigen::DirectAccessBit) != 0 && requires { data.data(); }) {
+      if (data.colStride() == 1 && data.rowStride() >= data.cols()) {
         view_ = {data.data(), data.rows(), data.cols(), data.rowStride()};
         return;
       }
@@ -179,7 +184,7 @@ template <class Scalar, class Data>
 auto result_of_kind(Index batch, Index length, Index cols) {
   if constexpr (XtensorData<Data>) {
     const auto size = [](Index n) { return static_cast<std::size_t>(n); };
-    return xt::xtensor<Scalar, 3>::from_shape({size(batch), size(length), size(cols)});
+    return RowMajorTokens<Scalar>::from_shape({size(batch), size(length), size(cols)});
   } else if constexpr (EigenData<Data>) {
     return RowMajorMatrix<Scalar>(batch * length, cols);
   } else {
@@ -193,7 +198,7 @@ auto result_like(const TokenRows<Scalar>& rows) {
 }
 
 template <class Scalar>
-MatrixView<Scalar> rows_of(xt::xtensor<Scalar, 3>& result) {
+MatrixView<Scalar> rows_of(RowMajorTokens<Scalar>& result) {
   return {result.data(), static_cast<Index>(result.shape()[0] * result.shape()[1]),
           static_cast<Index>(result.shape()[2])};
 }
