@@ -1,5 +1,10 @@
 #include <atomic>
+#include <chrono>
+#include <optional>
 #include <stdexcept>
+#include <thread>
+
+#include <sys/wait.h>
 
 #include <switchyard/core/context.hpp>
 
@@ -48,6 +53,29 @@ TEST_CASE("scratch memory is aligned, distinct while in use, and handed out agai
   }
   CHECK(reinterpret_cast<std::uintptr_t>(first) % 64 == 0);
   CHECK(context.scratch().array<float>(50) == first);
+}
+
+TEST_CASE("after a fork, a context works in both processes, and can be destroyed in the child") {
+  const bool is_used_again = GENERATE(true, false);
+  std::optional<Context> context(ContextOptions{.threads = 3});
+  const auto adds_up = [&] {
+    std::atomic<Index> sum = 0;
+    context->for_each_row(1000, 500, [&](Index row) { sum += row; });
+    return sum == 499'500;
+  };
+  REQUIRE(adds_up());
+  std::this_thread::sleep_for(std::chrono::milliseconds(GENERATE(0, 100)));  // the workers poll, then sleep
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    const bool is_right = !is_used_again || adds_up();
+    context.reset();
+    _exit(is_right ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(adds_up());
 }
 
 TEST_CASE("a context refuses a bad thread count") {

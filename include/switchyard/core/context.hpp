@@ -7,6 +7,7 @@
 #include <switchyard/core/compiler_flags.hpp>
 #include <switchyard/core/function_ref.hpp>
 #include <switchyard/core/instruction_set.hpp>
+#include <switchyard/core/machine.hpp>
 #include <switchyard/core/process_group.hpp>
 #include <switchyard/core/scratch.hpp>
 #include <switchyard/core/size.hpp>

@@ -4,6 +4,10 @@
 #include <cstdint>
 #include <string_view>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace switchyard {
 
 /// `baseline` is the 128-bit vectors that every build may assume: SSE2 on x86-64, NEON on AArch64.
@@ -16,7 +20,13 @@ constexpr std::string_view name_of(InstructionSet set) {
 inline bool is_supported(InstructionSet set) {
 #ifdef __x86_64__
   __builtin_cpu_init();
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  // The kernels read float16 through F16C, which a virtual machine may hide. Clang 14's builtin lacks it.
+  static const bool f16c = [] {
+    unsigned unused = 0;
+    unsigned features = 0;
+    return __get_cpuid(1, &unused, &unused, &features, &unused) != 0 && (features & bit_F16C) != 0;
+  }();
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && f16c;
   if (set == InstructionSet::avx2) return avx2;
   if (set == InstructionSet::avx512) {
     return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

@@ -7,24 +7,14 @@
 
 #ifdef __linux__
 #include <sys/mman.h>
-#include <unistd.h>
 #endif
 
+#include <switchyard/core/machine.hpp>
 #include <switchyard/core/size.hpp>
 
 namespace switchyard::detail {
 
 inline constexpr Index cache_line = 64;
-
-/// Refuses at once what the system would grant piece by piece, only to kill the process later.
-inline void require_memory([[maybe_unused]] double bytes, [[maybe_unused]] std::string_view what) {
-#ifdef __linux__
-  const double most =
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  require(bytes <= most, "out of memory", what, " need ", bytes / 1e9, " GB, and this machine has ",
-          most / 1e9, " GB");
-#endif
-}
 
 /// Owns bytes that start on a cache line. Large blocks ask for huge pages: streaming an expert's weights
 /// through 4 KiB pages misses the TLB on every row.

@@ -6,51 +6,36 @@
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-#ifdef __linux__
-#include <sched.h>
-#endif
+#include <unistd.h>
 
 #include <switchyard/core/function_ref.hpp>
 #include <switchyard/core/size.hpp>
 
-namespace switchyard {
+namespace switchyard::detail {
 
-/// The processors that this process may run on.
-inline Index available_threads() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return std::max<Index>(1, std::thread::hardware_concurrency());
-}
-
-namespace detail {
-
-/// The caller is worker 0. The others start with the first job that has more than one task.
-class ThreadPool {
+/// Threads that share out the tasks of one job after another. The caller is worker 0.
+class Workers {
  public:
   using Task = FunctionRef<void(Index task, Index worker)>;
 
-  explicit ThreadPool(Index threads) : threads_(threads) {}
-  ThreadPool(const ThreadPool&) = delete;
-  ThreadPool& operator=(const ThreadPool&) = delete;
-  ~ThreadPool() {
+  explicit Workers(Index threads) : threads_(threads) {}
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers() {
     announce(stopped);
     for (std::thread& worker : workers_) worker.join();
   }
 
   /// Runs every task once. If some throw, the exception of the lowest task is rethrown here.
   void run(Index tasks, Task task) {
-    if (tasks <= 1 || threads_ == 1) {
-      for (Index i = 0; i < tasks; ++i) task(i, 0);
-      return;
-    }
     while (std::ssize(workers_) + 1 < threads_) {
       try {
         workers_.emplace_back([this, worker = std::ssize(workers_) + 1] { serve(worker); });
@@ -138,5 +123,37 @@ class ThreadPool {
   Index failed_task_ = 0;
 };
 
-}  // namespace detail
-}  // namespace switchyard
+/// Starts its workers with the first job that has more than one task, and again after a fork().
+class ThreadPool {
+ public:
+  explicit ThreadPool(Index threads) : threads_(threads) {}
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() { abandon_if_forked(); }
+
+  void run(Index tasks, Workers::Task task) {
+    if (tasks <= 1 || threads_ == 1) {
+      for (Index i = 0; i < tasks; ++i) task(i, 0);
+      return;
+    }
+    abandon_if_forked();
+    if (!workers_) {
+      workers_ = std::make_unique<Workers>(threads_);
+      process_ = getpid();
+    }
+    workers_->run(tasks, task);
+  }
+
+ private:
+  /// A child process has none of its parent's threads, and their locks may be held for ever. So it can
+  /// neither join them nor destroy what they shared.
+  void abandon_if_forked() {
+    if (workers_ && process_ != getpid()) std::ignore = workers_.release();
+  }
+
+  Index threads_;
+  std::unique_ptr<Workers> workers_;
+  pid_t process_ = 0;
+};
+
+}  // namespace switchyard::detail

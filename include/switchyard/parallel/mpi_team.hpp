@@ -2,8 +2,10 @@
 // and trainer on this rank's share.
 #pragma once
 
-#include <algorithm>
-#include <thread>
+#include <limits>
+#include <span>
+
+#include <sys/stat.h>
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/parallel_layout.hpp>
@@ -50,13 +52,26 @@ class MpiTeam {
   }
 
  private:
+  /// Each processor is divided among the ranks of this machine whose affinity masks have it, and a control
+  /// group's quota among the ranks in that group.
   static Index fair_threads(MPI_Comm communicator) {
     MPI_Comm machine = MPI_COMM_NULL;
-    int neighbours = 1;
     MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
-    MPI_Comm_size(machine, &neighbours);
+    const List<Index> own = detail::allowed_processors();
+    const detail::GroupLimit& quota = detail::processor_quota();
+    struct stat folder {};  // its inode tells groups apart, where containers see them under one name
+    ::stat(quota.folder.c_str(), &folder);
+    MpiGroup neighbours(machine, 0);
+    const MpiGroup sharing_quota(machine,
+                                 static_cast<Index>(folder.st_ino % std::numeric_limits<int>::max()));
     MPI_Comm_free(&machine);
-    return std::clamp<Index>(Index{std::thread::hardware_concurrency()} / neighbours, 1, available_threads());
+
+    List<Index> users(neighbours.total(own.empty() ? 0 : own.back() + 1));
+    for (const Index processor : own) users[processor] = 1;
+    neighbours.sum(std::span<Index>(users));
+    double share = 0;
+    for (const Index processor : own) share += 1 / static_cast<double>(users[processor]);
+    return detail::threads_for(share, quota.amount / static_cast<double>(sharing_quota.size()));
   }
 
   MpiGroup all_;
