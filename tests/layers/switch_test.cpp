@@ -16,6 +16,11 @@ RoutingOptions each_routing() {
                RoutingOptions{.capacity = slots(1), .group = Group::sequence},
                RoutingOptions{.capacity = factor(0.75), .top_k = 2},
                RoutingOptions{.capacity = factor(0.75), .top_k = 2, .renormalize = true},
+               RoutingOptions{.capacity = factor(0.75),
+                              .top_k = 2,
+                              .renormalize = true,
+                              .filling = Filling::causal,
+                              .gate_scale = 0.3},
                RoutingOptions{.capacity = factor(0.75), .priority = Priority::probability},
                RoutingOptions{.capacity = factor(0.75), .reroute_rounds = 2});
   routing.jitter = 0.2;

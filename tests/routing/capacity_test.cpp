@@ -35,11 +35,11 @@ TEST_CASE("slots ignore the group's size, and dropless has room for all of it") 
   CHECK(factor(1.1F).label() == "1.1");
 }
 
-TEST_CASE("capacity is 1.25 in training and 2 in evaluation, until the caller sets one") {
+TEST_CASE("capacity is 1.25 in training and dropless in evaluation, until the caller sets one") {
   const auto both = [](const RoutingOptions& options) {
     return options.capacity_in(training(0, 0)).label() + ", " + options.capacity_in(evaluation).label();
   };
-  CHECK(both({}) == "1.25, 2");
+  CHECK(both({}) == "1.25, dropless");
   CHECK(both({.capacity = factor(1)}) == "1, 1");
   CHECK(both({.capacity = factor(1), .evaluation_capacity = dropless()}) == "1, dropless");
   CHECK(both({.evaluation_capacity = factor(3)}) == "1.25, 3");

@@ -32,6 +32,24 @@ TEST_CASE("a rerouted token never displaces a later token's first choice") {
   CHECK(route(logits, {.capacity = slots(1), .reroute_rounds = 2}).plan.expert == List<Index>{0, 2, 1});
 }
 
+TEST_CASE("under causal filling a token takes all its choices and reroutes before the next takes any") {
+  CHECK(route({{1, 0}, {0, 1}}, {.capacity = slots(1), .top_k = 2, .filling = Filling::causal}).plan.expert ==
+        List<Index>{0, 1, none, none});
+  const List<List<double>> logits{{2, 1, 0}, {2, 1, 0}, {1, 2, 0}};
+  CHECK(route(logits, {.capacity = slots(1), .reroute_rounds = 1, .filling = Filling::causal}).plan.expert ==
+        List<Index>{0, 1, none});
+  CHECK(route(logits, {.capacity = slots(1), .reroute_rounds = 2, .filling = Filling::causal}).plan.expert ==
+        List<Index>{0, 1, 2});
+  CHECK_THROWS_WITH(route(logits, {.priority = Priority::probability, .filling = Filling::causal}),
+                    names("cannot have priority by probability"));
+}
+
+TEST_CASE("a capacity that is not set drops nothing in inference, and one that is set applies") {
+  const List<List<double>> all_for_one(4, {1, 0, 0, 0, 0, 0, 0, 0});
+  CHECK(route(all_for_one, {}).statistics.dropped() == 0);
+  CHECK(route(all_for_one, {.capacity = factor(2)}).statistics.dropped() == 3);
+}
+
 /// A ragged batch with holes, skewed logits with many ties, and any mix of options.
 struct Scenario {
   explicit Scenario(std::uint64_t seed) {
@@ -54,6 +72,7 @@ struct Scenario {
     options.priority = pick(3) == 0 ? Priority::probability : Priority::position;
     options.reroute_rounds = options.top_k == 1 ? pick(8) : 0;
     options.fixed_shape = pick(2) == 0;
+    if (options.priority == Priority::position && pick(2) == 0) options.filling = Filling::causal;
   }
 
   [[nodiscard]] TokenLayout layout_of(Range sequences) const {
@@ -87,13 +106,15 @@ void fill_plainly(const Scenario& scenario, const Matrix<double>& p, Range rows,
   }
   List<Index> room(p.cols(),
                    options.capacity_in(evaluation).per_expert(queue.size(), p.cols(), options.top_k));
-  for (Index rank = 0; rank < std::min(p.cols(), options.top_k + options.reroute_rounds); ++rank) {
-    for (const Index row : queue) {
-      Index& expert = reached[row * options.top_k + std::min(rank, options.top_k - 1)];
-      if (expert != none || room[ranked(row, rank)] == 0) continue;
-      expert = ranked(row, rank);
-      --room[expert];
-    }
+  const Index ranks = std::min(p.cols(), options.top_k + options.reroute_rounds);
+  const bool is_causal = options.filling == Filling::causal;
+  for (Index i = 0; i < ranks * queue.size(); ++i) {
+    const Index row = queue[is_causal ? i / ranks : i % queue.size()];
+    const Index rank = is_causal ? i % ranks : i / queue.size();
+    Index& expert = reached[row * options.top_k + std::min(rank, options.top_k - 1)];
+    if (expert != none || room[ranked(row, rank)] == 0) continue;
+    expert = ranked(row, rank);
+    --room[expert];
   }
 }
 

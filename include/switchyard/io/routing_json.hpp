@@ -61,7 +61,9 @@ inline nlohmann::json to_json(const RoutingOptions& routing) {
           {"jitter", routing.jitter},
           {"balance_weight", routing.balance_weight},
           {"z_weight", routing.z_weight},
-          {"bfloat16_router", routing.bfloat16_router}};
+          {"bfloat16_router", routing.bfloat16_router},
+          {"filling", routing.filling ? nlohmann::json(name_of(*routing.filling)) : nullptr},
+          {"gate_scale", routing.gate_scale}};
 }
 
 /// The reverse of to_json(). A missing key has its default.
@@ -79,7 +81,11 @@ inline RoutingOptions read_routing_options(const JsonObject& given) {
           .jitter = given.get<double>("jitter", usual.jitter),
           .balance_weight = given.get<double>("balance_weight", usual.balance_weight),
           .z_weight = given.get<double>("z_weight", usual.z_weight),
-          .bfloat16_router = given.get<bool>("bfloat16_router", usual.bfloat16_router)};
+          .bfloat16_router = given.get<bool>("bfloat16_router", usual.bfloat16_router),
+          .filling = given.has("filling") ? std::optional(detail::read_choice(
+                                                given, "filling", Filling::causal, Filling::look_ahead))
+                                          : std::nullopt,
+          .gate_scale = given.get<double>("gate_scale", usual.gate_scale)};
 }
 
 }  // namespace switchyard

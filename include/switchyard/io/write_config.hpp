@@ -11,7 +11,7 @@
 namespace switchyard {
 
 /// The version of the `switchyard` key that is written, and the newest that is read.
-inline constexpr Index config_format_version = 1;
+inline constexpr Index config_format_version = 2;
 
 namespace detail {
 
@@ -47,8 +47,8 @@ inline bool transformers_can_express(const ModelOptions& options) {
   if (!options.shared_embedding) return false;  // transformers 4 would tie the two tables
   if (!options.has_switch_layers()) return true;
   return options.block.activation != Activation::gated_gelu && options.block.routing.top_k == 1 &&
-         !options.block.routing.bfloat16_router && sparse_layers_setting(options, Side::encoder) &&
-         sparse_layers_setting(options, Side::decoder);
+         !options.block.routing.bfloat16_router && options.block.routing.gate_scale == 1 &&
+         sparse_layers_setting(options, Side::encoder) && sparse_layers_setting(options, Side::decoder);
 }
 
 /// transformers' Auto classes refuse this type, where they would load another and compute something else.

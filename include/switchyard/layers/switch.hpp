@@ -107,7 +107,8 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
                          options.routing.bfloat16_router);
   plan_routing<RealOf<Scalar>>(pass.router.logits, pass.router.probabilities, layout, options.routing, mode,
                                pass.plan, context);
-  gates_forward(pass.router.probabilities, plan, options.routing.renormalize, pass.gates);
+  gates_forward(pass.router.probabilities, plan, options.routing.renormalize, pass.gates,
+                options.routing.gate_scale);
   measure_routing(pass.router, plan, options.routing.group, pass.routing, context);
 
   const ExpertExchange& exchange = pass.exchange;
@@ -159,7 +160,7 @@ void switch_backward(const SwitchWeights& weights, const SwitchOptions& options,
 
   const auto d_router = RouterGradient<Real>::zeros(pass.router, scratch);
   gates_backward(pass.router.probabilities, plan, options.routing.renormalize, d_gates,
-                 d_router.d_probabilities);
+                 d_router.d_probabilities, options.routing.gate_scale);
   balance_loss_backward(pass.routing, pass.layout, loss_weight * options.routing.balance_weight, d_router,
                         context);
   z_loss_backward(pass.routing, pass.router, loss_weight * options.routing.z_weight, d_router);

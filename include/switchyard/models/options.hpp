@@ -29,7 +29,7 @@ struct BlockOptions {
   double norm_epsilon = 1e-6;
   PositionBuckets positions{};
 
-  /// A decoder always fills slots in token order, since priority by probability looks ahead.
+  /// A decoder fills slots causally, and so in token order, unless the caller asks for look-ahead.
   [[nodiscard]] SwitchOptions switch_options(Side side) const {
     SwitchOptions options{d_model,
                           d_ff,
@@ -38,7 +38,10 @@ struct BlockOptions {
                           routing,
                           router_bias,
                           expert_dropout.value_or(dropout)};
-    if (side == Side::decoder) options.routing.priority = Priority::position;
+    if (side == Side::decoder && !routing.filling) {
+      options.routing.filling = Filling::causal;
+      options.routing.priority = Priority::position;
+    }
     return options;
   }
 
@@ -99,6 +102,11 @@ struct ModelOptions {
   }
   [[nodiscard]] bool has_switch_layers() const {
     return switch_layers(Side::encoder) + switch_layers(Side::decoder) > 0;
+  }
+
+  /// If so, its losses are too good to be true: a position's logits can tell something of later labels.
+  [[nodiscard]] bool decoder_looks_ahead() const {
+    return switch_layers(Side::decoder) > 0 && block.switch_options(Side::decoder).routing.looks_ahead();
   }
 
   /// The same shapes, with a dense network in place of each Switch layer.

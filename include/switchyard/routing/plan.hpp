@@ -62,28 +62,31 @@ class SlotFiller {
         members_(members),
         plan_(plan),
         queue_(scratch.array<Index>(logits.rows)),
-        asking_(scratch.array<Index>(logits.rows)),
+        asking_(scratch.array<Index>(plan.wanted.size())),
         taken_(scratch.array<Index>(logits.cols), static_cast<std::size_t>(logits.cols)),
         demand_(scratch.array<Index>(logits.cols), taken_.size()),
-        place_(scratch.array<Index>(logits.cols), taken_.size()) {}
+        place_(scratch.array<Index>(logits.cols), taken_.size()) {
+    std::copy(plan.wanted.begin(), plan.wanted.end(), asking_);
+  }
 
   /// Returns the group's C.
   Index fill(Range rows, const TokenLayout& layout, const Capacity& capacity) {
-    Index waiting = queue_up(rows, layout);
+    const Index waiting = queue_up(rows, layout);
     const Index room = capacity.per_expert(members_.total(waiting), logits_.cols, options_.top_k);
     std::fill(taken_.begin(), taken_.end(), 0);
-    for (Index rank = 0; rank < options_.top_k; ++rank) {
-      for (Index i = 0; i < waiting; ++i) asking_[i] = plan_.wanted[queue_[i] * options_.top_k + rank];
-      offer(waiting, rank, room);
-    }
-    for (Index round = 0; round < std::min(options_.reroute_rounds, logits_.cols - 1); ++round) {
-      waiting = move_on(waiting);
-      offer(waiting, 0, room);
+    if (options_.filling != Filling::causal) {
+      fill_round_by_round(waiting, room);
+    } else if (rounds() == 0) {
+      offer(waiting, {0, options_.top_k}, room);
+    } else {
+      reroute_token_by_token(waiting, room);
     }
     return room;
   }
 
  private:
+  [[nodiscard]] Index rounds() const { return std::min(options_.reroute_rounds, logits_.cols - 1); }
+
   Index queue_up(Range rows, const TokenLayout& layout) {
     Index waiting = 0;
     for (Index row = rows.begin; row < rows.end; ++row) {
@@ -97,31 +100,70 @@ class SlotFiller {
     return waiting;
   }
 
-  /// One round: each waiting token asks one expert. Earlier members of the batch stand earlier in each line.
-  void offer(Index waiting, Index rank, Index room) {
+  void fill_round_by_round(Index waiting, Index room) {
+    for (Index rank = 0; rank < options_.top_k; ++rank) offer(waiting, {rank, rank + 1}, room);
+    for (Index round = 0; round < rounds(); ++round) {
+      waiting = move_on(waiting);
+      offer(waiting, {0, 1}, room);
+    }
+  }
+
+  /// One round: each waiting token in turn asks for its choices of these ranks. Earlier members of the batch
+  /// stand earlier in each expert's line.
+  void offer(Index waiting, Range ranks, Index room) {
+    const auto for_each_choice = [&](const auto& body) {
+      for (Index i = 0; i < waiting; ++i) {
+        for (Index rank = ranks.begin; rank < ranks.end; ++rank) body(queue_[i] * options_.top_k + rank);
+      }
+    };
     std::fill(demand_.begin(), demand_.end(), 0);
-    for (Index i = 0; i < waiting; ++i) ++demand_.data()[asking_[i]];
+    for_each_choice([&](Index choice) { ++demand_.data()[asking_[choice]]; });
     std::copy(demand_.begin(), demand_.end(), place_.begin());
     members_.sum_before(place_);
     members_.sum(demand_);
-    for (Index i = 0; i < waiting; ++i) {
-      const Index expert = asking_[i];
-      if (taken_.data()[expert] + place_.data()[expert]++ >= room) continue;
-      plan_.expert[queue_[i] * options_.top_k + rank] = expert;
-      ++plan_.load[expert];
-    }
+    for_each_choice([&](Index choice) {
+      const Index expert = asking_[choice];
+      if (taken_.data()[expert] + place_.data()[expert]++ < room) serve(choice, expert);
+    });
     for (std::size_t e = 0; e < taken_.size(); ++e) taken_[e] += demand_[e];
   }
 
-  /// Keeps the unplaced tokens in the queue, now asking for their next choice.
+  /// Keeps the unplaced tokens in the queue, now asking for their next choice. Each has one choice.
   Index move_on(Index waiting) {
     Index kept = 0;
     for (Index i = 0; i < waiting; ++i) {
-      if (plan_.expert[queue_[i]] != RoutingPlan::none) continue;
-      asking_[kept] = next_choice(logits_.row(queue_[i]), logits_.cols, asking_[i]);
-      queue_[kept++] = queue_[i];
+      const Index row = queue_[i];
+      if (plan_.expert[row] != RoutingPlan::none) continue;
+      asking_[row] = next_choice(logits_.row(row), logits_.cols, asking_[row]);
+      queue_[kept++] = row;
     }
     return kept;
+  }
+
+  /// Where a token ends up depends on where all earlier ones did, so the members of a batch take turns.
+  void reroute_token_by_token(Index waiting, Index room) {
+    for (Index turn = 0; turn < members_.size(); ++turn) {
+      if (turn == members_.rank()) {
+        for (Index i = 0; i < waiting; ++i) take_best_free_slot(queue_[i], room);
+      } else {
+        std::fill(taken_.begin(), taken_.end(), 0);
+      }
+      members_.sum(taken_);  // hands this turn's counts to all
+    }
+  }
+
+  void take_best_free_slot(Index row, Index room) {
+    Index expert = plan_.wanted[row];
+    for (Index round = 0; round < rounds() && taken_.data()[expert] == room; ++round)
+      expert = next_choice(logits_.row(row), logits_.cols, expert);
+    if (taken_.data()[expert] == room) return;
+    ++taken_.data()[expert];
+    serve(row, expert);
+  }
+
+  void serve(Index choice, Index expert) {
+    plan_.expert[choice] = expert;
+    ++plan_.load[expert];
   }
 
   MatrixView<const Real> logits_;
@@ -130,7 +172,7 @@ class SlotFiller {
   ProcessGroup& members_;
   RoutingPlan& plan_;
   Index* queue_;             // rows, in filling order
-  Index* asking_;            // the expert that each of them asks in this round
+  Index* asking_;            // [choices] the expert that each asks next
   std::span<Index> taken_;   // requests to each expert in earlier rounds
   std::span<Index> demand_;  // and in this one
   std::span<Index> place_;   // the next place in this round's line

@@ -7,6 +7,7 @@
 
 #include <switchyard/kernels/convert.hpp>
 #include <switchyard/models/encoder_decoder.hpp>
+#include <switchyard/training/gate_scale.hpp>
 
 namespace switchyard {
 
@@ -18,7 +19,7 @@ struct UpcycleOptions {
 /// Every second feed-forward network becomes a dropless Switch layer. Its router is tiny and random, so
 /// tokens spread and each gate is about 1 / experts; a factor of `experts` in W_o makes up for that. The
 /// result therefore starts at the dense model's loss. A layer's experts share their memory until they are
-/// trained.
+/// trained. Before you change its top_k, see gate_scale_for().
 template <ActivationScalar Scalar>
 EncoderDecoder<Scalar> upcycle(const EncoderDecoder<Scalar>& dense, const UpcycleOptions& how,
                                Context& context) {
