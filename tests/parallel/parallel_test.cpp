@@ -6,6 +6,7 @@
 #include <switchyard/training/step_cost.hpp>
 
 #include "support/catch.hpp"
+#include "support/causality.hpp"
 #include "support/small_training.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/values.hpp"
@@ -116,6 +117,17 @@ TEST_CASE("every layout drops the same tokens and finds the same losses and grad
   });
 }
 
+TEST_CASE("no layout lets a decoder see later labels") {
+  const Group group = GENERATE(Group::batch, Group::sequence);
+  for_each_layout([&](Rank& rank) {
+    for (const RoutingOptions& routing : every_routing(group)) {
+      const bool is_refused =
+          group == Group::batch && (routing.fixed_shape || routing.priority != Priority::position);
+      if (!is_refused) CHECK(count_leaks(routing, evaluation, rank.context) == 0);
+    }
+  });
+}
+
 TEST_CASE("every layout takes the same ten optimizer steps, from the same initial weights") {
   ModelOptions model = small_model();
   model.block.d_model = 128;  // so that Adafactor factors the experts
@@ -181,6 +193,61 @@ TEST_CASE("a run moves from layout to layout, and its checkpoint opens in one pr
   resumed.step(data.training);
   expected.step(data.training);
   CHECK(difference(resumed.weights(), expected.weights()) < 1e-9);
+}
+
+TEST_CASE("the first rank alone writes a model, and it is the file that one process writes") {
+  ModelOptions options = small_model();
+  options.tied_head = false;
+  Context alone({.threads = 1});
+  const ModelWeights weights = converted(random_weights<float>(ModelWeights::declare(options), 1),
+                                         GENERATE(DType::float32, DType::bfloat16, DType::int8), alone);
+  const TemporaryFolder expected;
+  save_model(expected.path(), options, weights);
+  for_each_layout([&](Rank& rank) {
+    const TemporaryFolder seen_by_this_rank;
+    save_model(seen_by_this_rank.path(), options, share_of(weights, rank.partition()), rank.context);
+    if (rank.team.rank() > 0) {
+      CHECK(is_empty(seen_by_this_rank.path()));
+    } else {
+      CHECK((MappedFile(seen_by_this_rank.path() / "model.safetensors").text() ==
+             MappedFile(expected.path() / "model.safetensors").text()));
+    }
+  });
+}
+
+TEST_CASE("a tensor is gathered in stretches of bounded size") {
+  const Shape whole{11, 9};
+  Matrix<float> values(whole.rows, whole.cols);
+  std::iota(values.row(0), values.row(whole.rows), 0.0F);
+  const Index ranks = world_size();
+  const Part part{Rank({}).team.rank(), ranks};
+  const Piece piece =
+      GENERATE(true, false) ? Piece{whole, part.of(11), {0, 9}} : Piece{whole, {0, 11}, part.of(9)};
+  MpiGroup all(MPI_COMM_WORLD, 0);
+  List<std::byte> gathered;
+  detail::Gatherer(all, 80).gather(TensorView::of(values.view().block(piece.rows, piece.cols)), piece,
+                                   [&](std::span<const std::byte> bytes) {
+                                     CHECK(bytes.size() <= 80);
+                                     gathered.insert(gathered.end(), bytes.begin(), bytes.end());
+                                   });
+  CHECK(std::ranges::equal(gathered, std::as_bytes(std::span(values.row(0), all.rank() == 0 ? 99 : 0))));
+}
+
+TEST_CASE("ranks share out the processors of their own affinity masks") {
+  const List<Index> allowed = detail::allowed_processors();
+  const Index ranks = world_size();
+  const auto all = static_cast<double>(allowed.size());
+  const double quota = detail::processor_quota().amount / static_cast<double>(ranks);
+  cpu_set_t before;
+  sched_getaffinity(0, sizeof before, &before);
+  cpu_set_t first = before;
+  MPI_Bcast(&first, sizeof first, MPI_BYTE, 0, MPI_COMM_WORLD);
+  sched_setaffinity(0, sizeof first, &first);
+  const auto shared = static_cast<double>(CPU_COUNT(&first));
+  CHECK(Rank({}).context.threads() == detail::threads_for(shared / static_cast<double>(ranks), quota));
+  sched_setaffinity(0, sizeof before, &before);
+  CHECK(Rank({}, MPI_COMM_SELF).context.threads() ==
+        detail::threads_for(all, detail::processor_quota().amount));
 }
 
 TEST_CASE("a checkpoint numbers experts globally") {

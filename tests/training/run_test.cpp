@@ -1,5 +1,6 @@
 #include <chrono>
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include <sys/resource.h>
@@ -8,24 +9,11 @@
 #include <switchyard/training/run.hpp>
 
 #include "support/catch.hpp"
-#include "support/small_training.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/values.hpp"
+#include "training/small_run.hpp"
 
 namespace switchyard::test::runs {
-
-namespace fs = std::filesystem;
-
-template <class Scalar = float>
-RunResult run(RunOptions options, const TrainerOptions& training = {optimizer_named("adafactor")},
-              Index examples = 200) {
-  Context context;
-  Trainer<Scalar> trainer(small_model(), training, context);
-  options.tokenizer = Tokenizer::bytes();
-  return train(trainer, hold_out(reversals(examples)), options);
-}
-
-std::string contents(const fs::path& file) { return std::string(MappedFile(file).text()); }
 
 /// The log without its timings.
 List<nlohmann::json> metrics(const fs::path& folder) {
@@ -187,8 +175,8 @@ TEST_CASE("a run is never overwritten unasked, nor resumed under other settings"
   CHECK(run({.folder = folder.path(), .steps = 1, .if_exists = IfExists::overwrite}).first_step == 0);
   CHECK(contents(folder.path() / "notes.txt") == "mine");
 
-  folder.write("checkpoint-1/training.json", R"({"format_version": 2, "step": 1})");
-  CHECK_THROWS_WITH(run(resume), names("format_version must be 1"));
+  folder.write("checkpoint-1/training.json", R"({"format_version": 3, "step": 1, "examples_seen": 16})");
+  CHECK_THROWS_WITH(run(resume), names("format_version must be from 1 to 2"));
   fs::remove_all(folder.path() / "checkpoint-1");
   CHECK_THROWS_WITH(run(resume), names("no checkpoint to resume from"));
 }

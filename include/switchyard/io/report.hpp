@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <list>
 #include <map>
 #include <string>
 
@@ -14,16 +15,21 @@ namespace switchyard {
 inline void write_report(const std::filesystem::path& folder,
                          const std::map<std::string, std::string>& files) {
   make_folder(folder);
+  const detail::LockedFile one_report_at_a_time(folder / ".reporting", detail::IfHeld::wait);
   Index number = 1;
   while (exists(folder / concat("earlier-", number))) ++number;
   const std::filesystem::path earlier = folder / concat("earlier-", number);
+  // The new files are whole before any old one moves, so a full disk leaves the old set as it was.
+  std::list<OutputFile> written;
   for (const auto& [name, contents] : files) {
-    if (exists(folder / name)) {
-      make_folder(earlier);
-      std::filesystem::rename(folder / name, earlier / name);
-    }
-    if (!contents.empty()) write_file(folder / name, contents);
+    if (!contents.empty()) written.emplace_back(folder / name).write(contents);
   }
+  for (const auto& [name, contents] : files) {
+    if (!exists(folder / name)) continue;
+    make_folder(earlier);
+    std::filesystem::rename(folder / name, earlier / name);
+  }
+  for (OutputFile& file : written) file.commit();
 }
 
 }  // namespace switchyard

@@ -12,6 +12,7 @@
 
 #include <switchyard/core/partition.hpp>
 #include <switchyard/io/byte_reader.hpp>
+#include <switchyard/io/formats/gather.hpp>
 #include <switchyard/io/json.hpp>
 #include <switchyard/io/output_file.hpp>
 #include <switchyard/io/stored_tensor.hpp>
@@ -105,7 +106,7 @@ class SafetensorsWriter {
               Piece::all(values.shape()));
   }
 
-  /// For a file that several processes write. Each adds every tensor, in the same order and type, with its
+  /// For tensors that several processes hold. Each adds every tensor, in the same order and type, with its
   /// own piece in `values`, or with no data if it has none to write.
   void add_piece(const std::string& name, const TensorView& values, List<Index> shape, const Piece& piece) {
     add({name, element_type(values.dtype), std::move(shape), values, piece});
@@ -126,8 +127,8 @@ class SafetensorsWriter {
     write(path, metadata, alone);
   }
 
-  /// All of `writers` call it, with a path that is one file to them all.
-  void write(const std::filesystem::path& path, const Metadata& metadata, ProcessGroup& writers) const {
+  /// All of `members` call it. The first one alone writes the file.
+  void write(const std::filesystem::path& path, const Metadata& metadata, ProcessGroup& members) const {
     // With the widest elements first, every tensor is aligned although there are no gaps.
     List<Entry> entries;
     for (const Index size : {8, 4, 2, 1}) {
@@ -138,15 +139,18 @@ class SafetensorsWriter {
     const std::uint64_t length = text.size();
 
     std::optional<OutputFile> file;
-    if (writers.rank() == 0) {
+    if (members.rank() == 0) {
       file.emplace(path).write(std::as_bytes(std::span(&length, 1)));
       file->write(text);
     }
-    writers.wait_for_all();
-    write_pieces(entries, Index{sizeof length} + std::ssize(text), path);
-    writers.wait_for_all();
+    detail::Gatherer gatherer(members);
+    for (const Entry& entry : entries) {
+      if (entry.bytes() == 0) continue;
+      gatherer.gather(entry.values, entry.piece,
+                      [&](std::span<const std::byte> bytes) { file->write(bytes); });
+    }
     if (file) file->commit();
-    writers.wait_for_all();
+    members.wait_for_all();
   }
 
  private:
@@ -164,22 +168,6 @@ class SafetensorsWriter {
     require(bytes_of(entry.type, entry.shape, entry.name) == entry.bytes(), entry.name, "the shape ",
             shape_text(entry.shape), " does not fit ", entry.bytes() / entry.type.size, " values");
     entries_.push_back(std::move(entry));
-  }
-
-  static void write_pieces(const List<Entry>& entries, Index start, const std::filesystem::path& path) {
-    const detail::Descriptor file(OutputFile::partial_name(path), O_WRONLY | O_NOFOLLOW);
-    for (const Entry& entry : entries) {
-      const auto& [whole, rows, cols] = entry.piece;
-      const TensorView& values = entry.values;
-      const Index run = values.stride == whole.cols && values.cols == whole.cols ? values.rows : 1;
-      const auto bytes = static_cast<std::size_t>(run * values.cols * entry.type.size);
-      for (Index row = 0; row < values.rows && values.data != nullptr; row += run) {
-        const Index element = (rows.begin + row) * whole.cols + cols.begin;
-        detail::write_at(file, start + element * entry.type.size, {values.row(row), bytes}, path);
-      }
-      start += entry.bytes();
-    }
-    detail::require_done(::fsync(file.number()) == 0, path, "write");
   }
 
   static std::string header(const List<Entry>& entries, const Metadata& metadata, const std::string& file) {

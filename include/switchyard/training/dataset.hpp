@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 #include <switchyard/core/random.hpp>
 #include <switchyard/models/batch.hpp>
@@ -22,6 +23,9 @@ struct Dataset {
 struct DataSplit {
   Dataset training{};
   Dataset heldout{};  ///< May be empty.
+  /// The same data with the last example of each stretch held out. Runs of format version 1 began on this
+  /// split, and resume on it.
+  std::shared_ptr<const DataSplit> periodic{};
 };
 
 /// Where position `i` goes in a random order of `size` things, without a table: a Feistel network permutes
@@ -39,22 +43,45 @@ inline Index shuffled(Index i, Index size, RandomStream order) {
   return i;
 }
 
-/// Holds out evenly spaced examples: one in twenty, but at least one and not much over `most`.
+namespace detail {
+
+/// Holds out example `place(b)` of each block b of `period` examples. Those behind the last block all train.
+inline DataSplit split_in_blocks(const Dataset& all, Index period, RandomStream fingerprint,
+                                 const auto& place) {
+  const Index held = all.size / period;
+  const auto subset = [&](Index size, auto example) {
+    return Dataset{size,
+                   [add = all.add, example](Index i, RandomStream noise, Batch& batch) {
+                     add(example(i), noise, batch);
+                   },
+                   fingerprint.bits(size)};
+  };
+  const auto trained = [=](Index i) {
+    const Index block = i / (period - 1);
+    return i + block + (block < held && i % (period - 1) >= place(block) ? 1 : 0);
+  };
+  return {subset(all.size - held, trained),
+          subset(held, [=](Index block) { return block * period + place(block); })};
+}
+
+}  // namespace detail
+
+/// Holds out one example in twenty, but at least one and not much over `most`. Each stretch of the data gives
+/// one, from a place that is drawn at random: a fixed place would always hit the same class where data
+/// cycles.
 inline DataSplit hold_out(const Dataset& all, Index most = 1024) {
   require(all.size >= 2, "data",
           "it is too short: training needs 2 examples, so that one can be held out, and this makes ",
           all.size);
   require_positive(most, "hold_out", "the number to hold out");
   const Index period = std::min(all.size, std::max<Index>(20, all.size / most));
-  const Index held = all.size / period;
-  const auto subset = [&](Index size, auto place) {
-    return Dataset{
-        size,
-        [add = all.add, place](Index i, RandomStream noise, Batch& batch) { add(place(i), noise, batch); },
-        RandomStream(all.fingerprint).bits(size)};
-  };
-  return {subset(all.size - held, [=](Index i) { return i + i / (period - 1); }),
-          subset(held, [=](Index i) { return (i + 1) * period - 1; })};
+  const RandomStream fingerprint(all.fingerprint);
+  DataSplit split = detail::split_in_blocks(all, period, fingerprint.at("drawn"), [period](Index block) {
+    return RandomStream(0).at("held out").below(period, block);
+  });
+  split.periodic = std::make_shared<const DataSplit>(
+      detail::split_in_blocks(all, period, fingerprint, [period](Index /*block*/) { return period - 1; }));
+  return split;
 }
 
 }  // namespace switchyard

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
+#include <optional>
 #include <string>
 
 #include <switchyard/io/json.hpp>
@@ -15,20 +15,22 @@ namespace switchyard {
 
 class MetricsLog {
  public:
-  /// Keeps the first `kept_bytes` of the folder's log: the lines up to the checkpoint that a run resumes
-  /// from.
-  MetricsLog(const std::filesystem::path& folder, Index kept_bytes)
+  /// Goes on with the folder's log from the checkpoint whose training.json is `state`, or starts a new one.
+  /// A log that was moved away starts again too.
+  MetricsLog(const std::filesystem::path& folder, const std::optional<JsonObject>& state)
       : folder_(folder), path_(folder / RunFolder::metrics_file), file_(path_, O_WRONLY | O_CREAT) {
-    std::ifstream earlier(path_);
-    for (std::string line; bytes_ < kept_bytes && std::getline(earlier, line) && !earlier.eof();) {
-      try {
-        remember(nlohmann::json::parse(line));
-      } catch (const nlohmann::json::exception& error) {
-        fail(path_.string(), "is damaged at byte ", bytes_, ", so move it aside to resume: ", error.what());
-      }
-      bytes_ += std::ssize(line) + 1;
+    const Index last_kept = state ? state->get<Index>("step") : -1;
+    detail::for_each_metrics_line(path_, [&](std::string_view text, const nlohmann::json& line) {
+      if (line["step"] > last_kept) return;
+      written_.add(text);
+      remember(line);
+    });
+    if (written_.bytes() > 0 &&
+        (written_.bytes() != state->get<Index>("metrics_bytes") ||
+         written_.str() != state->get<std::string>("metrics_checksum", written_.str()))) {
+      detail::refuse_metrics(path_);
     }
-    detail::require_done(::ftruncate(file_.number(), bytes_) == 0, path_, "write");
+    detail::require_done(::ftruncate(file_.number(), written_.bytes()) == 0, path_, "write");
   }
 
   void add(const StepReport& report) {
@@ -52,10 +54,10 @@ class MetricsLog {
             {"heldout_dropped_share", heldout.routing.pooled().dropped_share()}});
   }
 
-  /// Returns the log's length, once all of it is on the disk.
-  Index sync() {
+  /// Returns what training.json records of the log, once all of it is on the disk.
+  nlohmann::json sync() {
     detail::require_done(::fsync(file_.number()) == 0, path_, "write");
-    return bytes_;
+    return {{"metrics_bytes", written_.bytes()}, {"metrics_checksum", written_.str()}};
   }
 
   [[nodiscard]] const History& history() const { return history_; }
@@ -86,8 +88,8 @@ class MetricsLog {
  private:
   void append(const nlohmann::json& line) {
     const std::string text = line.dump() + '\n';
-    detail::write_at(file_, bytes_, std::as_bytes(std::span(text)), path_);
-    bytes_ += std::ssize(text);
+    detail::write_at(file_, written_.bytes(), std::as_bytes(std::span(text)), path_);
+    written_.add(text);
     remember(line);
   }
 
@@ -103,7 +105,7 @@ class MetricsLog {
   std::filesystem::path folder_;
   std::filesystem::path path_;
   detail::Descriptor file_;
-  Index bytes_ = 0;
+  detail::Checksum written_;
   History history_;
 };
 

@@ -1,22 +1,22 @@
 // The folder of a training run. At every moment it holds one whole checkpoint, once it has held any:
 //
 //   checkpoint-<step>/   a model folder, with optimizer.safetensors and training.json
-//   config.json, …       that checkpoint's model and tokenizer again, as hard links
+//   config.json, …       that checkpoint's model and tokenizer again; the weights are a hard link
 //   metrics.jsonl, *.svg
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
-
-#include <sys/file.h>
+#include <system_error>
 
 #include <switchyard/core/list.hpp>
 #include <switchyard/io/output_file.hpp>
+#include <switchyard/training/runs/checkpoint_folder.hpp>
+#include <switchyard/training/runs/metrics_lines.hpp>
 
 namespace switchyard {
 
@@ -24,11 +24,12 @@ namespace switchyard {
 enum class IfExists : std::uint8_t { refuse, resume, overwrite };
 
 class RunFolder {
-  using Folder = std::filesystem::path;
+  using Path = std::filesystem::path;
+  using Checkpoint = detail::CheckpointFolder;
 
  public:
-  static constexpr const char* optimizer_file = "optimizer.safetensors";
-  static constexpr const char* state_file = "training.json";
+  static constexpr const char* optimizer_file = Checkpoint::optimizer_file;
+  static constexpr const char* state_file = Checkpoint::state_file;
   static constexpr const char* metrics_file = "metrics.jsonl";
   static constexpr const char* loss_plot_file = "loss.svg";
   static constexpr const char* drops_plot_file = "drops.svg";
@@ -36,25 +37,21 @@ class RunFolder {
 
   /// Makes the folder, and keeps other runs out of it for as long as this object lives. What is overwritten
   /// is only set aside, and comes back unless a checkpoint or a whole model takes its place.
-  RunFolder(const Folder& path, IfExists if_exists) : path_(made(path)), lock_(path, O_RDONLY) {
-    require(::flock(lock_.number(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK, path.string(),
-            "another run is writing to this folder");
+  RunFolder(const Path& path, IfExists if_exists)
+      : path_(made(path)), lock_(path / ".running", detail::IfHeld::refuse) {
     // Resuming an overwrite that was killed before its first checkpoint starts it again.
     if (if_exists == IfExists::resume && exists(path_ / replaced) && !has_model())
       if_exists = IfExists::overwrite;
     tidy();
-    const List<Folder> earlier = own_entries();
+    const List<Path> earlier = claimed_entries();
     if (earlier.empty() || (if_exists == IfExists::resume && latest_checkpoint(path))) return;
-    // A run that was stopped before its first checkpoint has left only its log.
-    const bool only_log = earlier.size() == 1 && earlier[0].filename() == metrics_file;
     require(if_exists != IfExists::refuse, path.string(), "already holds a run or a model (",
             earlier[0].filename().string(),
             "): ", latest_checkpoint(path) ? "resume it, overwrite it," : "overwrite it",
             " or choose another folder");
-    require(if_exists == IfExists::overwrite || only_log, path.string(), "holds ",
-            earlier[0].filename().string(), " but no checkpoint to resume from");
+    if (if_exists == IfExists::resume) require_only_a_log(earlier);
     make_folder(path_ / moving);
-    for (const Folder& entry : earlier) std::filesystem::rename(entry, path_ / moving / entry.filename());
+    for (const Path& entry : earlier) std::filesystem::rename(entry, path_ / moving / entry.filename());
     std::filesystem::rename(path_ / moving, path_ / replaced);
   }
   RunFolder(const RunFolder&) = delete;
@@ -67,90 +64,159 @@ class RunFolder {
     }
   }
 
-  static std::optional<Folder> latest_checkpoint(const Folder& run) {
-    std::optional<Folder> latest;
-    if (!is_directory(run)) return latest;
-    for (const auto& entry : std::filesystem::directory_iterator(run)) {
-      if (step_of(entry.path()) > (latest ? step_of(*latest) : -1)) latest = entry.path();
+  static std::optional<Path> latest_checkpoint(const Path& run) {
+    const List<Checkpoint> all = checkpoints_in(run);
+    return all.empty() ? std::nullopt : std::optional(std::ranges::max(all, {}, &Checkpoint::step).path());
+  }
+
+  /// A run could neither save under such a name, nor tell which of the two is the latest.
+  static void require_no_foreign_checkpoint(const Path& run) {
+    for (const Path& entry : entries_of(run)) {
+      require(!Checkpoint::step_in_name(entry) || Checkpoint::at(entry), entry.string(),
+              "is another tool's checkpoint, or has lost its ", state_file,
+              ": move it away, or choose another folder");
     }
-    return latest;
+  }
+
+  /// Refuses any file that the run would replace or be confused with, unless the run wrote it.
+  void require_own_files() const {
+    const List<Checkpoint> checkpoints = checkpoints_in(path_);
+    for (const Path& entry : claimed_entries()) {
+      const std::string name = entry.filename().string();
+      // The log is checked as it is read. Further tokenizer files are left as they are.
+      if (name == metrics_file || Checkpoint::step_in_name(entry) || is_among(name, other_tokenizer_files))
+        continue;
+      const auto has_saved = [&](const Checkpoint& checkpoint) { return checkpoint.has_saved(entry); };
+      require(is_plot(name) ? is_our_drawing(entry) : std::ranges::any_of(checkpoints, has_saved),
+              entry.string(), "this run did not write it, and will not replace it: move it away, and resume");
+    }
   }
 
   /// Where the next checkpoint is written.
-  static Folder staging(const Folder& run) { return run / ".saving"; }
+  static Path staging(const Path& run) { return run / ".saving"; }
 
   /// One rename makes the staged files the latest checkpoint. Only then do the earlier ones go.
   void commit(Index step) const {
-    const Folder checkpoint = path_ / concat(checkpoint_prefix, step);
+    const Path checkpoint = path_ / Checkpoint::name_for(step);
     std::filesystem::rename(staging(path_), checkpoint);
-    detail::require_done(::fsync(lock_.number()) == 0 || errno == EINVAL, path_, "write");
+    detail::sync_folder(path_);
+    require_own_files();
     publish(checkpoint);
     tidy();
   }
 
   /// Makes the run's folder itself open as the model of `checkpoint`, and removes the other checkpoints.
-  void publish(const Folder& checkpoint) const {
-    for (const char* name : model_files) {
+  void publish(const Path& checkpoint) const {
+    for (const char* name : Checkpoint::model_files) {
       if (!exists(checkpoint / name)) continue;
-      const Folder partial = OutputFile::partial_name(path_ / name);
-      std::error_code cannot_link;
-      create_hard_link(checkpoint / name, partial, cannot_link);
-      if (cannot_link)
-        copy_file(checkpoint / name, partial, std::filesystem::copy_options::overwrite_existing);
-      std::filesystem::rename(partial, path_ / name);
-      std::filesystem::remove(partial);  // renaming a file onto a link to itself does nothing
+      // Small files are copied, so that an edit to one cannot reach the checkpoint.
+      if (name == std::string_view(Checkpoint::weights_file) && link(checkpoint / name, path_ / name))
+        continue;
+      OutputFile copy(path_ / name);
+      detail::for_each_stretch(checkpoint / name, [&](std::string_view bytes) { copy.write(bytes); });
+      copy.commit();
     }
-    for (const Folder& entry : own_entries()) {
-      if (step_of(entry) >= 0 && entry != checkpoint) discard(entry);
+    for (const Checkpoint& other : checkpoints_in(path_)) {
+      if (other.path() == checkpoint) continue;
+      rescue_foreign_files(other);
+      discard(other.path());
     }
   }
 
  private:
-  static constexpr std::string_view checkpoint_prefix = "checkpoint-";
   static constexpr const char* replaced = ".replaced";  ///< Has all of the earlier run.
   static constexpr const char* moving = ".moving";      ///< Has some of it, and the rest is in place.
-  /// The config is last: a folder that has it has the rest.
-  static constexpr std::array model_files{"model.safetensors", "spiece.model", "tokenizer_config.json",
-                                          "generation_config.json", "config.json"};
+  static constexpr std::array other_tokenizer_files{"tokenizer.json", "added_tokens.json",
+                                                    "special_tokens_map.json"};
+  static constexpr std::array adapter_files{"adapter_config.json", "adapter_model.safetensors",
+                                            "adapter_model.bin"};
 
-  static const Folder& made(const Folder& path) {
-    make_folder(path);
+  static const Path& made(const Path& path) {
+    make_writable_folder(path);
     return path;
   }
 
-  /// −1 for anything but one of our checkpoints.
-  static Index step_of(const Folder& entry) {
-    const std::string name = entry.filename().string();
-    Index step = -1;
-    if (name.starts_with(checkpoint_prefix))
-      std::from_chars(name.data() + checkpoint_prefix.size(), name.data() + name.size(), step);
-    return name == concat(checkpoint_prefix, step) && exists(entry / state_file) ? step : -1;
+  static bool is_among(const std::string& name, std::span<const char* const> names) {
+    return std::ranges::count(names, name) > 0;
   }
 
-  [[nodiscard]] bool has_model() const {
-    return latest_checkpoint(path_) || exists(path_ / model_files.back());
+  static bool is_plot(const std::string& name) {
+    return name == loss_plot_file || name == drops_plot_file ||
+           (name.starts_with(load_plot_prefix) && name.ends_with(".svg"));
   }
 
-  /// What a run would replace or be confused with. The user's other files are left alone.
-  [[nodiscard]] List<Folder> own_entries() const {
-    List<Folder> entries;
-    for (const auto& entry : std::filesystem::directory_iterator(path_)) {
-      const std::string name = entry.path().filename().string();
-      const bool is_plot = name == loss_plot_file || name == drops_plot_file ||
-                           (name.starts_with(load_plot_prefix) && name.ends_with(".svg"));
-      const bool is_other_tokenizer =
-          name == "tokenizer.json" || name == "added_tokens.json" || name == "special_tokens_map.json";
-      if (is_plot || name == metrics_file || is_other_tokenizer || step_of(entry.path()) >= 0 ||
-          std::find(model_files.begin(), model_files.end(), name) != model_files.end()) {
-        entries.push_back(entry.path());
-      }
-    }
+  /// By the attributes with which each of our plots opens.
+  static bool is_our_drawing(const Path& file) {
+    return MappedFile(file).text().substr(0, 256).find(R"(font-size="12" fill="#333">)"
+                                                       "\n<title>") != std::string_view::npos;
+  }
+
+  /// In order, and none where there is no such folder.
+  static List<Path> entries_of(const Path& folder) {
+    List<Path> entries;
+    if (!is_directory(folder)) return entries;
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) entries.push_back(entry.path());
     std::sort(entries.begin(), entries.end());
     return entries;
   }
 
+  static List<Checkpoint> checkpoints_in(const Path& folder) {
+    List<Checkpoint> found;
+    for (const Path& entry : entries_of(folder)) {
+      if (std::optional<Checkpoint> checkpoint = Checkpoint::at(entry))
+        found.push_back(std::move(*checkpoint));
+    }
+    return found;
+  }
+
+  /// False where the file system has no hard links.
+  static bool link(const Path& file, const Path& second_name) {
+    const Path partial = OutputFile::partial_name(second_name);
+    std::error_code cannot_link;
+    create_hard_link(file, partial, cannot_link);
+    if (cannot_link) return false;
+    std::filesystem::rename(partial, second_name);
+    std::filesystem::remove(partial);  // renaming a file onto a link to itself does nothing
+    return true;
+  }
+
+  [[nodiscard]] bool has_model() const {
+    return latest_checkpoint(path_) || exists(path_ / Checkpoint::model_files.back());
+  }
+
+  /// What a run would replace or be confused with. The user's other files are left alone.
+  [[nodiscard]] List<Path> claimed_entries() const {
+    List<Path> entries = entries_of(path_);
+    std::erase_if(entries, [](const Path& entry) {
+      const std::string name = entry.filename().string();
+      return !is_plot(name) && name != metrics_file && !is_among(name, Checkpoint::model_files) &&
+             !is_among(name, other_tokenizer_files) && !is_among(name, adapter_files) &&
+             !Checkpoint::at(entry);
+    });
+    return entries;
+  }
+
+  /// A run that was stopped before its first checkpoint has left its log, and nothing else.
+  void require_only_a_log(const List<Path>& entries) const {
+    std::string names;
+    for (const Path& entry : entries) names += (names.empty() ? "" : ", ") + entry.filename().string();
+    require(names == metrics_file, path_.string(), "holds ", names, " but no checkpoint to resume from");
+    detail::for_each_metrics_line(entries[0], [](std::string_view, const nlohmann::json&) {});
+  }
+
+  /// Moves what a user has put into a checkpoint to from-checkpoint-<step>/, before the checkpoint goes.
+  void rescue_foreign_files(const Checkpoint& checkpoint) const {
+    Path rescued = path_ / ("from-" + Checkpoint::name_for(checkpoint.step()));
+    for (const Path& entry : entries_of(checkpoint.path())) {
+      if (Checkpoint::has_file_named(entry.filename().string())) continue;
+      while (exists(rescued / entry.filename())) rescued += "-again";
+      make_folder(rescued);
+      std::filesystem::rename(entry, rescued / entry.filename());
+    }
+  }
+
   /// Renamed first, so that a crash leaves no half of a checkpoint under its name.
-  void discard(const Folder& entry) const {
+  void discard(const Path& entry) const {
     std::filesystem::rename(entry, path_ / ".discarded");
     std::filesystem::remove_all(path_ / ".discarded");
   }
@@ -159,20 +225,22 @@ class RunFolder {
   void tidy() const {
     std::filesystem::remove_all(staging(path_));
     std::filesystem::remove_all(path_ / ".discarded");
-    for (const char* name : model_files) std::filesystem::remove(OutputFile::partial_name(path_ / name));
-    if (exists(path_ / replaced)) {
-      if (has_model()) return discard(path_ / replaced);
-      for (const Folder& entry : own_entries()) discard(entry);
+    for (const char* name : Checkpoint::model_files)
+      std::filesystem::remove(OutputFile::partial_name(path_ / name));
+    if (exists(path_ / replaced) && has_model()) {
+      for (const Checkpoint& checkpoint : checkpoints_in(path_ / replaced)) rescue_foreign_files(checkpoint);
+      discard(path_ / replaced);
+    } else if (exists(path_ / replaced)) {
+      for (const Path& entry : claimed_entries()) discard(entry);
       std::filesystem::rename(path_ / replaced, path_ / moving);
     }
-    if (!exists(path_ / moving)) return;
-    for (const auto& entry : std::filesystem::directory_iterator(path_ / moving))
-      std::filesystem::rename(entry, path_ / entry.path().filename());
+    for (const Path& entry : entries_of(path_ / moving))
+      std::filesystem::rename(entry, path_ / entry.filename());
     std::filesystem::remove(path_ / moving);
   }
 
-  Folder path_;
-  detail::Descriptor lock_;
+  Path path_;
+  detail::LockedFile lock_;
 };
 
 }  // namespace switchyard

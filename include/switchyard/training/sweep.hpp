@@ -24,7 +24,8 @@ struct SweepOptions {
 struct SeedResult {
   std::uint64_t seed = 0;
   History history{};
-  Evaluation heldout{};  ///< At the end.
+  Evaluation heldout{};                ///< At the end.
+  bool began_with_look_ahead = false;  ///< As in RunResult.
 };
 
 struct SettingResult {
@@ -49,6 +50,8 @@ inline std::optional<std::filesystem::path> latest_checkpoint_of_sweep(const std
 }
 
 namespace detail {
+
+inline constexpr const char* sweep_file = "sweep.json";
 
 inline std::filesystem::path folder_of(const SweepOptions& sweep, const Setting& setting,
                                        std::uint64_t seed) {
@@ -79,18 +82,28 @@ inline void time_steps(List<SettingResult>& results, const SweepOptions& sweep, 
   }
 }
 
+/// What a sweep's folder holds all its runs to, once any of them has a checkpoint.
+inline std::optional<nlohmann::json> stored_recipe(const SweepOptions& sweep) {
+  const std::filesystem::path file = sweep.run.folder / sweep_file;
+  if (!is_present(file)) return std::nullopt;
+  const JsonObject stored = JsonObject::read(file);
+  require(stored.has("format_version") && stored.has("evaluation_examples"), file.string(),
+          "no sweep of Switchyard's wrote it, and it will not be replaced: move it away, or choose another "
+          "folder");
+  return latest_checkpoint_of_sweep(sweep.run.folder) ? std::optional(stored.values()) : std::nullopt;
+}
+
 /// Runs that differ in more than their settings and seeds cannot be compared, so they never share a folder.
-inline void claim_folder(const SweepOptions& sweep, const Dataset& data) {
+inline void claim_folder(const SweepOptions& sweep, const Dataset& data,
+                         const std::optional<nlohmann::json>& stored) {
   nlohmann::json recipe = recipe_of(sweep.model, sweep.training, data);
   recipe.update(sweep.run.recipe);
   recipe["evaluation_examples"] = sweep.run.evaluation_examples;
   recipe["format_version"] = checkpoint_format_version;
   recipe.erase("seed");
-  const std::filesystem::path file = sweep.run.folder / "sweep.json";
-  if (exists(file) && latest_checkpoint_of_sweep(sweep.run.folder))
-    return require_same_recipe(JsonObject::read(file).values(), recipe, sweep.run.folder);
-  make_folder(sweep.run.folder);
-  write_json(file, recipe);
+  make_writable_folder(sweep.run.folder);
+  if (stored) return require_same_recipe(*stored, recipe, sweep.run.folder);
+  write_json(sweep.run.folder / sweep_file, recipe);
 }
 
 }  // namespace detail
@@ -105,6 +118,8 @@ inline List<SettingResult> run_sweep(const List<Setting>& settings, SweepOptions
           "renormalize needs a setting with top_k above 1");
   require(sweep.model.block.routing.reroute_rounds == 0 || std::ranges::any_of(settings, is_top_1), "sweep",
           "reroute_rounds needs a setting with top_k = 1");
+  const std::optional<nlohmann::json> stored = detail::stored_recipe(sweep);
+  if (stored) data = DataSplit(split_of_recipe(*stored, data));
   std::tie(data.heldout, sweep.run.evaluation_examples) =
       in_whole_batches(data.heldout, sweep.training.batch_size, sweep.run.evaluation_examples);
   List<SettingResult> results;
@@ -114,7 +129,7 @@ inline List<SettingResult> run_sweep(const List<Setting>& settings, SweepOptions
     results.push_back({setting, label_among(setting, settings), model.block.routing,
                        count_parameters(ModelWeights::declare(model))});
   }
-  detail::claim_folder(sweep, data.training);
+  detail::claim_folder(sweep, data.training, stored);
 
   for (Index number = 0; number < sweep.seeds * results.size(); ++number) {
     const Index seed_number = number / results.size();
@@ -135,7 +150,8 @@ inline List<SettingResult> run_sweep(const List<Setting>& settings, SweepOptions
                 ": ask for that many, or choose another folder");
         result.runs.push_back({training.seed, std::move(ran.history),
                                evaluate(trainer.model(), data.heldout, sweep.training.batch_size, context,
-                                        run.evaluation_examples)});
+                                        run.evaluation_examples),
+                               ran.began_with_look_ahead});
       });
     } catch (const NotFinite& error) {
       result.divergences.emplace_back(error.what());

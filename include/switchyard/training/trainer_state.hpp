@@ -12,9 +12,6 @@
 
 namespace switchyard {
 
-/// Of training.json and optimizer.safetensors.
-inline constexpr Index checkpoint_format_version = 1;
-
 /// What decides a run's course, apart from its weights and their type.
 inline nlohmann::json recipe_of(const ModelOptions& model, const TrainerOptions& options,
                                 const Dataset& data) {
@@ -55,10 +52,37 @@ nlohmann::json recipe_of(const Trainer<Scalar>& trainer, const Dataset& data) {
   return recipe;
 }
 
+/// A stored recipe in the present format, where both are flattened. Version 1 had no gate scale and no choice
+/// of filling, and it recorded routing options for a dense model, on which they had no effect.
+inline nlohmann::json migrated_recipe(nlohmann::json stored, const nlohmann::json& given) {
+  for (const std::string model : {"/model/", "/teacher/"}) {
+    const std::string own = model + "switchyard/";
+    if (stored.value(own + "format_version", 0) != 1) continue;
+    if (!stored.contains(model + "num_experts")) {
+      std::erase_if(stored.get_ref<nlohmann::json::object_t&>(),
+                    [&](const auto& entry) { return entry.first.starts_with(own); });
+    }
+    stored[own + "format_version"] = config_format_version;
+    stored[own + "routing/gate_scale"] = 1;
+    for (const auto& item : given.items()) {
+      if (item.key().starts_with(own)) stored.emplace(item.key(), item.value());
+    }
+  }
+  if (stored.value("/format_version", 0) == 1) stored["/format_version"] = checkpoint_format_version;
+  return stored;
+}
+
+/// The split on which the run with this recipe began.
+inline const DataSplit& split_of_recipe(const nlohmann::json& stored, const DataSplit& data) {
+  const auto fingerprint = stored.flatten().value("/data/fingerprint", nlohmann::json());
+  return data.periodic && fingerprint == hexadecimal(data.periodic->training.fingerprint) ? *data.periodic
+                                                                                          : data;
+}
+
 inline void require_same_recipe(const nlohmann::json& stored, const nlohmann::json& given,
                                 const std::filesystem::path& folder) {
-  const nlohmann::json then = stored.flatten();
   const nlohmann::json now = given.flatten();
+  const nlohmann::json then = migrated_recipe(stored.flatten(), now);
   for (const nlohmann::json* side : {&then, &now}) {
     for (const auto& item : side->items()) {
       const auto value = [&](const nlohmann::json& recipe) {
@@ -75,7 +99,7 @@ inline void require_same_recipe(const nlohmann::json& stored, const nlohmann::js
   }
 }
 
-/// Every process calls it, and writes its own share. `notes` go into training.json.
+/// Every process calls it, and the first one writes. `notes` go into training.json.
 template <class Scalar>
 void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar>& trainer,
                      const Tokenizer* tokenizer, nlohmann::json notes,
@@ -94,6 +118,7 @@ void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar>& train
   if (all.rank() != 0) return;
   if (tokenizer != nullptr) tokenizer->save(folder);
   notes["format_version"] = checkpoint_format_version;
+  notes["checksums"] = detail::CheckpointFolder::checksums_in(folder);
   notes["step"] = trainer.steps();
   notes["examples_seen"] = trainer.examples_seen();
   write_json(folder / RunFolder::state_file, notes);
@@ -102,8 +127,10 @@ void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar>& train
 /// training.json, once its version is known to be readable.
 inline JsonObject read_checkpoint_notes(const std::filesystem::path& folder) {
   JsonObject notes = JsonObject::read(folder / RunFolder::state_file);
-  if (notes.get<Index>("format_version") != checkpoint_format_version) {
-    notes.refuse("format_version", concat(checkpoint_format_version, " for this release of Switchyard"));
+  if (const auto version = notes.get<Index>("format_version");
+      version < 1 || version > checkpoint_format_version) {
+    notes.refuse("format_version",
+                 concat("from 1 to ", checkpoint_format_version, " for this release of Switchyard"));
   }
   if (notes.get<Index>("step") < 0) notes.refuse("step", "at least 0");
   return notes;
