@@ -6,6 +6,7 @@
 #include <switchyard/training/recipes.hpp>
 
 #include "data_flags.hpp"
+#include "launcher.hpp"
 #include "model_flags.hpp"
 #include "progress.hpp"
 #include "routing_flags.hpp"
@@ -72,8 +73,8 @@ struct CapacityCommand : Command {
         app.add_option("--logits", logits,
                        "Router logits to route instead of training: .npy, [batch, length, experts]")
             ->group(group);
-    const std::set<std::string> for_logits{"--logits",   "--factors",        "--top-k", "--group",
-                                           "--priority", "--reroute-rounds", "--out"};
+    const std::set<std::string> for_logits{"--logits",   "--factors",        "--top-k",   "--group",
+                                           "--priority", "--reroute-rounds", "--filling", "--out"};
     for (CLI::Option* other : app.get_options()) {
       if (other != app.get_help_ptr() && !for_logits.contains(other->get_name())) recorded->excludes(other);
     }
@@ -109,6 +110,7 @@ struct CapacityCommand : Command {
   }
 
   void run() const {
+    launcher::require_one_process("capacity");
     if (logits) return route_logits();
     sy::CapacitySweep sweep{.capacities = parse_factors(factors)};
     sy::require(batch_tokens >= 4, "capacity", "--batch-tokens must be at least 4, got ", batch_tokens);
@@ -148,7 +150,8 @@ struct CapacityCommand : Command {
     sy::OptimizerOptions optimizer =
         sy::usual_optimizer(sy::Stage::pretraining, sy::Rule::adamw, model.block.d_model);
     optimizer.schedule = sy::ending_at(steps, learning_rate.value_or(optimizer.schedule.rate));
-    sy::make_folder(out);
+    say_if_looking_ahead(model);
+    sy::make_writable_folder(out);
     result.update(
         {{"steps", steps}, {"seed", seed}, {"experts", *model.block.experts}, {"parameters", parameters}});
     note(fmt::format("Training {} parameters with {} experts at each factor, on {} threads with {}",
@@ -169,10 +172,9 @@ struct CapacityCommand : Command {
     sy::require(!shape.any(), "capacity",
                 "a trained model has its shape already: leave out --experts, --d-model and the like");
     sy::EncoderDecoder<float> model = trained.load();
-    sy::ModelOptions options = model.options();
-    routing.apply(options.block.routing);
-    model.set_options(options);
-    sy::make_folder(out);
+    refuse_expert_flags(*flags, model.options());
+    routing.apply_to_measure(model, model.options());
+    sy::make_writable_folder(out);
     return sy::sweep_evaluation_capacity(std::move(model), examples, batch_size, sweep, context);
   }
 };

@@ -18,17 +18,23 @@ namespace sy = switchyard;
 using Json = nlohmann::ordered_json;
 using sy::Index;
 
+/// What the flags have found that belongs in every JSON result.
+inline Json remarks = Json::object();
+
 /// Results go to standard output, as text or as JSON. Progress and notes go to standard error.
 struct Command {
   bool json = false;
   std::optional<Index> threads;
+  const CLI::App* flags = nullptr;
 
   [[nodiscard]] sy::ContextOptions context_options(sy::ContextOptions usual = {}) const {
     usual.threads = threads.value_or(usual.threads);
     return usual;
   }
 
-  void print(const Json& result, const std::string& text) const {
+  void print(Json result, const std::string& text) const {
+    result.update(remarks);
+    if (!json && remarks.contains("look_ahead")) fmt::print("With look-ahead in the decoder:\n");
     fmt::print("{}", json ? result.dump(2, ' ', false, Json::error_handler_t::replace) + '\n' : text);
   }
 };
@@ -40,8 +46,9 @@ void add_command(CLI::App& app, const std::string& name, const std::string& summ
   const auto command = std::make_shared<Kind>();
   CLI::App& options = *app.add_subcommand(name, summary);
   options.option_defaults()->always_capture_default();
+  command->flags = &options;
   command->add_options(options);
-  options.add_option("--threads", command->threads, "Threads to use (default: all processors)");
+  options.add_option("--threads", command->threads, "Threads to use (default: all the processors allowed)");
   options.add_flag("--json", command->json, "Print the result as JSON");
   options.footer("Examples:\n" + examples);
   options.callback([command] { command->run(); });

@@ -2,11 +2,34 @@
 #include <csignal>
 #include <cstdio>
 #include <new>
+#include <string_view>
+#include <tuple>
+
+#include <fcntl.h>
+#include <unistd.h>
 
 #include "command.hpp"
 #include "ranks.hpp"
 
 namespace {
+
+/// Fills the places of closed standard streams, or the next file or socket to be opened would take one, and
+/// get what is printed. Whoever closes both outputs wants neither. Closing one alone leaves it unwritable.
+void occupy_standard_streams() {
+  const auto is_closed = [](int stream) { return ::fcntl(stream, F_GETFD) < 0; };
+  const int access = is_closed(STDOUT_FILENO) && is_closed(STDERR_FILENO) ? O_RDWR : O_RDONLY;
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (is_closed(stream)) ::open("/dev/null", access);
+  }
+}
+
+/// The system sends SIGBUS where a mapped file has lost the bytes that are read.
+void explain_bus_error(int /*signal*/) {
+  constexpr std::string_view text =
+      "switchyard: a model's file was cut short or rewritten while it was in use, or its disk has failed\n";
+  std::ignore = ::write(STDERR_FILENO, text.data(), text.size());
+  ::_exit(1);
+}
 
 int run(int argc, char** argv) {
   CLI::App app("Switch Transformers on the CPU.", "switchyard");
@@ -41,6 +64,8 @@ int run(int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  occupy_standard_streams();
+  std::signal(SIGBUS, explain_bus_error);
   std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file size is an error with a message, like a full disk
   try {
     const int status = run(argc, argv);

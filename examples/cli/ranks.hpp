@@ -1,9 +1,7 @@
 // This process's place among the ranks that mpirun started. Alone, it never starts MPI.
 #pragma once
 
-#include <cstdlib>
 #include <optional>
-#include <string_view>
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/parallel_layout.hpp>
@@ -12,12 +10,17 @@
 #include <switchyard/parallel/mpi_team.hpp>
 #endif
 
+#include "launcher.hpp"
+
 namespace cli {
 
 class Ranks {
  public:
   Ranks(switchyard::Index expert_parallel, switchyard::Index model_parallel) {
-    if (!was_launched()) {
+    if (!launcher::offers_mpi()) {
+      switchyard::require(launcher::processes() <= 1, "Slurm", "it started ", launcher::processes(),
+                          " tasks without MPI, and each would train alone: use mpirun, or srun --mpi=pmix",
+                          launcher::if_meant_apart);
       switchyard::require(expert_parallel * model_parallel <= 1, "parallel layout",
                           "start the command with mpirun -n ", expert_parallel * model_parallel,
                           ", or a multiple of that");
@@ -58,24 +61,14 @@ class Ranks {
 #endif
 
  private:
-  /// By Open MPI, MPICH or Slurm.
-  static bool was_launched() {
-    return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMI_RANK") != nullptr ||
-           std::getenv("PMI_ID") != nullptr || std::getenv("PMIX_RANK") != nullptr;
-  }
-
 #ifdef SWITCHYARD_WITH_MPI
   /// Under the launcher of another MPI, each process would take itself for the whole job.
   static void require_one_job() {
     int size = 0;
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-      const char* launched = std::getenv(variable);
-      switchyard::require(
-          size > 1 || launched == nullptr || std::string_view(launched) == "1", "MPI",
-          "the launcher started ", launched,
-          " ranks, and this one finds no others: use the mpirun of the MPI that switchyard was built with");
-    }
+    switchyard::require(
+        size > 1 || launcher::processes() <= 1, "MPI", "the launcher started ", launcher::processes(),
+        " ranks, and this one finds no others: use the mpirun of the MPI that switchyard was built with");
   }
 
   static bool is_running() {

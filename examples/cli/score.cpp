@@ -28,20 +28,26 @@ struct ScoreCommand : Command {
     routing.add_to(app, false);
   }
 
+  /// A new name is taken at once, so that two commands cannot choose the same.
   [[nodiscard]] std::string plot_file() const {
-    std::string name = "expert_load.svg";
-    for (int number = 2; std::filesystem::exists(name); ++number)
-      name = fmt::format("expert_load-{}.svg", number);
-    return plot.value_or(name);
+    if (plot) return *plot;
+    for (int number = 1;; ++number) {
+      std::string name = number == 1 ? "expert_load.svg" : fmt::format("expert_load-{}.svg", number);
+      if (::close(::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666)) == 0 ||
+          !sy::detail::is_present(name))
+        return name;
+    }
   }
 
   void run() const {
     if (examples) sy::require_positive(*examples, "score", "--examples");
     sy::EncoderDecoder<float> model = source.load();
     sy::ModelOptions options = model.options();
+    refuse_expert_flags(*flags, options);
+    sy::require(!plot || options.has_switch_layers(), "--plot",
+                "the model is dense, and has no expert load to plot");
     capacity.apply(options.block.routing);
-    routing.apply(options.block.routing);
-    model.set_options(options);
+    routing.apply_to_measure(model, options);
     Json result;
     const sy::Dataset dataset = data.dataset(source.tokenizer(), result);
     sy::Context context(context_options());

@@ -3,6 +3,7 @@
 
 #include "data_flags.hpp"
 #include "interrupt.hpp"
+#include "launcher.hpp"
 #include "model_flags.hpp"
 #include "optimizer_flags.hpp"
 #include "progress.hpp"
@@ -89,15 +90,19 @@ struct SweepCommand : Command {
   }
 
   void run() {
+    launcher::require_one_process("sweep");
     sweep.model = model.options();
     routing.apply(sweep.model.block.routing);
     const sy::List<sy::Setting> all = settings();
+    if (std::ranges::none_of(all, [](const sy::Setting& setting) { return setting.experts.has_value(); }))
+      note("Every setting is dense, so nothing about routing applies to these runs");
+    for (const sy::Setting& setting : all) say_if_looking_ahead(setting.applied_to(sweep.model));
     sweep.training.optimizer =
         optimizer.options(sy::Stage::pretraining, sweep.model.block.d_model, sweep.run.steps);
 
     sy::Corpus corpus = data.corpus();
-    const sy::Tokenizer tokenizer =
-        model.tokenizer_for(corpus, sy::latest_checkpoint_of_sweep(sweep.run.folder));
+    const std::optional<std::filesystem::path> checkpoint = sy::latest_checkpoint_of_sweep(sweep.run.folder);
+    const sy::Tokenizer tokenizer = model.tokenizer_for(corpus, checkpoint);
     model.record_in(sweep.run);
     sweep.model.vocabulary = tokenizer.size();
     sweep.run.tokenizer = tokenizer;
@@ -117,6 +122,10 @@ struct SweepCommand : Command {
       return;
     }
     for (const sy::SettingResult& result : results) {
+      for (const sy::SeedResult& seed : result.runs) {
+        if (seed.began_with_look_ahead)
+          note(fmt::format("{}, seed {}: {}", result.label, seed.seed, began_with_look_ahead));
+      }
       for (const std::string& error : result.divergences) note(result.label + ": " + error);
     }
     const Json rows = sy::to_json(results);

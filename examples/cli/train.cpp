@@ -73,6 +73,31 @@ struct RunCommand : Command {
     return output.resume ? sy::RunFolder::latest_checkpoint(output.folder) : std::nullopt;
   }
 
+  /// `model` with the routing that the flags ask for.
+  [[nodiscard]] sy::ModelOptions routed(sy::ModelOptions model) const {
+    refuse_expert_flags(*flags, model);
+    capacity.apply(model.block.routing);
+    routing.apply(model.block.routing);
+    say_if_looking_ahead(model);
+    return model;
+  }
+
+  /// The same for a trained model, which must keep its function. A resumed run keeps the gate scale that its
+  /// recipe has under `key`.
+  template <class Scalar>
+  [[nodiscard]] sy::ModelOptions routed(const sy::EncoderDecoder<Scalar>& trained,
+                                        const std::string& key) const {
+    sy::ModelOptions model = routed(trained.options());
+    if (checkpoint() && !routing.gate_scale) {
+      const nlohmann::json recipe = sy::read_checkpoint_notes(*checkpoint()).at("recipe").flatten();
+      model.block.routing.gate_scale = recipe.value("/" + key + "/switchyard/routing/gate_scale", 1.0);
+    } else if (!routing.fit_gate_scale(trained, model.block.routing)) {
+      sy::fail("routing", RoutingFlags::other_gates,
+               ". Leave them out, or add --gate-scale 1 to train on from there");
+    }
+    return model;
+  }
+
   /// Calls `body(Scalar{})`.
   void with_scalar(const auto& body) const {
     dtype == sy::DType::bfloat16 ? body(sy::bfloat16{}) : body(float{});
@@ -83,14 +108,9 @@ struct RunCommand : Command {
              const sy::Tokenizer& tokenizer, sy::Objective<Scalar> objective = {}) {
     override_with(dropout, model.block.dropout);
     override_with(expert_dropout, model.block.expert_dropout);
-    capacity.apply(model.block.routing);
-    routing.apply(model.block.routing);
     trainer_options.optimizer = optimizer.options(stage, model.block.d_model, run_options.steps);
     sy::require(tokenizer.size() <= model.vocabulary, "tokenizer", "it has ", tokenizer.size(),
                 " ids, and the model's vocabulary only ", model.vocabulary);
-    sy::require(
-        model.has_switch_layers() || !(trainer_options.freeze_experts || trainer_options.freeze_routers),
-        "finetune", "the model is dense, and has no experts or routers to freeze");
     const sy::DataSplit split = sy::hold_out(examples);
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
     sy::Context context(context_options(ranks->context_options()));
@@ -123,6 +143,7 @@ struct RunCommand : Command {
   }
 
   void report(const sy::RunResult& run) {
+    if (run.began_with_look_ahead) note(began_with_look_ahead);
     const bool finished = run.last_step >= run_options.steps;
     result.update({{"out", output.folder},
                    {"first_step", run.first_step},
@@ -149,18 +170,16 @@ struct TrainCommand : RunCommand {
     RunCommand::add_options(app);
     new_model.shape.add_experts_to(app);
     new_model.add_to(app);
-    app.add_flag("--dense", dense, "No Switch layers: a plain T5")
-        ->group("Shape")
-        ->excludes("--experts", "--capacity", "--capacity-factor", "--top-k");
+    app.add_flag("--dense", dense, "No Switch layers: a plain T5")->group("Shape")->excludes("--experts");
     app.add_option("--init-scale", trainer_options.initial_scale, "s in the weights' variance, s / fan-in")
         ->group("Optimization");
   }
 
   void run() {
     start(sy::Stage::pretraining);
-    sy::ModelOptions model = dense ? new_model.options().dense() : new_model.options();
-    sy::require(dense || model.has_switch_layers(), "train",
+    sy::require(dense || new_model.options().has_switch_layers(), "train",
                 "every second block is sparse, so give at least 2 blocks, or --dense");
+    sy::ModelOptions model = routed(dense ? new_model.options().dense() : new_model.options());
     sy::Corpus corpus = data.corpus();
     const sy::Tokenizer tokenizer = new_model.tokenizer_for(corpus, checkpoint());
     model.vocabulary = tokenizer.size();
@@ -189,10 +208,10 @@ struct FinetuneCommand : RunCommand {
     const sy::Tokenizer tokenizer = source.tokenizer();
     run_options.generation_settings = source.generation_settings();
     run_options.recipe["starting_weights"] = sy::hexadecimal(sy::fingerprint_of(model.weights()));
+    const sy::ModelOptions options = sy::with_finetuning_dropout(routed(model, "model"));
     const sy::Dataset examples = data.dataset(tokenizer, result);
     with_scalar([&]<class Scalar>(Scalar) {
-      train<Scalar>(sy::with_finetuning_dropout(model.options()), std::move(model.weights()), examples,
-                    tokenizer);
+      train<Scalar>(options, std::move(model.weights()), examples, tokenizer);
     });
   }
 };
@@ -211,6 +230,8 @@ struct DistillCommand : RunCommand {
 
   void run() {
     start(sy::Stage::finetuning);
+    for (const char* flag : {"--expert-dropout", "--balance-weight", "--z-weight", "--jitter"})
+      sy::require(flags->count(flag) == 0, flag, "the student is dense, and the teacher is not trained");
     output.require_apart_from(source.folder());
     const sy::Tokenizer tokenizer = source.tokenizer();
     run_options.generation_settings = source.generation_settings();
@@ -219,9 +240,7 @@ struct DistillCommand : RunCommand {
     with_scalar([&]<class Scalar>(Scalar) {
       const sy::EncoderDecoder<Scalar> whole = source.load<Scalar>();
       const sy::Partition partition = ranks->partition();
-      sy::ModelOptions teaching = whole.options();
-      capacity.apply(teaching.block.routing);
-      routing.apply(teaching.block.routing);
+      const sy::ModelOptions teaching = routed(whole, "teacher");
       const sy::EncoderDecoder<Scalar> teacher(teaching, sy::share_of(whole.weights(), partition), partition);
       run_options.recipe["teacher"] = sy::to_json(teaching);
       run_options.recipe["teacher_weights"] = sy::hexadecimal(sy::fingerprint_of(whole.weights()));

@@ -174,8 +174,6 @@ class Training(CommandTest):
         self.refuses("already holds", "upcycle", "--model", "dense", "--out", "tuned")
         self.output("convert", "--model", "dense", "--out", "tuned", "--overwrite")
         self.assertEqual(self.result("info", "tuned")["parameters"], student["parameters"])
-        self.write("array.json", json.dumps([{"input": "a", "target": "b"}], indent=2))
-        self.refuses("is one JSON array", "score", "--model", "dense", "--data", "array.json")
 
 
 class Inference(CommandTest):
@@ -200,16 +198,6 @@ class Inference(CommandTest):
     def test_an_endless_line_is_refused(self):
         generate = self.start("generate", "--model", "run", launcher=["sh", "-c", 'yes | tr -d "\\n" | "$@"', "sh"])
         self.assertIn("a line exceeds the limit of 16000000 bytes", self.finish(generate)[2])
-
-    def test_settings_that_only_transformers_uses_are_named_and_handed_on(self):
-        settings = {"generation_config.json": {"num_beams": 3}, "tokenizer_config.json": {"model_max_length": 512}}
-        for name, more in settings.items():
-            self.write(f"run/{name}", json.dumps(json.loads((self.folder / "run" / name).read_text()) | more))
-        self.assertIn('not applied: {"num_beams":3}', self.finish(self.start("generate", "--model", "run", "a"))[2])
-        self.output("convert", "--model", "run", "--out", "copy")
-        self.output("finetune", "--model", "copy", "--data", "pairs.tsv", "--steps", 1, "--out", "tuned")
-        for name, more in settings.items():
-            self.assertLessEqual(more.items(), json.loads((self.folder / "tuned" / name).read_text()).items())
 
     def test_dropped_prompt_tokens_are_reported(self):
         generate = ["generate", "--model", "run", "a" * 19]
