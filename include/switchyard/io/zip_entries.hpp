@@ -17,50 +17,53 @@ namespace switchyard::detail {
 inline constexpr std::uint64_t most_zip_entries = 1U << 20;
 
 struct ZipEntry {
-  std::string_view name;
+  std::string name;
   std::string_view bytes;
 };
 
-/// The entry that the central directory describes at byte `record`. The record is read here because Debian
-/// 12's minizip ignores its zip64 fields, without which nothing beyond 4 GiB can be found.
-inline ZipEntry zip_entry(const MappedFile& file, std::uint64_t record) {
-  const auto header_at = [&](std::uint64_t start, std::string_view signature) {
-    ByteReader header(file.text(), file.name(), "a zip entry");
-    header.take(start);
-    require(header.take(4) == signature, file.name(), "the zip archive is damaged at byte ", start);
-    return header;
-  };
-
-  ByteReader central = header_at(record, "PK\1\2");
-  central.take(4);  // versions
-  const bool is_encrypted = (central.read<std::uint16_t>() & 1) != 0;
-  const bool is_compressed = central.read<std::uint16_t>() != 0;
-  central.take(8);  // time and checksum
-  std::uint64_t stored_size = central.read<std::uint32_t>();
-  std::uint64_t size = central.read<std::uint32_t>();
-  const auto name_bytes = central.read<std::uint16_t>();
-  const auto extra_bytes = central.read<std::uint16_t>();
-  central.take(10);  // the comment's length, the disk and attributes
-  std::uint64_t start = central.read<std::uint32_t>();
-  const std::string_view name = central.take(name_bytes);
-  require(!is_encrypted && !is_compressed, file.name(), name,
-          " is compressed or encrypted, so it cannot be mapped: write the file again with torch.save");
-
-  // Extra field 1 holds, in this order, those of the three numbers that are all ones in the record.
-  for (ByteReader extra(central.take(extra_bytes), file.name(), "a zip entry"); extra.rest().size() >= 4;) {
-    const bool is_zip64 = extra.read<std::uint16_t>() == 1;
-    ByteReader field(extra.take(extra.read<std::uint16_t>()), file.name(), "a zip entry");
-    for (std::uint64_t* value : {&size, &stored_size, &start}) {
-      if (is_zip64 && *value == 0xFFFF'FFFF) *value = field.read<std::uint64_t>();
-    }
+/// The contents of the zip64 field among an entry's `extra` fields, or nothing.
+inline std::string_view zip64_field(std::string_view extra, const MappedFile& file) {
+  for (ByteReader fields(extra, file.name(), "a zip entry"); fields.rest().size() >= 4;) {
+    const bool is_zip64 = fields.read<std::uint16_t>() == 1;
+    const std::string_view field = fields.take(fields.read<std::uint16_t>());
+    if (is_zip64) return field;
   }
-  require(size == stored_size, file.name(), "the zip archive is damaged: ", name, " has two sizes");
+  return {};
+}
+
+/// The entry at which `zip` stands. Debian 12's minizip never applies the zip64 field, so it cannot open an
+/// entry beyond 4 GiB, nor does it tell where one starts. That place and the size are therefore read here.
+inline ZipEntry current_zip_entry(unzFile zip, const MappedFile& file) {
+  unz_file_info64 info{};
+  unzGetCurrentFileInfo64(zip, &info, nullptr, 0, nullptr, 0, nullptr, 0);
+  std::string name(info.size_filename, '\0');
+  std::string extra(info.size_file_extra, '\0');
+  const int status =
+      unzGetCurrentFileInfo64(zip, nullptr, name.data(), name.size(), extra.data(), extra.size(), nullptr, 0);
+  require(status == UNZ_OK, file.name(), "the zip directory is damaged (minizip error ", status, ")");
+  require((info.flag & 1) == 0 && info.compression_method == 0, file.name(), name,
+          " is compressed or encrypted, so it cannot be mapped: write the file again with torch.save");
+  require(info.uncompressed_size == info.compressed_size, file.name(), "the zip archive is damaged: ", name,
+          " has two sizes");
+
+  const auto at = [&](std::string_view bytes, std::uint64_t place) {
+    ByteReader reader(bytes, file.name(), "a zip entry");
+    reader.take(place);
+    return reader;
+  };
+  // A number that is all ones stands for one of 64 bits in the zip64 field: the size first, the start last.
+  constexpr std::uint64_t all_ones = 0xFFFF'FFFF;
+  const std::string_view wide = zip64_field(extra, file);
+  std::uint64_t size = info.uncompressed_size;
+  std::uint64_t start = at(file.text(), unzGetOffset64(zip) + 42).read<std::uint32_t>();
+  if (size == all_ones) size = at(wide, 0).read<std::uint64_t>();
+  if (start == all_ones) start = at(wide, wide.size() / 8 * 8 - 8).read<std::uint64_t>();
 
   // The data follows a local header, which ends in the lengths of a name and extra fields of its own.
-  ByteReader local = header_at(start, "PK\3\4");
-  local.take(22);
-  const std::uint64_t local_name_bytes = local.read<std::uint16_t>();
-  local.take(local_name_bytes + local.read<std::uint16_t>());
+  ByteReader local = at(file.text(), start);
+  require(local.take(26).starts_with("PK\3\4"), file.name(), "the zip archive is damaged at byte ", start);
+  const std::uint64_t name_bytes = local.read<std::uint16_t>();
+  local.take(name_bytes + local.read<std::uint16_t>());
   return {name, local.take(size)};
 }
 
@@ -77,7 +80,7 @@ inline std::map<std::string, std::string_view> zip_entries(const MappedFile& fil
   for (std::uint64_t i = 0; i < directory.number_entry; ++i) {
     const int status = i == 0 ? unzGoToFirstFile(zip.get()) : unzGoToNextFile(zip.get());
     require(status == UNZ_OK, file.name(), "the zip directory is damaged (minizip error ", status, ")");
-    const auto [name, bytes] = zip_entry(file, unzGetOffset64(zip.get()));
+    const auto [name, bytes] = current_zip_entry(zip.get(), file);
     require(entries.emplace(name.substr(name.find('/') + 1), bytes).second, file.name(), "the archive lists ",
             name, " twice");
   }
