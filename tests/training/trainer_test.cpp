@@ -1,3 +1,4 @@
+#include <switchyard/io/model_folder.hpp>
 #include <switchyard/training/capacity_report.hpp>
 #include <switchyard/training/distill.hpp>
 #include <switchyard/training/upcycle.hpp>
@@ -54,6 +55,37 @@ TEST_CASE("accumulated batches make the step of one large batch, dropout include
   CHECK(found.loss == Approx(expected.loss).epsilon(1e-12));
   CHECK(found.gradient_norm == Approx(expected.gradient_norm).epsilon(1e-12));
   CHECK(difference(parts.weights(), whole.weights()) < 1e-10);
+}
+
+TEST_CASE("a model file that is rewritten stops whatever still reads from it") {
+  const TemporaryFolder folder;
+  save_model(folder.path(), small_model(), EncoderDecoder<float>(small_model()).weights());
+  const auto mapped = load_model(folder.path());
+  const Dataset data = reversals(100);
+  Context context;
+  Trainer<float> copied(small_model(), mapped.weights(), {}, context);
+  Trainer<float> frozen(small_model(), mapped.weights(), {.freeze_experts = true}, context);
+  Trainer<float> student(small_model().dense(), {}, context);
+  student.objective = distillation(mapped);
+  const auto refusal = names("model.safetensors: the file was changed");
+
+  // The file grows in the middle of a step, between the forward pass and the update.
+  const auto file = folder.path() / "model.safetensors";
+  frozen.objective = [&](const ModelPass<float>&, double, MatrixView<float> d_logits, Context&) {
+    std::filesystem::resize_file(file, std::filesystem::file_size(file) + 1);
+    fill(d_logits, 1);
+    return 1.0;
+  };
+  const ModelWeights before = frozen.weights();
+  CHECK_THROWS_WITH(frozen.step(data), refusal);
+  CHECK(difference(frozen.weights(), before) == 0);
+
+  std::filesystem::resize_file(file, 0);
+  CHECK_THROWS_WITH(frozen.step(data), refusal);
+  CHECK_THROWS_WITH(student.step(data), refusal);
+  CHECK_THROWS_WITH(evaluate(mapped, data, 4, context), refusal);
+  CHECK_THROWS_WITH(Trainer<float>(small_model(), mapped.weights(), {}, context), refusal);
+  CHECK(copied.step(data).step == 1);
 }
 
 TEST_CASE("frozen experts and routers stay as they are, and all else moves") {

@@ -93,6 +93,19 @@ Index count_parameters(const Weights& weights) {
   return count;
 }
 
+/// Refuses weights that are mapped from a file which has since been rewritten in place. It costs about one
+/// system call a file. Call it after the weights are read, to trust the result, and before, since reading a
+/// file that was cut short raises SIGBUS.
+template <class Weights>
+void require_unchanged(const Weights& weights) {
+  const WatchedFile* checked = nullptr;
+  for_each_parameter(weights, [&](const Parameter&, const Tensor& tensor) {
+    if (tensor.origin() == nullptr || tensor.origin()->file.get() == checked) return;
+    checked = tensor.origin()->file.get();
+    checked->require_unchanged();
+  });
+}
+
 /// Tells one set of trained weights from another, by a sample of each tensor that `wanted` accepts.
 template <class Weights>
 std::uint64_t fingerprint_of(const Weights& weights, FunctionRef<bool(const Parameter&)> wanted = {}) {

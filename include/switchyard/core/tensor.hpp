@@ -6,6 +6,7 @@
 #include <cstring>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include <switchyard/core/matrix.hpp>
@@ -56,6 +57,24 @@ struct TensorView {
   }
 };
 
+/// A file whose bytes are read in place, so that whoever writes to it changes them.
+class WatchedFile {
+ public:
+  WatchedFile() = default;
+  WatchedFile(const WatchedFile&) = delete;
+  WatchedFile& operator=(const WatchedFile&) = delete;
+  virtual ~WatchedFile() = default;
+
+  /// Refuses, by the file's name, if it has been written to since it was opened.
+  virtual void require_unchanged() const = 0;
+};
+
+/// Where a mapped tensor lies.
+struct Origin {
+  std::shared_ptr<const WatchedFile> file;
+  std::string source;  ///< "file: the tensor's name there", to start a message.
+};
+
 /// A weight [out, in] or a gradient, over memory that is its own, a mapped file's or the caller's.
 /// A copy has values of its own, unless the memory is shared or the caller's: then it views the same.
 class Tensor {
@@ -85,17 +104,19 @@ class Tensor {
     return {TensorView::of(values), std::is_const_v<T> ? State::read_only : State::exposed};
   }
 
-  /// Read-only memory that `keeper` holds on to, such as part of a mapped file.
-  static Tensor shared(TensorView values, std::shared_ptr<const void> keeper) {
+  /// Read-only memory that `keeper` holds on to. For part of a mapped file, it holds on to `origin` too.
+  static Tensor shared(TensorView values, std::shared_ptr<const void> keeper,
+                       const Origin* origin = nullptr) {
     Tensor tensor(values, State::read_only);
     tensor.keeper_ = std::move(keeper);
+    tensor.origin_ = origin;
     return tensor;
   }
 
   /// A read-only block of `whole`, which lives for as long as the block or any copy of it.
   static Tensor shared(Tensor whole, Range rows, Range cols) {
     const auto keeper = std::make_shared<const Tensor>(std::move(whole));
-    return shared(keeper->view().block(rows, cols), keeper);
+    return shared(keeper->view().block(rows, cols), keeper, keeper->origin());
   }
 
   /// Follows this tensor's values, and must not outlive it. A copy of the loan keeps them as they are.
@@ -104,7 +125,8 @@ class Tensor {
     return {view_, State::lent};
   }
 
-  Tensor(const Tensor& other) : view_(other.view_), keeper_(other.keeper_), state_(other.state_) {
+  Tensor(const Tensor& other)
+      : view_(other.view_), keeper_(other.keeper_), origin_(other.origin_), state_(other.state_) {
     if (!other.is_copied_whole()) return;
     if (state_ == State::lent) state_ = State::written;
     allocate();
@@ -126,6 +148,12 @@ class Tensor {
   [[nodiscard]] Index cols() const { return view_.cols; }
   [[nodiscard]] Index size() const { return rows() * cols(); }
   [[nodiscard]] Index bytes() const { return checked_product(size(), size_of(dtype())); }
+
+  /// Null unless the values lie in a mapped file.
+  [[nodiscard]] const Origin* origin() const { return origin_; }
+  void require_unchanged() const {
+    if (origin_ != nullptr) origin_->file->require_unchanged();
+  }
 
   [[nodiscard]] const TensorView& view() const {
     require(has_values(), "Tensor", "a tensor of shape ", shape(), " has no values: initialise or load it");
@@ -209,6 +237,7 @@ class Tensor {
     std::swap(view_, other.view_);
     std::swap(memory_, other.memory_);
     std::swap(keeper_, other.keeper_);
+    std::swap(origin_, other.origin_);
     std::swap(state_, other.state_);
     std::swap(is_stale_, other.is_stale_);
   }
@@ -216,6 +245,7 @@ class Tensor {
   TensorView view_;
   detail::Memory memory_;
   std::shared_ptr<const void> keeper_;
+  const Origin* origin_ = nullptr;
   State state_ = State::read_only;
   bool is_stale_ = false;
 };

@@ -83,10 +83,13 @@ struct StoredTensor {
   ElementType type;
   List<Index> shape;
   const std::byte* data = nullptr;
-  List<Index> strides{};  ///< In elements. Empty: row-major with no gaps.
+  List<Index> strides{};       ///< In elements. Empty: row-major with no gaps.
+  std::string name_in_file{};  ///< Set where `name` has lost a wrapper's prefix.
 
   /// "file: name", to start a message.
-  [[nodiscard]] std::string source() const { return file.name() + ": " + name; }
+  [[nodiscard]] std::string source() const {
+    return file.name() + ": " + (name_in_file.empty() ? name : name_in_file);
+  }
   [[nodiscard]] Index bytes() const { return bytes_of(type, shape, name); }
   [[nodiscard]] Index size() const { return bytes() / type.size; }
 
@@ -107,7 +110,10 @@ struct StoredTensor {
     const Index count = size();
     if (count == 0) return {};
     const Index cols = shape.empty() ? 1 : shape.back();
-    if (strides.empty()) return Tensor::shared({data, *type.dtype, count / cols, cols}, file.keeper());
+    if (strides.empty()) {
+      const auto origin = std::make_shared<const Origin>(Origin{file.keeper(), source()});
+      return Tensor::shared({data, *type.dtype, count / cols, cols}, origin, origin.get());
+    }
     const auto memory = std::make_shared<detail::Memory>(bytes());
     copy_to(memory->data());
     return Tensor::shared({memory->data(), *type.dtype, count / cols, cols}, memory);
@@ -137,6 +143,7 @@ struct StoredTensor {
  private:
   void copy_to(std::byte* to) const {
     for (Index i = 0, count = size(); i < count; ++i) std::copy_n(element(i), type.size, to + i * type.size);
+    file.require_unchanged();
   }
 };
 

@@ -32,7 +32,9 @@ Objective<Scalar> distillation(const EncoderDecoder<Scalar>& teacher, double tea
   const auto share = static_cast<Real>(teacher_share);
   return [&teacher, share, taught = std::make_shared<ModelPass<Scalar>>()](
              const ModelPass<Scalar>& student, double weight, MatrixView<Real> d_logits, Context& context) {
+    require_unchanged(teacher.weights());
     teacher.forward(student.batch, evaluation, *taught, context, Keep::results);
+    require_unchanged(teacher.weights());
     require_shape(taught->logits.shape(), d_logits.shape(), "distillation", "the teacher's logits");
     const auto labels = static_cast<double>(std::max<Index>(student.losses.cross_entropy.labels, 1));
     const auto scale = static_cast<Real>(weight / labels);

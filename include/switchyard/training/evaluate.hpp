@@ -72,9 +72,11 @@ Evaluation evaluate(const EncoderDecoder<Scalar>& model, const Dataset& data, In
       const Index example = even_part(data.size, count, i).begin;
       data.add(example, noise.at(example), batch);
     }
+    require_unchanged(model.weights());
     result.cross_entropy += model.forward(batch, evaluation, pass, context, Keep::results).cross_entropy;
     result.routing.add(pass);
   }
+  require_unchanged(model.weights());
   return result;
 }
 

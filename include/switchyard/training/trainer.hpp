@@ -61,8 +61,7 @@ class Trainer {
   Trainer(const ModelOptions& model, ModelWeights weights, const TrainerOptions& options, Context& context)
       : options_(validated(options)),
         context_(context),
-        frozen_fingerprint_(
-            fingerprint_of(weights, [&](const Parameter& parameter) { return !options.trains(parameter); })),
+        frozen_fingerprint_(fingerprint_of_frozen(weights)),
         master_(master_weights(std::move(weights))),
         model_(model, working_weights(model), Partition::of(context)),
         gradients_(
@@ -103,7 +102,8 @@ class Trainer {
 
   /// Trains on batches of your own, each weighted by its share of the labels. Number their sequences on
   /// from one another with Batch::clear(), or they will share their dropout masks.
-  /// A loss that is not finite is an error, and leaves the weights as they were.
+  /// A loss that is not finite is an error, and leaves the weights as they were. So is a change to the file
+  /// that frozen weights are mapped from.
   StepReport step(std::span<const Batch> batches) {
     const Stopwatch watch;
     StepReport report{.step = steps() + 1, .learning_rate = options_.optimizer.schedule.at(steps() + 1)};
@@ -116,9 +116,11 @@ class Trainer {
     labels = context_.group().total(labels);
     report.tokens = context_.group().total(report.tokens);
     require(labels > 0, "Trainer", "step ", report.step, " has no labels to learn from");
+    require_unchanged(master_);
     replace_gradients(gradients_, context_, [&] {
       for (const Batch& batch : batches) accumulate(batch, labels, report);
     });
+    require_unchanged(master_);
     report.gradient_norm = optimizer_.step(master_, gradients_, context_);
     refresh_working_weights();
     report.seconds = watch.seconds();
@@ -177,6 +179,11 @@ class Trainer {
     return options;
   }
 
+  [[nodiscard]] std::uint64_t fingerprint_of_frozen(const ModelWeights& whole) const {
+    require_unchanged(whole);
+    return fingerprint_of(whole, [&](const Parameter& parameter) { return !options_.trains(parameter); });
+  }
+
   [[nodiscard]] ModelWeights master_weights(ModelWeights whole) const {
     double values = 0;
     for_each_piece(whole, Partition::of(context_), [&](const Parameter& parameter, const Piece& piece) {
@@ -187,8 +194,10 @@ class Trainer {
                                          Partition::of(context_));
     for_each_parameter(own, [&](const Parameter& parameter, Tensor& tensor) {
       const bool is_ready = tensor.is_writable() && tensor.dtype() == dtype_of<Real>();
-      if (options_.trains(parameter) && !is_ready) tensor = convert(tensor, dtype_of<Real>(), context_);
+      if (options_.trains(parameter) && !is_ready)
+        tensor = convert(parameter, tensor, dtype_of<Real>(), context_);
     });
+    require_unchanged(own);
     return own;
   }
 
@@ -220,8 +229,10 @@ class Trainer {
 
   void accumulate(const Batch& batch, Index all_labels, StepReport& report) {
     const Losses losses = model_.forward(batch, training(options_.seed, report.step), pass_, context_);
-    if (!is_finite(losses.total))
+    if (!is_finite(losses.total)) {
+      require_unchanged(master_);
       throw NotFinite(concat("Trainer: the loss of step ", report.step, " is not finite"));
+    }
     const double weight = static_cast<double>(losses.cross_entropy.labels) / static_cast<double>(all_labels);
     if (objective) {
       Scratch scratch = context_.scratch();
