@@ -66,6 +66,26 @@ inline ModelOptions tiny_t5() {
   return options;
 }
 
+inline const std::filesystem::path reference_files = SWITCHYARD_SOURCE_DIR "/tests/reference";
+
+inline void patch_json(const std::filesystem::path& file, const json& patch) {
+  json changed = JsonObject::read(file).values();
+  changed.merge_patch(patch);
+  write_json(file, changed);
+}
+
+/// Adds or replaces a matrix, or removes a tensor if `values` is none.
+inline void set_tensor_in(const std::filesystem::path& path, const std::string& name,
+                          const Tensor& values = {}) {
+  const SafetensorsFile file(path);
+  SafetensorsWriter writer;
+  for (const auto& [other, stored] : file.tensors()) {
+    if (other != name) writer.add(other, stored.matrix().view(), stored.shape);
+  }
+  if (values.exists()) writer.add(name, values.view());
+  writer.write(path);
+}
+
 /// A saved model, to be changed into what others write or into something broken.
 struct SavedModel : TemporaryFolder {
   explicit SavedModel(const ModelOptions& options = tiny_switch()) : model(options) {
@@ -74,21 +94,9 @@ struct SavedModel : TemporaryFolder {
 
   [[nodiscard]] json config() const { return JsonObject::read(path() / "config.json").values(); }
   /// A null removes its key.
-  void patch_config(const json& patch) const {
-    json changed = config();
-    changed.merge_patch(patch);
-    write("config.json", changed.dump());
-  }
-
-  /// Adds or replaces a matrix, or removes a tensor if `values` is none.
+  void patch_config(const json& patch) const { patch_json(path() / "config.json", patch); }
   void set_tensor(const std::string& name, const Tensor& values = {}) const {
-    const SafetensorsFile file(path() / "model.safetensors");
-    SafetensorsWriter writer;
-    for (const auto& [other, stored] : file.tensors()) {
-      if (other != name) writer.add(other, stored.matrix().view(), stored.shape);
-    }
-    if (values.exists()) writer.add(name, values.view());
-    writer.write(path() / "model.safetensors");
+    set_tensor_in(path() / "model.safetensors", name, values);
   }
 
   [[nodiscard]] ModelOptions options() const { return read_model_options(path()); }

@@ -120,9 +120,11 @@ TEST_CASE("a pickle that describes anything but tensors is refused by name") {
       {"h\x05.", "never stored"},
       {"}(Nu.", "damaged"},
       {std::string(100, '('), "nested deeper"},
-      {pickled(std::string(5000, 'a')), "limit of 4096 bytes"},
+      {state_dict(pickled(std::string(5000, 'a')) + pickled_view(0, {6}, {1})), "limit of 4096 bytes"},
       {"N" + std::string(1'000'000, '\x85') + ".", "a dictionary of tensors"},
       {"N" + std::string(std::size_t{1} << 24, 'q'), "limit of 8388608 operations"},
+      {one("cbuiltins\nprint\n)R"), "builtins.print"},
+      {one(pickled_view(0, {6}, {1}) + "}b"), "damaged"},
       {one(pickled(3)), "a plain tensor under w"},
       {one("ctorch\nFloatStorage\n)R"), "a plain tensor under w"},
       {one(pickled_view(0, {2, 3}, {1})), "a plain tensor under w"},
@@ -138,6 +140,33 @@ TEST_CASE("a pickle that describes anything but tensors is refused by name") {
     const auto path = zipped(folder, {{"data.pkl", pickle}, {"data/0", six_floats}});
     CHECK_THROWS_WITH(read_torch_archive(path), names("weights.bin") && names(cause));
   }
+}
+
+TEST_CASE("the weights are taken from a training checkpoint, whatever lies beside them") {
+  const std::string entry = GENERATE("state_dict", "model", "model_state_dict");
+  const auto archive = detail::map_torch_archive(reference_files / "brought" / (entry + ".bin"));
+  CHECK(archive.state_dict_entry == entry);
+  CHECK(archive.tensors.size() == 2);
+  CHECK(values_of(archive.tensors.at("weight").matrix()) == std::vector<double>{0, 1, 2, 3, 4, 5});
+}
+
+TEST_CASE("a training checkpoint whose weights are not plain to see is named") {
+  CHECK_THROWS_WITH(read_torch_archive(reference_files / "brought/other_key.bin"),
+                    names("training checkpoint") && names("state_dict") && names("It has epoch, net"));
+  CHECK_THROWS_WITH(read_torch_archive(reference_files / "brought/whole_model.bin"),
+                    names("training checkpoint") && names("state_dict() by itself"));
+
+  const TemporaryFolder folder;
+  const auto read = [&](const std::string& items) {
+    return detail::map_torch_archive(
+        zipped(folder, {{"data.pkl", state_dict(items)}, {"data/0", six_floats}}));
+  };
+  const std::string weights = "}" + pickled("w") + pickled_view(0, {6}, {1}) + "s";
+  CHECK(read(pickled("model") + "}" + pickled("module") + weights + "s").state_dict_entry == "model.module");
+  CHECK_THROWS_WITH(read(pickled("model") + weights + pickled("state_dict") + weights),
+                    names("both state_dict and model"));
+  const std::string contains_itself = "}q\x01" + pickled("model") + "h\x01s";
+  CHECK_THROWS_WITH(read(pickled("model") + contains_itself), names("training checkpoint"));
 }
 
 TEST_CASE("a bad torch archive is refused with the cause") {

@@ -1,5 +1,5 @@
-// What torch.save writes for a state dict (pytorch_model.bin): a pickle that describes views of storages,
-// and the storages' bytes.
+// What torch.save writes for a state dict (pytorch_model.bin), alone or in a training checkpoint: a pickle
+// that describes views of storages, and the storages' bytes.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,9 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include <switchyard/io/formats/state_dict.hpp>
 #include <switchyard/io/pickle.hpp>
 #include <switchyard/io/stored_tensor.hpp>
 #include <switchyard/io/zip_entries.hpp>
@@ -25,9 +27,23 @@ struct TorchView {
   List<Index> strides;
 };
 
+/// The key and the type in a persistent id, which is ("storage", class, key, device, elements). The old
+/// format adds a view of the storage, always None.
+inline std::pair<std::string, ElementType> torch_storage(const Pickle& pickle, Index number,
+                                                         const std::string& what, const std::string& file) {
+  using Kind = Pickle::Kind;
+  const auto check = [&](bool holds) { require(holds, file, "expected ", what, " in the pickle"); };
+  const List<Index>& id = pickle.as(Kind::sequence, number, what).items;
+  check(id.size() == 5 || (id.size() == 6 && pickle.kind_of(id[5]) == Kind::none));
+  const ElementType* type =
+      find_element_type(&ElementType::torch_storage, pickle.as(Kind::global, id[1], what).text);
+  check(type != nullptr);
+  return {std::string(pickle.name(id[2], what)), *type};
+}
+
 inline TorchView torch_view(const Pickle& pickle, Index key, Index value, const std::string& file) {
   using Kind = Pickle::Kind;
-  const std::string name(pickle.as(Kind::text, key, "a tensor's name").text);
+  const std::string name(pickle.name(key, "a tensor's name"));
   const std::string what = "a plain tensor under " + name;
   const auto check = [&](bool holds) { require(holds, file, "expected ", what, " in the pickle"); };
   const auto tuple = [&](Index number) -> const List<Index>& {
@@ -47,32 +63,37 @@ inline TorchView torch_view(const Pickle& pickle, Index key, Index value, const 
   // (storage, offset, shape, strides, requires_grad, hooks). A seventh would negate or conjugate the values.
   const List<Index>& arguments = tuple(call->items[0]);
   check(call->text == rebuild_tensor && arguments.size() == 6);
-  // ("storage", class, key, device, elements), and in the old format a view of the storage, always None.
-  const List<Index>& id = tuple(pickle.as(Kind::persistent, arguments[0], what).items[0]);
-  check(id.size() == 5 || (id.size() == 6 && pickle.kind_of(id[5]) == Kind::none));
-  const ElementType* type =
-      find_element_type(&ElementType::torch_storage, pickle.as(Kind::global, id[1], what).text);
-  check(type != nullptr && tuple(arguments[2]).size() == tuple(arguments[3]).size());
+  const auto [storage, type] =
+      torch_storage(pickle, pickle.as(Kind::persistent, arguments[0], what).items[0], what, file);
+  check(tuple(arguments[2]).size() == tuple(arguments[3]).size());
   require(tuple(arguments[2]).size() <= most_dimensions, file, name, " exceeds the limit of ",
           most_dimensions, " dimensions");
   return {name,
-          std::string(pickle.as(Kind::text, id[2], what).text),
-          *type,
+          storage,
+          type,
           pickle.as(Kind::integer, arguments[1], what).integer,
           integers(arguments[2]),
           integers(arguments[3])};
 }
 
-/// By name, each of which may be given once.
-inline std::map<std::string, TorchView> torch_views(const Pickle& pickle, const std::string& file) {
+/// What the pickle of a file describes, and its storages under "data/<key>".
+struct TorchContents {
+  std::string state_dict_entry;
+  std::map<std::string, TorchView> views{};
+  std::map<std::string, std::string_view> entries{};
+};
+
+/// All but the storages. Each name may be given once.
+inline TorchContents described_by(const Pickle& pickle, const std::string& file) {
+  const StateDict state = find_state_dict(pickle, file);
   const List<Index>& items =
-      pickle.as(Pickle::Kind::dictionary, pickle.root(), "a dictionary of tensors").items;
-  std::map<std::string, TorchView> views;
+      pickle.as(Pickle::Kind::dictionary, state.number, "a dictionary of tensors").items;
+  TorchContents contents{state.entry};
   for (Index i = 0; i < items.size(); i += 2) {
     const TorchView view = torch_view(pickle, items[i], items[i + 1], file);
-    require(views.emplace(view.name, view).second, file, "the name ", view.name, " is given twice");
+    require(contents.views.emplace(view.name, view).second, file, "the name ", view.name, " is given twice");
   }
-  return views;
+  return contents;
 }
 
 inline StoredTensor place_in_storage(const TorchView& view, std::string_view storage,
@@ -104,19 +125,14 @@ inline StoredTensor place_in_storage(const TorchView& view, std::string_view sto
           is_contiguous ? List<Index>{} : view.strides};
 }
 
-/// The pickle of a file, and its storages under "data/<key>".
-struct TorchContents {
-  std::map<std::string, TorchView> views;
-  std::map<std::string, std::string_view> entries;
-};
-
 inline TorchContents zip_contents(const MappedFile& file) {
   auto entries = zip_entries(file);
   require(entries.contains("data.pkl"), file.name(), "not a torch archive: the zip has no data.pkl");
   require(!entries.contains("byteorder") || entries.at("byteorder") == "little", file.name(),
           "only little-endian archives are read");
-  auto views = torch_views(Pickle(entries.at("data.pkl"), file.name()), file.name());
-  return {std::move(views), std::move(entries)};
+  TorchContents contents = described_by(Pickle(entries.at("data.pkl"), file.name()), file.name());
+  contents.entries = std::move(entries);
+  return contents;
 }
 
 /// The number in the first pickle of a file from before torch 1.6. A few bytes name the protocol ahead of it.
@@ -132,13 +148,13 @@ inline TorchContents old_contents(const MappedFile& file) {
   const Pickle system(version.rest(), source);
   const Pickle state(system.rest(), source);
   const Pickle keys(state.rest(), source);
-  TorchContents contents{torch_views(state, source), {}};
+  TorchContents contents = described_by(state, source);
   std::map<std::string, ElementType> types;
-  for (const auto& entry : contents.views) types[entry.second.storage] = entry.second.type;
+  for (const Index id : state.persistent_ids()) types.insert(torch_storage(state, id, "a storage", source));
 
   ByteReader storages(keys.rest(), source, "a storage");
   for (const Index item : keys.as(Pickle::Kind::sequence, keys.root(), "a list of storages").items) {
-    const std::string key(keys.as(Pickle::Kind::text, item, "a storage's key").text);
+    const std::string key(keys.name(item, "a storage's key"));
     require(types.contains(key), source, "storage ", key, " belongs to no tensor");
     const Index bytes = bytes_of(types.at(key), {storages.read<Index>()}, source);
     contents.entries["data/" + key] = storages.take(static_cast<std::uint64_t>(bytes));
@@ -146,21 +162,29 @@ inline TorchContents old_contents(const MappedFile& file) {
   return contents;
 }
 
-}  // namespace detail
-
-/// Maps a file that torch.save wrote, in the zip format or the one before it. No tensor's data is read.
-inline StoredTensors read_torch_archive(const std::filesystem::path& path) {
-  const MappedFile file = detail::map_download(path);
-  const bool is_zip = file.text().starts_with("PK");
-  const detail::TorchContents contents = is_zip ? detail::zip_contents(file) : detail::old_contents(file);
+struct TorchArchive {
   StoredTensors tensors;
+  std::string state_dict_entry;  ///< Where a training checkpoint has them. Empty: the file has nothing else.
+};
+
+inline TorchArchive map_torch_archive(const std::filesystem::path& path) {
+  const MappedFile file = map_download(path);
+  const TorchContents contents = file.text().starts_with("PK") ? zip_contents(file) : old_contents(file);
+  TorchArchive archive{{}, contents.state_dict_entry};
   for (const auto& [name, view] : contents.views) {
     const auto storage = contents.entries.find("data/" + view.storage);
     require(storage != contents.entries.end(), file.name(), "storage ", view.storage, ", which holds ", name,
             ", is missing");
-    tensors.emplace(name, detail::place_in_storage(view, storage->second, file));
+    archive.tensors.emplace(name, place_in_storage(view, storage->second, file));
   }
-  return tensors;
+  return archive;
+}
+
+}  // namespace detail
+
+/// Maps a file that torch.save wrote, in the zip format or the one before it. No tensor's data is read.
+inline StoredTensors read_torch_archive(const std::filesystem::path& path) {
+  return detail::map_torch_archive(path).tensors;
 }
 
 }  // namespace switchyard
