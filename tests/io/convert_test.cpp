@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include <switchyard/kernels/convert.hpp>
 
@@ -48,6 +49,52 @@ TEST_CASE("quantize refuses weights that are not finite, by name") {
       GENERATE(std::numeric_limits<float>::infinity(), std::numeric_limits<float>::quiet_NaN());
   CHECK_THROWS_WITH(converted(weights, DType::int8, context),
                     names("shared.weight") && names("finite") && names("[2, 1]"));
+}
+
+TEST_CASE("no finite value becomes infinite, and the error names a type that holds it") {
+  Context context;
+  const auto narrowed = [&](double value, DType from, DType to) {
+    return convert(convert(tensor_of<double>(2, 2, {1, 2, 3, value}), from, context), to, context)(1, 1);
+  };
+  CHECK(narrowed(65519, DType::float32, DType::float16) == 65504);
+  CHECK(narrowed(-3.39e38, DType::float32, DType::bfloat16) == -0x1.FEp127);
+  const List<std::tuple<double, DType, DType, std::string>> cases{
+      {65520, DType::float32, DType::float16, "use bfloat16"},
+      {-65536, DType::bfloat16, DType::float16, "use bfloat16"},
+      {1e5, DType::int8, DType::float16, "use bfloat16"},
+      {1e5, DType::float64, DType::float16, "use bfloat16"},
+      {3.4e38, DType::float32, DType::bfloat16, "use float32"},
+      {1e39, DType::float64, DType::bfloat16, "use float64"},
+      {-1e39, DType::float64, DType::float32, "use float64"}};
+  for (const auto& [value, from, to, advice] : cases) {
+    CHECK_THROWS_WITH(narrowed(value, from, to), names("[1, 1] would be infinite") && names(advice));
+  }
+}
+
+TEST_CASE("a weight that is too large is refused by the name that it has in its file") {
+  const SavedModel saved(tiny_t5());
+  const std::string name = "decoder.block.1.layer.2.DenseReluDense.wo.weight";
+  saved.set_tensor(name, tensor_of(6, 10, std::vector<float>(60, 1e5F)));
+  Context context({.threads = 3});
+  CHECK_THROWS_WITH(load_model(saved.path(), {DType::float16, &context}),
+                    names(name) && names("use bfloat16"));
+  CHECK_THROWS_WITH(converted(load_model(saved.path()).weights(), DType::float16, context),
+                    names("model.safetensors: " + name));
+  CHECK(load_model(saved.path(), {DType::bfloat16}).weights().decoder.blocks[1].dense.wo(0, 0) == 99840);
+}
+
+TEST_CASE("weights that are stored as NaN or infinity are refused on request, in every type") {
+  const SavedModel saved(tiny_t5());
+  Context context;
+  const DType stored = GENERATE(DType::float16, DType::bfloat16, DType::float32, DType::float64);
+  Tensor table = saved.model.weights().embedding;
+  saved.set_tensor("shared.weight", convert(table, stored, context));
+  CHECK_NOTHROW(load_model(saved.path(), {.require_finite = true}));
+  table.edit<float>()(10, 5) =
+      GENERATE(-std::numeric_limits<float>::infinity(), std::numeric_limits<float>::quiet_NaN());
+  saved.set_tensor("shared.weight", convert(table, stored, context));
+  CHECK_THROWS_WITH(load_model(saved.path(), {.require_finite = true}),
+                    names("shared.weight") && names("must be finite") && names("[10, 5]"));
 }
 
 TEST_CASE("converted narrows only the large matrices") {

@@ -116,6 +116,10 @@ TEST_CASE("a model is found by folder, or by name through the cache's links") {
   make_folder(cache.path() / "models--owner--pinned/snapshots/def");
   CHECK_THROWS_WITH(find_model("owner/pinned"),
                     names("other revisions than main") && names("pinned/snapshots"));
+  cache.write("models--owner--tuned/refs/main", "abc");
+  cache.write("models--owner--tuned/snapshots/abc/adapter_config.json",
+              R"({"base_model_name_or_path": "owner/tiny"})");
+  CHECK_THROWS_WITH(find_model("owner/tuned"), names("adapter without its base model, owner/tiny"));
   CHECK_THROWS_WITH(find_model("./absent"), names("no such folder") && !names("download"));
   CHECK_THROWS_WITH(find_model((saved.path() / "config.json").string()), names("got a file"));
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include <switchyard/io/formats/lora_adapter.hpp>
 #include <switchyard/io/read_config.hpp>
 #include <switchyard/models/encoder_decoder.hpp>
 
@@ -42,15 +43,28 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& folder) : Checkpoint(folder, read_config(folder)) {}
 
   [[nodiscard]] const ModelOptions& options() const { return options_; }
+  [[nodiscard]] const List<std::string>& notes() const { return files_.notes; }
+  /// "file: name", with the name as the file spells it.
+  [[nodiscard]] std::string source(const Parameter& parameter) const {
+    return stored(parameter.path.str()).source();
+  }
+
+  /// Without the adapter.
   [[nodiscard]] Tensor tensor(const Parameter& parameter) const {
     return matrix_with_scales(stored(parameter.path.str()), files_.tensors);
+  }
+  /// Null where the adapter leaves the parameter as it is.
+  [[nodiscard]] const Adaptation* adaptation(const Parameter& parameter) const {
+    const auto found = adapter_.find(spelled(parameter.path.str()));
+    return found == adapter_.end() ? nullptr : &found->second;
   }
 
  private:
   Checkpoint(const std::filesystem::path& folder, const JsonObject& config)
       : files_(map_weight_files(folder, config)),
         options_(read_options(config, files_)),
-        has_t5_names_(any_name_contains(files_.tensors, ".DenseReluDense.")) {
+        has_t5_names_(any_name_contains(files_.tensors, ".DenseReluDense.")),
+        adapter_(read_adapter(folder)) {
     require_experts();
     try {
       options_.validate();
@@ -78,17 +92,53 @@ class Checkpoint {
       fail(tensor.source(), "the model in config.json has no place for this tensor",
            deciding_key(name, options_));
     }
+    if (adapter_.empty()) return;
+    drop_adapted_copies_of_embedding();
+    require_adapter_fit(declared);
+    files_.notes.push_back(
+        concat("Merged the LoRA adapter in ", folder.string(), " into ", adapter_.size(), " tensors"));
+  }
+
+  [[nodiscard]] std::string spelled(const std::string& name) const {
+    return has_t5_names_ ? t5_name(name) : name;
+  }
+
+  /// peft may save the embedding with an adapter. A change under one of its names would untie it from the
+  /// rest.
+  void drop_adapted_copies_of_embedding() {
+    std::set<std::string> names{embedding_name, stack_embedding_names[0], stack_embedding_names[1]};
+    if (options_.tied_head) names.insert(head_names.begin(), head_names.end());
+    for (const std::string& name : names) {
+      if (!adapter_.contains(name)) continue;
+      const Adaptation& change = adapter_.at(name);
+      require(!change.a && options_.shared_embedding && change.whole->equals(stored(embedding_name)),
+              change.source(), "an adapter that changes the embedding, or a head tied to it, is not merged");
+      adapter_.erase(name);
+    }
+  }
+
+  void require_adapter_fit(const ModelWeights& declared) const {
+    std::set<const Adaptation*> used;
+    for_each_parameter(declared, [&](const Parameter& parameter, const Tensor& tensor) {
+      const Adaptation* change = adaptation(parameter);
+      if (change != nullptr) change->require_fit(stored_shape(parameter, tensor.shape()));
+      used.insert(change);
+    });
+    for (const auto& [name, change] : adapter_) {
+      require(used.contains(&change), change.source(),
+              "the model has no place for this tensor of the adapter");
+    }
   }
 
   [[nodiscard]] const StoredTensor& stored(const std::string& name) const {
     const StoredTensors& tensors = files_.tensors;
-    const std::string spelled = has_t5_names_ ? t5_name(name) : name;
+    const std::string in_file = spelled(name);
     const StoredTensor* found = name == embedding_name      ? stored_embedding(tensors, options_.tied_head)
                                 : name == head_name         ? find_tensor(tensors, head_names)
-                                : tensors.contains(spelled) ? &tensors.at(spelled)
+                                : tensors.contains(in_file) ? &tensors.at(in_file)
                                                             : nullptr;
     if (found == nullptr) {
-      fail(files_.source, spelled, " is missing, and config.json calls for it", deciding_key(name, options_));
+      fail(files_.source, in_file, " is missing, and config.json calls for it", deciding_key(name, options_));
     }
     return *found;
   }
@@ -121,6 +171,7 @@ class Checkpoint {
   WeightFiles files_;
   ModelOptions options_;
   bool has_t5_names_;
+  Adaptations adapter_;
 };
 
 }  // namespace switchyard::detail

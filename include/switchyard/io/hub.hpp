@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include <switchyard/io/formats/adapter_files.hpp>
 #include <switchyard/io/mapped_file.hpp>
 
 namespace switchyard {
@@ -47,7 +48,9 @@ inline std::filesystem::path find_model(std::string_view folder_or_name) {
   const std::string name(folder_or_name);
   require(!name.empty(), "find_model", "expected a folder or a model's name, got an empty string");
   if (detail::is_folder(name)) return name;
-  require(!detail::is_present(name), name, "expected a model's folder, got a file");
+  require(!detail::is_present(name), name,
+          "expected a model's folder, got a file. Weights or a training checkpoint go in a folder with "
+          "config.json");
   require(detail::is_hub_name(name), name, "there is no such folder");
 
   std::string entry = "models--" + name;
@@ -58,6 +61,7 @@ inline std::filesystem::path find_model(std::string_view folder_or_name) {
     const std::string_view commit = reference.text().substr(0, reference.text().find_first_of("\r\n"));
     std::filesystem::path snapshot = model / "snapshots" / commit;
     if (detail::is_present(snapshot / "config.json")) return snapshot;
+    detail::refuse_lone_adapter(snapshot);
   }
   require(detail::is_present(model / "refs/main") || !detail::is_folder(model / "snapshots"), name,
           "the cache has other revisions than main: give one of the folders in ",

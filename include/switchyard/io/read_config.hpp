@@ -1,8 +1,10 @@
 // A model's options from config.json and from the names of its tensors, which decide the layers.
 #pragma once
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <set>
 #include <string>
 
 #include <switchyard/io/checkpoint_names.hpp>
@@ -16,6 +18,12 @@ namespace switchyard::detail {
 inline JsonObject read_config(const std::filesystem::path& folder) {
   require(is_folder(folder), folder.string(),
           is_present(folder) ? "expected a model's folder, got a file" : "there is no such folder");
+  if (!is_present(folder / "config.json")) {
+    refuse_lone_adapter(folder);
+    const std::set<std::string> weights = likely_weight_files(folder);
+    require(std::ranges::none_of(weights, has_checkpoint_ending), folder.string(), "has ", listed(weights),
+            ", but no config.json: a training checkpoint needs its model's config and tokenizer beside it");
+  }
   JsonObject config = JsonObject::read(folder / "config.json");
   const auto type = config.get<std::string>("model_type");
   if (type != "switch_transformers" && type != "t5" && type != "switchyard") {
