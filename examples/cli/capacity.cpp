@@ -171,7 +171,7 @@ struct CapacityCommand : Command {
                                           const sy::CapacitySweep& sweep, sy::Context& context) const {
     sy::require(!shape.any(), "capacity",
                 "a trained model has its shape already: leave out --experts, --d-model and the like");
-    sy::EncoderDecoder<float> model = trained.load();
+    sy::EncoderDecoder<float> model = trained.load(context);
     refuse_expert_flags(*flags, model.options());
     routing.apply_to_measure(model, model.options());
     sy::make_writable_folder(out);

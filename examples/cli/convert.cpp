@@ -38,7 +38,7 @@ struct UpcycleCommand : NewFolderCommand {
   }
   void run() const {
     sy::Context context(context_options());
-    save(sy::upcycle(source.load(), options, context));
+    save(sy::upcycle(source.load(context, true), options, context));
   }
 };
 
@@ -47,7 +47,10 @@ struct ConvertCommand : NewFolderCommand {
     NewFolderCommand::add_options(app);
     source.add_dtype_to(app);
   }
-  void run() const { save(source.load()); }
+  void run() const {
+    sy::Context context(context_options());
+    save(source.load(context, true));
+  }
 };
 
 }  // namespace

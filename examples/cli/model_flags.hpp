@@ -128,11 +128,14 @@ struct ModelFlags {
 
   [[nodiscard]] std::filesystem::path folder() const { return sy::find_model(name); }
   template <class Scalar = float>
-  [[nodiscard]] sy::EncoderDecoder<Scalar> load() const {
-    return sy::load_model<Scalar>(folder(), {dtype});
+  [[nodiscard]] sy::EncoderDecoder<Scalar> load(sy::Context& context, bool require_finite = false) const {
+    for (const std::string& understood : sy::read_model_notes(folder())) note(understood);
+    return sy::load_model<Scalar>(folder(), {dtype, &context, require_finite});
   }
+
   [[nodiscard]] nlohmann::json generation_settings() const { return sy::read_generation_settings(folder()); }
   [[nodiscard]] sy::Tokenizer tokenizer() const {
+    if (!tokenizer_name && !sy::Tokenizer::is_in(folder())) sy::read_model_options(folder());  // may say more
     return tokenizer_name ? open_tokenizer(*tokenizer_name) : sy::Tokenizer::from_folder(folder());
   }
   [[nodiscard]] std::optional<sy::Tokenizer> tokenizer_if_any() const {

@@ -22,7 +22,7 @@ struct ScoreCommand : Command {
     source.add_dtype_to(app);
     data.add_either_to(app);
     app.add_option("--batch-size", batch_size, "Examples in a call");
-    app.add_option("--examples", examples, "Score only this many, evenly spaced (default: all)");
+    app.add_option("--examples", examples, "Score only this many, spread over the file (default: all)");
     app.add_option("--plot", plot, "File for the plot of expert load (default: a new expert_load*.svg)");
     capacity.add_to(app);
     routing.add_to(app, false);
@@ -41,7 +41,8 @@ struct ScoreCommand : Command {
 
   void run() const {
     if (examples) sy::require_positive(*examples, "score", "--examples");
-    sy::EncoderDecoder<float> model = source.load();
+    sy::Context context(context_options());
+    sy::EncoderDecoder<float> model = source.load(context);
     sy::ModelOptions options = model.options();
     refuse_expert_flags(*flags, options);
     sy::require(!plot || options.has_switch_layers(), "--plot",
@@ -50,7 +51,6 @@ struct ScoreCommand : Command {
     routing.apply_to_measure(model, options);
     Json result;
     const sy::Dataset dataset = data.dataset(source.tokenizer(), result);
-    sy::Context context(context_options());
     const sy::Evaluation scored =
         sy::evaluate(model, dataset, batch_size, context, examples.value_or(dataset.size));
 

@@ -28,6 +28,7 @@ struct RunCommand : Command {
   Index expert_parallel = 1;
   Index model_parallel = 1;
   std::optional<Ranks> ranks;
+  std::optional<sy::Context> context;
   Json result;
 
   void add_options(CLI::App& app) {
@@ -66,6 +67,7 @@ struct RunCommand : Command {
   void start(sy::Stage which) {
     stage = which;
     ranks.emplace(expert_parallel, model_parallel);
+    context.emplace(context_options(ranks->context_options()));
     is_quiet = !ranks->is_first();
   }
 
@@ -113,13 +115,12 @@ struct RunCommand : Command {
                 " ids, and the model's vocabulary only ", model.vocabulary);
     const sy::DataSplit split = sy::hold_out(examples);
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
-    sy::Context context(context_options(ranks->context_options()));
     sy::Trainer<Scalar> trainer(model, weights ? std::move(*weights) : sy::ModelWeights::declare(model),
-                                trainer_options, context);
+                                trainer_options, *context);
     trainer.objective = std::move(objective);
     note(fmt::format(
         "Training {} parameters on {} examples, with {} held out. Ranks: {}, threads in each: {}", parameters,
-        split.training.size, split.heldout.size, context.group(&sy::Team::all).size(), context.threads()));
+        split.training.size, split.heldout.size, context->group(&sy::Team::all).size(), context->threads()));
 
     Progress progress(run_options.steps);
     run_options.folder = output.folder;
@@ -204,7 +205,7 @@ struct FinetuneCommand : RunCommand {
   void run() {
     start(sy::Stage::finetuning);
     output.require_apart_from(source.folder());
-    sy::EncoderDecoder<float> model = source.load();
+    sy::EncoderDecoder<float> model = source.load(*context);
     const sy::Tokenizer tokenizer = source.tokenizer();
     run_options.generation_settings = source.generation_settings();
     run_options.recipe["starting_weights"] = sy::hexadecimal(sy::fingerprint_of(model.weights()));
@@ -238,7 +239,7 @@ struct DistillCommand : RunCommand {
     const sy::Dataset examples = data.dataset(tokenizer, result);
     run_options.recipe["teacher_share"] = teacher_share;
     with_scalar([&]<class Scalar>(Scalar) {
-      const sy::EncoderDecoder<Scalar> whole = source.load<Scalar>();
+      const sy::EncoderDecoder<Scalar> whole = source.load<Scalar>(*context);
       const sy::Partition partition = ranks->partition();
       const sy::ModelOptions teaching = routed(whole, "teacher");
       const sy::EncoderDecoder<Scalar> teacher(teaching, sy::share_of(whole.weights(), partition), partition);

@@ -1,8 +1,9 @@
 #include <set>
 
-#include <switchyard/training/dataset.hpp>
+#include <switchyard/training/evaluate.hpp>
 
 #include "support/catch.hpp"
+#include "support/small_training.hpp"
 
 namespace switchyard::test {
 namespace {
@@ -26,6 +27,18 @@ TEST_CASE("where the data cycles through classes, both sides of the split have t
     for (const Token example : examples_in(*side)) found.insert(example % classes);
     CHECK(std::ssize(found) == classes);
   }
+}
+
+TEST_CASE("an evaluation of some examples meets every class of data that cycles") {
+  std::set<Index> met;
+  const Dataset cycling{1000, [&](Index i, RandomStream noise, Batch& batch) {
+                          if (noise.key() != RandomStream().key())
+                            met.insert(i % 5);  // not the estimate of memory
+                          reversals(1000).add(i, noise, batch);
+                        }};
+  Context context;
+  evaluate(EncoderDecoder<float>(small_model()), cycling, 10, context, 50);
+  CHECK(met.size() == 5);
 }
 
 TEST_CASE("the split of format version 1 holds out every twentieth example, under another fingerprint") {

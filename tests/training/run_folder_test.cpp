@@ -28,7 +28,7 @@ TEST_CASE("resuming refuses a file of the run's that something else has replaced
   run({other.path(), 2}, {.optimizer = optimizer_named("adafactor"), .seed = 1});
   const std::string name =
       GENERATE("model.safetensors", "metrics.jsonl", "config.json", "tokenizer_config.json", "spiece.model",
-               "loss.svg", "expert_load_mine.svg", "adapter_config.json");
+               "loss.svg", "expert_load_mine.svg");
   const bool is_of_a_like_run = GENERATE(false, true) && (name.starts_with("m"));
   const std::string foreign = is_of_a_like_run ? contents(other.path() / name)
                                                : R"({"step": 1, "loss": 2.5})"
@@ -90,6 +90,14 @@ TEST_CASE("another tool's checkpoint is noticed before training, and is never to
   CHECK_THROWS_WITH(run(before_any_step({.folder = folder.path(), .if_exists = if_exists})),
                     names(theirs.parent_path().string() + ": is another tool's checkpoint"));
   CHECK(contents(theirs) == "{}");
+}
+
+TEST_CASE("an adapter is neither deleted nor left to be merged into another model") {
+  const TemporaryFolder folder;
+  const fs::path adapter = folder.write("adapter_config.json", "{}");
+  CHECK_THROWS_WITH(run({.folder = folder.path(), .if_exists = IfExists::overwrite}),
+                    names("move the adapter away"));
+  CHECK(exists(adapter));
 }
 
 TEST_CASE("what a user has put into a checkpoint outlives it") {

@@ -210,7 +210,7 @@ inline Tensor matrix_with_scales(const StoredTensor& stored, const StoredTensors
   const auto both = std::make_shared<std::pair<Tensor, Tensor>>(std::move(values), found->second.matrix());
   TensorView view = both->first.view();
   view.row_scales = both->second.view().data;
-  return Tensor::shared(view, both);
+  return Tensor::shared(view, both, both->first.origin());
 }
 
 inline void write_tensors(const std::filesystem::path& path,

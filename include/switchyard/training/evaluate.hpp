@@ -53,7 +53,8 @@ inline std::pair<Dataset, Index> in_whole_batches(Dataset data, Index batch_size
   return {data, std::max(batch_size, std::min(most, data.size) / batch_size * batch_size)};
 }
 
-/// Runs up to `most` evenly spaced examples, `batch_size` to a call. Their noise is the same every time.
+/// Runs up to `most` examples, `batch_size` to a call. Each comes from a random place in its stretch of the
+/// data, since equal steps may meet only one class. The places and the noise are the same every time.
 template <ActivationScalar Scalar>
 Evaluation evaluate(const EncoderDecoder<Scalar>& model, const Dataset& data, Index batch_size,
                     Context& context, Index most = std::numeric_limits<Index>::max()) {
@@ -69,7 +70,8 @@ Evaluation evaluate(const EncoderDecoder<Scalar>& model, const Dataset& data, In
     const Range own = own_sequences(std::min(batch_size, count - first), context);
     batch.clear(own.begin);
     for (Index i = first + own.begin; i < first + own.end; ++i) {
-      const Index example = even_part(data.size, count, i).begin;
+      const Range stretch = even_part(data.size, count, i);
+      const Index example = stretch.begin + noise.at("place").below(stretch.size(), i);
       data.add(example, noise.at(example), batch);
     }
     require_unchanged(model.weights());

@@ -14,6 +14,7 @@
 #include <system_error>
 
 #include <switchyard/core/list.hpp>
+#include <switchyard/io/formats/adapter_files.hpp>
 #include <switchyard/io/output_file.hpp>
 #include <switchyard/training/runs/checkpoint_folder.hpp>
 #include <switchyard/training/runs/metrics_lines.hpp>
@@ -128,11 +129,10 @@ class RunFolder {
   static constexpr const char* moving = ".moving";      ///< Has some of it, and the rest is in place.
   static constexpr std::array other_tokenizer_files{"tokenizer.json", "added_tokens.json",
                                                     "special_tokens_map.json"};
-  static constexpr std::array adapter_files{"adapter_config.json", "adapter_model.safetensors",
-                                            "adapter_model.bin"};
 
   static const Path& made(const Path& path) {
     make_writable_folder(path);
+    require_no_adapter(path);
     return path;
   }
 
@@ -190,8 +190,7 @@ class RunFolder {
     std::erase_if(entries, [](const Path& entry) {
       const std::string name = entry.filename().string();
       return !is_plot(name) && name != metrics_file && !is_among(name, Checkpoint::model_files) &&
-             !is_among(name, other_tokenizer_files) && !is_among(name, adapter_files) &&
-             !Checkpoint::at(entry);
+             !is_among(name, other_tokenizer_files) && !Checkpoint::at(entry);
     });
     return entries;
   }
