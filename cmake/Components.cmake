@@ -50,6 +50,7 @@ function(switchyard_add_components include_dir)
   if(PKG_CONFIG_FOUND)
     pkg_check_modules(switchyard_minizip QUIET IMPORTED_TARGET minizip)
     pkg_check_modules(switchyard_sentencepiece QUIET IMPORTED_TARGET sentencepiece)
+    pkg_check_modules(switchyard_utf8proc QUIET IMPORTED_TARGET libutf8proc)
   endif()
 
   if(NOT TARGET switchyard_libcsv)
@@ -73,9 +74,10 @@ function(switchyard_add_components include_dir)
     switchyard_add_component(checkpoints nlohmann_json nlohmann_json::nlohmann_json
                              minizip PkgConfig::switchyard_minizip)
     switchyard_add_component(tokenizer nlohmann_json nlohmann_json::nlohmann_json
-                             SentencePiece PkgConfig::switchyard_sentencepiece)
+                             SentencePiece PkgConfig::switchyard_sentencepiece utf8proc PkgConfig::switchyard_utf8proc)
     switchyard_add_component(training nlohmann_json nlohmann_json::nlohmann_json minizip PkgConfig::switchyard_minizip
-                             SentencePiece PkgConfig::switchyard_sentencepiece libcsv switchyard_libcsv)
+                             SentencePiece PkgConfig::switchyard_sentencepiece utf8proc PkgConfig::switchyard_utf8proc
+                             libcsv switchyard_libcsv)
   endif()
   # An installed package has this target only once MPI is there, since a later find_package() may ask for it.
   if(NOT TARGET switchyard::mpi AND (TARGET MPI::MPI_CXX OR NOT arg_IMPORTED))

@@ -47,6 +47,13 @@ TEST_CASE("decoding gives valid UTF-8 and leaves out what is not text") {
   CHECK(tokenizer.decode(ids, false) == "aé\uFFFD\uFFFD");
 }
 
+TEST_CASE("a repair of UTF-8 puts one U+FFFD for each error") {
+  CHECK(valid_utf8({"a\0é🙂", 8}) == std::string_view("a\0é🙂", 8));
+  CHECK(valid_utf8("\xF0\x9F\x99!\xE2\x82") == "\uFFFD!\uFFFD");
+  CHECK(valid_utf8("\xC0\xAF \xED\xA0\x80") == "\uFFFD\uFFFD \uFFFD\uFFFD\uFFFD");
+  CHECK(utf8_prefix_size("é\xE9 ") == 2);
+}
+
 TEST_CASE("spaces are tidied where the tokenizer's config asks for it") {
   const TemporaryFolder folder;
   Tokenizer::bytes().save(folder.path());
@@ -153,6 +160,43 @@ TEST_CASE("tokenizer.json stands in for spiece.model") {
     CHECK_THROWS_WITH(read(R"({"added_tokens": [{"id": 10, "content": "<sep>"}]})"),
                       names("<sep> with id 10"));
   }
+}
+
+TEST_CASE("a model that transformers would split differently is saved so that it refuses, and we do not") {
+  const auto [setting, cause] = GENERATE(table<std::string, std::string>({
+      {"--model_type=unigram", ""},
+      {"--user_defined_symbols=<sep>", ""},
+      {"--normalization_rule_name=nmt_nfkc_cf", ""},
+      {"--model_type=bpe", "BPE"},
+      {"--model_type=word", "whole words"},
+      {"--add_dummy_prefix=false", "no dummy prefix"},
+      {"--remove_extra_whitespaces=false", "handling of spaces"},
+      {"--treat_whitespace_as_suffix=true", "ends of pieces"},
+      {"--split_by_whitespace=false", "span words"},
+      {"--byte_fallback=true", "byte fallback"},
+      {"--user_defined_symbols=ou", "user-defined"},
+      {"--control_symbols=<sep>", "control symbols"},
+      {"--normalization_rule_name=identity", "normalisation"},
+      {"--pad_piece=[PAD]", "other names"},
+  }));
+  INFO(setting);
+  const std::string text = train_sentences();
+  const List<std::string_view> texts{text};
+  detail::LineSample sample(texts);
+  std::string model;
+  REQUIRE(
+      sentencepiece::SentencePieceTrainer::Train("--vocab_size=300 --hard_vocab_limit=false --minloglevel=2 "
+                                                 "--pad_id=0 --eos_id=1 --unk_id=2 --bos_id=-1 " +
+                                                     setting,
+                                                 &sample, &model)
+          .ok());
+  const TemporaryFolder folder;
+  const Tokenizer tokenizer = Tokenizer::from_file(folder.write("own.model", model));
+  tokenizer.save(folder.path());
+  const JsonObject config = JsonObject::read(folder.path() / "tokenizer_config.json");
+  CHECK(config.has("padding_side") == !cause.empty());
+  CHECK_THAT(config.get<std::string>("padding_side", ""), names(cause));
+  CHECK(Tokenizer::from_folder(folder.path()).encode(text) == tokenizer.encode(text));
 }
 
 TEST_CASE("a tokenizer that would give other ids is refused") {

@@ -129,10 +129,4 @@ inline void write_json(const std::filesystem::path& path, const nlohmann::json& 
   write_file(path, value.dump(2) + "\n");
 }
 
-/// `text` with U+FFFD in place of whatever is not UTF-8.
-inline std::string valid_utf8(std::string_view text) {
-  using nlohmann::json;
-  return json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace)).get<std::string>();
-}
-
 }  // namespace switchyard

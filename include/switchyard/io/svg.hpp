@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include <switchyard/io/json.hpp>
+#include <switchyard/io/utf8.hpp>
 
 namespace switchyard::detail {
 

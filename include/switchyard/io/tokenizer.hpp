@@ -14,9 +14,12 @@
 
 #include <sentencepiece_processor.h>
 
+#include <switchyard/core/function_ref.hpp>
 #include <switchyard/io/json.hpp>
 #include <switchyard/io/tokenizer_json.hpp>
+#include <switchyard/io/tokenizers/transformers_mismatch.hpp>
 #include <switchyard/io/train_pieces.hpp>
+#include <switchyard/io/utf8.hpp>
 #include <switchyard/models/batch.hpp>
 
 namespace switchyard {
@@ -86,19 +89,10 @@ class Tokenizer {
 
   /// As transformers does it: <extra_id_N>, <pad>, </s> and <unk> are single ids, and EOS ends the result.
   [[nodiscard]] List<Token> encode(std::string_view text) const {
-    constexpr std::size_t longest_name = 24;
     List<Token> ids;
-    std::size_t done = 0;
-    for (std::size_t at = text.find('<'); at != std::string_view::npos; at = text.find('<', at + 1)) {
-      const std::string_view ahead = text.substr(at, longest_name);
-      const std::string_view name = ahead.substr(0, ahead.find('>') + 1);
-      if (const std::optional<Token> id = special_id(name)) {
-        append_plain(text.substr(done, at - done), ids);
-        ids.push_back(*id);
-        done = at + name.size();
-      }
-    }
-    append_plain(text.substr(done), ids);
+    for_each_part(
+        text, [&](std::string_view plain) { append_plain(plain, ids); },
+        [&](Token id) { ids.push_back(id); });
     // ByT5 alone adds no second EOS.
     if (!is_bytes() || ids.empty() || ids.back() != end_token) ids.push_back(end_token);
     return ids;
@@ -114,6 +108,21 @@ class Tokenizer {
     const auto status = pieces_->Encode({text.data(), text.size()}, &found);
     if (!status.ok()) fail("Tokenizer", status.ToString());
     ids.insert(ids.end(), found.begin(), found.end());
+  }
+
+  /// The stretches of `text` that become one <unk> each, after normalisation.
+  [[nodiscard]] List<std::string> unknown_runs(std::string_view text) const {
+    List<std::string> runs;
+    if (is_bytes()) return runs;
+    for_each_part(
+        text,
+        [&](std::string_view plain) {
+          for (std::string& piece : pieces_->EncodeAsPieces({plain.data(), plain.size()})) {
+            if (pieces_->PieceToId(piece) == unknown_token) runs.push_back(std::move(piece));
+          }
+        },
+        [](Token /*special*/) {});
+    return runs;
   }
 
   /// Always valid UTF-8. Leaves out padding, EOS and ids that the tokenizer lacks; <unk> goes with the
@@ -135,7 +144,15 @@ class Tokenizer {
     return valid_utf8(tidies_spaces_ ? tidied(std::move(text)) : text);
   }
 
-  /// Replaces the folder's tokenizer by files from which transformers' AutoTokenizer gives the same ids.
+  /// Says why transformers would split text differently, if it would.
+  [[nodiscard]] std::optional<std::string> transformers_mismatch() const {
+    const auto cause = is_bytes() ? std::nullopt : detail::transformers_mismatch(*pieces_);
+    if (!cause) return std::nullopt;
+    return "transformers would give other ids for this SentencePiece model, which has " + *cause;
+  }
+
+  /// Replaces the folder's tokenizer by files from which transformers' AutoTokenizer gives the same ids, or
+  /// which it refuses where there is a transformers_mismatch().
   void save(const std::filesystem::path& folder) const {
     nlohmann::json config = {{"tokenizer_class", is_bytes() ? "ByT5Tokenizer" : "T5Tokenizer"},
                              {"pad_token", special_name(pad_token)},
@@ -145,6 +162,12 @@ class Tokenizer {
                              {"additional_special_tokens", nlohmann::json::array()},
                              {"clean_up_tokenization_spaces", tidies_spaces_}};
     if (model_max_length_) config[length_key] = *model_max_length_;
+    if (const std::optional<std::string> mismatch = transformers_mismatch()) {
+      // For a tokenizer_class that it does not know, transformers falls back on another in silence. But every
+      // class checks these two, and prints the value that it refuses.
+      config["padding_side"] = config["truncation_side"] =
+          "none, on purpose: " + *mismatch + ". Read spiece.model with the sentencepiece package";
+    }
     const auto list = [&](Token id) {
       config[added_key][std::to_string(id)] = {
           {"content", special_name(id)}, {"special", true}, {"normalized", false},
@@ -255,6 +278,23 @@ class Tokenizer {
     return sentinel(i);
   }
 
+  /// Splits `text` at its special tokens.
+  void for_each_part(std::string_view text, FunctionRef<void(std::string_view)> on_plain,
+                     FunctionRef<void(Token)> on_special) const {
+    constexpr std::size_t longest_name = 24;
+    std::size_t done = 0;
+    for (std::size_t at = text.find('<'); at != std::string_view::npos; at = text.find('<', at + 1)) {
+      const std::string_view ahead = text.substr(at, longest_name);
+      const std::string_view name = ahead.substr(0, ahead.find('>') + 1);
+      if (const std::optional<Token> id = special_id(name)) {
+        on_plain(text.substr(done, at - done));
+        on_special(*id);
+        done = at + name.size();
+      }
+    }
+    on_plain(text.substr(done));
+  }
+
   /// A token that was added in transformers would be split here, and the model would read other ids.
   void require_id(const std::string& name, const std::string& listed_id, const std::string& source) const {
     const std::optional<Token> id = special_id(name);
@@ -264,16 +304,15 @@ class Tokenizer {
   }
 
   void append_piece(int id, std::string& text) const {
-    constexpr std::string_view space = "\xE2\x96\x81";  // U+2581
     std::string_view piece = pieces_->IdToPiece(id);
     if (pieces_->IsByte(id)) {  // "<0x41>"
       text += static_cast<char>(std::stoi(std::string(piece.substr(1)), nullptr, 16));
       return;
     }
     while (!piece.empty()) {
-      const bool is_space = piece.starts_with(space);
+      const bool is_space = piece.starts_with(detail::piece_space);
       text += is_space ? ' ' : piece.front();
-      piece.remove_prefix(is_space ? space.size() : 1);
+      piece.remove_prefix(is_space ? detail::piece_space.size() : 1);
     }
   }
 

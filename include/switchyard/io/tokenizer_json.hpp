@@ -11,19 +11,11 @@
 
 #include <switchyard/core/list.hpp>
 #include <switchyard/io/json.hpp>
+#include <switchyard/io/tokenizers/protobuf.hpp>
 
 namespace switchyard::detail {
 
 inline constexpr std::string_view sentinel_start = "<extra_id_";
-
-/// A field of bytes in a protocol buffer. SentencePiece does not install the headers of its messages.
-inline std::string proto_field(int number, std::string_view contents) {
-  std::string field(1, static_cast<char>(number << 3 | 2));
-  std::size_t length = contents.size();
-  for (; length >= 0x80; length >>= 7) field += static_cast<char>(length | 0x80);
-  field += static_cast<char>(length);
-  return field.append(contents);
-}
 
 inline std::string from_base64(std::string_view text, std::string_view source) {
   constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";

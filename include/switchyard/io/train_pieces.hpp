@@ -10,7 +10,7 @@
 #include <sentencepiece_trainer.h>
 
 #include <switchyard/core/list.hpp>
-#include <switchyard/io/json.hpp>
+#include <switchyard/io/utf8.hpp>
 
 namespace switchyard::detail {
 
