@@ -2,12 +2,15 @@
 //
 // It reads the same however it was saved: a byte-order mark is skipped, every line ends in one "\n", and so
 // does each file. Other bytes pass through, whether or not they are UTF-8.
+//
+// It always reads as it did when it was opened: a stretch of a file that has changed since is an error.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,12 +18,13 @@
 #include <switchyard/core/list.hpp>
 #include <switchyard/core/matrix.hpp>
 #include <switchyard/core/random.hpp>
+#include <switchyard/training/data/text_signature.hpp>
 
 namespace switchyard {
 
 class Corpus {
  public:
-  /// Reads the files through once. It keeps an index of 0.2% of their size, and none of their text.
+  /// Reads the files through once. It keeps an index of 0.3% of their size, and none of their text.
   static Corpus from_files(const List<std::filesystem::path>& files) {
     require(!files.empty(), "text", "no file was given");
     Corpus corpus;
@@ -28,7 +32,11 @@ class Corpus {
       require(std::filesystem::exists(file), file.string(), "there is no such file");
       require(std::filesystem::is_regular_file(file), file.string(),
               "is not a regular file: text is read in random order, so a folder or a pipe will not do");
-      corpus.add({file.string(), static_cast<Index>(std::filesystem::file_size(file)), {}});
+      const auto written = std::filesystem::last_write_time(file);
+      const auto size = std::filesystem::file_size(file);
+      corpus.add({file.string(), static_cast<Index>(size), {}});
+      require(std::filesystem::last_write_time(file) == written && std::filesystem::file_size(file) == size,
+              file.string(), changed);
     }
     return corpus;
   }
@@ -51,8 +59,8 @@ class Corpus {
     for (Index at = bytes.begin; at < bytes.end && chunk != chunks_.end(); at = chunk++->end) {
       const Index start = chunk == chunks_.begin() ? 0 : chunk[-1].end;
       const std::string whole = clean_chunk(sources_[chunk->source], chunk->number);
-      require(start + std::ssize(whole) == chunk->end, sources_[chunk->source].name,
-              "has changed since it was opened");
+      require(start + std::ssize(whole) == chunk->end && digest_of(whole) == chunk->digest,
+              sources_[chunk->source].name, changed);
       text.append(whole.begin() + (at - start), whole.begin() + (std::min(bytes.end, chunk->end) - start));
     }
     return text;
@@ -70,6 +78,7 @@ class Corpus {
 
  private:
   static constexpr Index chunk_bytes = 8192;
+  static constexpr const char* changed = "has changed since it was opened, and must not while it is in use";
 
   struct Source {
     std::string name;
@@ -79,22 +88,22 @@ class Corpus {
   struct Chunk {
     std::int32_t source;
     std::int32_t number;
-    Index end;  ///< In the cleaned text of all sources.
+    Index end;           ///< In the cleaned text of all sources.
+    std::size_t digest;  ///< A file's size and time would miss some rewrites.
   };
 
+  static std::size_t digest_of(const std::string& text) { return std::hash<std::string>{}(text); }
+
   void add(Source source) {
-    const std::string start = read_bytes(source, run_from(0, 1024, source.size));
-    require(!start.starts_with("\xFF\xFE") && !start.starts_with("\xFE\xFF"), source.name,
-            "is UTF-16: save it as UTF-8");
-    require(start.find('\0') == std::string::npos, source.name,
-            "has a NUL byte near its start, so it is not UTF-8 text: if it is compressed, unpack it first");
+    detail::require_plain_text(read_bytes(source, run_from(0, 1024, source.size)), source.name);
     bool is_blank = true;
     for (std::int32_t number = 0; number * chunk_bytes < source.size; ++number) {
       const std::string text = clean_chunk(source, number);
       is_blank = is_blank && text.find_first_not_of(" \t\n") == std::string::npos;
       for (const char letter : text)
         hash_ = (hash_ ^ static_cast<unsigned char>(letter)) * 0x100'0000'01B3;  // FNV-1a
-      chunks_.push_back({static_cast<std::int32_t>(sources_.size()), number, size() + std::ssize(text)});
+      chunks_.push_back(
+          {static_cast<std::int32_t>(sources_.size()), number, size() + std::ssize(text), digest_of(text)});
     }
     require(!is_blank, source.name, "is empty: there is no text to read");
     sources_.push_back(std::move(source));
@@ -105,7 +114,7 @@ class Corpus {
     std::string text(static_cast<std::size_t>(bytes.size()), '\0');
     std::ifstream file(source.name, std::ios::binary);
     require(text.empty() || file.seekg(bytes.begin).read(text.data(), bytes.size()).good(), source.name,
-            "cannot be read");
+            "cannot be read: it is not open to you, or was removed or cut short while in use");
     return text;
   }
 
