@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <switchyard/training/pairs_dataset.hpp>
@@ -13,30 +14,43 @@
 
 namespace cli {
 
+/// Training refuses text that the tokenizer cannot spell, and scoring only reports it.
+enum class DataUse { training, scoring };
+
 /// Text for span corruption, or pairs.
 struct DataFlags {
   std::vector<std::string> text;
   std::optional<std::string> pairs;
   std::optional<Index> input_length;
   Index target_length = sy::PairLengths{}.target;
-  std::optional<std::string> input_column;
-  std::optional<std::string> target_column;
+  std::vector<std::string> input_columns;
+  std::vector<std::string> target_columns;
+  bool allow_unknown = false;
 
   CLI::Option* add_text_to(CLI::App& app) {
     CLI::Option* option = app.add_option("--text", text, "Text files, for span corruption")->default_str("");
     app.add_option("--input-length", input_length,
                    "The most tokens in an input (default: 128 of text, or 512 of a pair)");
+    app.add_flag("--allow-unknown", allow_unknown,
+                 "Train even if the tokenizer cannot spell over a tenth of the data. Scoring always goes on");
     return option;
   }
   CLI::Option* add_pairs_to(CLI::App& app) {
     CLI::Option* option =
-        app.add_option("--data", pairs, "Pairs of an input and a target: .jsonl, .tsv or .csv");
+        app.add_option("--data", pairs, "Pairs of an input and a target: .jsonl, .json, .tsv or .csv");
     app.add_option("--target-length", target_length, "The most tokens in a pair's target")->needs(option);
-    app.add_option("--input-column", input_column, "The name of the inputs' column or key (default: input)")
-        ->needs(option);
-    app.add_option("--target-column", target_column,
-                   "The name of the targets' column or key (default: target)")
-        ->needs(option);
+    const auto add_columns = [&](const char* flag, std::vector<std::string>& names, const char* help) {
+      app.add_option(flag, names, help)
+          ->delimiter(',')
+          ->allow_extra_args(false)
+          ->default_str("")
+          ->needs(option);
+    };
+    add_columns(
+        "--input-column", input_columns,
+        "The inputs' column or key, or several to join, as in instruction,input (default: by usual names)");
+    add_columns("--target-column", target_columns,
+                "Likewise for the targets. A nested key is translation.de");
     return option;
   }
   void add_either_to(CLI::App& app) {
@@ -49,26 +63,68 @@ struct DataFlags {
     return sy::Corpus::from_files(std::vector<std::filesystem::path>(text.begin(), text.end()));
   }
 
-  /// `notes` gets what the user should know of the pairs.
-  [[nodiscard]] sy::Dataset dataset(const sy::Tokenizer& tokenizer, Json& notes) const {
+  /// The pairs or the text that the flags name. `notes` gets what the user should know of them.
+  [[nodiscard]] sy::Dataset dataset(const sy::Tokenizer& tokenizer, Json& notes,
+                                    DataUse use = DataUse::training) const {
     sy::require(pairs || !text.empty(), "data", "give text with --text, or pairs with --data");
-    if (!pairs) return sy::span_corruption_dataset(corpus(), tokenizer, text_length());
-    sy::PairColumns columns;
-    if (input_column) columns.input = {*input_column};
-    if (target_column) columns.target = {*target_column};
-    const sy::PairsFile file = sy::read_pairs(*pairs, columns);
+    return pairs ? pairs_dataset(*pairs, tokenizer, notes, use)
+                 : text_dataset(corpus(), text_length(), tokenizer, notes, use);
+  }
+
+  /// The same for a command that needs the corpus first, or has its own.
+  [[nodiscard]] sy::Dataset text_dataset(sy::Corpus corpus, Index length, const sy::Tokenizer& tokenizer,
+                                         Json& notes, DataUse use) const {
+    report_tokenizer(tokenizer, use);
+    report_unknown(sy::unknown_text(corpus, tokenizer), "text", notes, use);
+    return sy::span_corruption_dataset(std::move(corpus), tokenizer, length, {}, sy::IfUnknown::allow);
+  }
+
+ private:
+  [[nodiscard]] sy::Dataset pairs_dataset(const std::string& path, const sy::Tokenizer& tokenizer,
+                                          Json& notes, DataUse use) const {
+    const sy::PairsFile file =
+        sy::read_pairs(path, {input_columns, target_columns, "--input-column", "--target-column"});
     const sy::PairLengths most{input_length.value_or(sy::PairLengths{}.input), target_length};
-    const sy::PairsDataset read = sy::pairs_dataset(file.pairs, tokenizer, most);
+    const sy::PairsDataset read = sy::pairs_dataset(file.pairs, tokenizer, most, sy::IfUnknown::allow);
     notes["pairs"] = file.pairs.size();
     notes["truncated_pairs"] = read.truncated;
     note(fmt::format("{} pairs{}, {} of them truncated to {} input and {} target tokens", file.pairs.size(),
                      file.has_names ? "" : " (no header, so the first row is one)", read.truncated,
                      most.input, most.target));
+    report_columns(file, notes);
     if (file.title_lines > 0) note(fmt::format("{} lines above the header were skipped", file.title_lines));
-    const auto blank = std::ranges::count_if(
-        file.pairs, [](const sy::TextPair& pair) { return pair.input.empty() || pair.target.empty(); });
+    const auto blank = std::ranges::count_if(file.pairs, [](const sy::TextPair& pair) {
+      return sy::detail::is_blank(pair.input) || sy::detail::is_blank(pair.target);
+    });
     if (blank > 0) note(fmt::format("{} pairs have an empty input or target", blank));
+    report_tokenizer(tokenizer, use);
+    report_unknown(read.unknown_inputs, "inputs", notes, use);
+    report_unknown(read.unknown_targets, "targets", notes, use);
     return read.dataset;
+  }
+
+  static void report_columns(const sy::PairsFile& file, Json& notes) {
+    notes["input_columns"] = file.input_columns;
+    notes["target_columns"] = file.target_columns;
+    notes["unused_columns"] = file.unused_columns;
+    note(fmt::format(
+        "Inputs are from {}, and targets from {}{}", sy::quoted_names(file.input_columns),
+        sy::quoted_names(file.target_columns),
+        file.unused_columns.empty() ? "" : ". Not used: " + sy::quoted_names(file.unused_columns)));
+  }
+
+  static void report_tokenizer(const sy::Tokenizer& tokenizer, DataUse use) {
+    if (use != DataUse::training) return;
+    if (const std::optional<std::string> mismatch = tokenizer.transformers_mismatch())
+      note(*mismatch + ". So the tokenizer is saved in a way that transformers refuses");
+  }
+
+  void report_unknown(const sy::UnknownText& unknown, const std::string& part, Json& notes,
+                      DataUse use) const {
+    if (use == DataUse::training && !allow_unknown) unknown.require_small("the " + part, "--allow-unknown");
+    notes["unknown"][part] = {{"token_share", unknown.token_share()},
+                              {"character_share", unknown.character_share()}};
+    if (unknown.unknown_tokens > 0) note(unknown.describe("the " + part));
   }
 };
 

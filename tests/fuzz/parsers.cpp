@@ -51,6 +51,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     sy::require(parser == "data", "SWITCHYARD_FUZZ", "expected safetensors, torch or data");
     for (const char* name : {"pairs.csv", "pairs.tsv", "pairs.jsonl"})  // each is also read as a corpus
       read_as(name, bytes, [](const auto& file) { sy::read_pairs(file); });
+    read_as("pairs.json", bytes, [](const auto& file) { sy::read_pairs(file, {{"a", "b.c"}}); });
   }
   return 0;
 }

@@ -4,16 +4,11 @@
 #include <switchyard/training/pairs_dataset.hpp>
 #include <switchyard/training/text_dataset.hpp>
 
+#include "replaced.hpp"
 #include "support/catch.hpp"
 #include "support/temporary_folder.hpp"
 
 namespace switchyard::test::data {
-
-std::string replaced(std::string_view text, char letter, std::string_view by) {
-  std::string result;
-  for (const char c : text) result += c == letter ? std::string(by) : std::string(1, c);
-  return result;
-}
 
 std::string numbered_lines(int count) {
   std::string text;
@@ -135,72 +130,47 @@ TEST_CASE("a text's windows cover it once, in bytes and in pieces") {
   CHECK(found == expected);
 }
 
-TEST_CASE("pairs read the same in every format, however they were saved") {
-  const List<TextPair> expected{{"a, b", "say \"hi\""}, {"two\nlines", "é;7"}};
-  const auto [name, clean] = GENERATE(table<std::string, std::string>({
-      {"p.jsonl",
-       "{\"input\": \"a, b\", \"target\": \"say \\\"hi\\\"\"}\n\n{\"id\": 2, \"Target\": \"é;7\", \"INPUT\": "
-       "\"two\\nlines\"}\n"},
-      {"p.csv", "input,target\n\"a, b\",\"say \"\"hi\"\"\"\n\n,\n\"two\nlines\",é;7\n"},
-      {"P.CSV", "My pairs;;\n\nId; Target ;INPUT\n1;\"say \"\"hi\"\"\";a, b\n2;\"é;7\";\"two\nlines\"\n"},
-      {"p.csv", "\"a, b\",\"say \"\"hi\"\"\",\n\"two\nlines\",é;7,\n"},
-      {"p.tsv", "a, b\t\"say \"\"hi\"\"\"\n\"two\nlines\"\té;7\n"},
-  }));
+TEST_CASE("a file that changes under a corpus is an error, and never other text") {
+  namespace fs = std::filesystem;
   const TemporaryFolder folder;
-  for (const std::string& saved :
-       {clean, replaced(clean, '\n', "\r\n"), "\xEF\xBB\xBF" + clean, clean.substr(0, clean.size() - 1)}) {
-    INFO(saved);
-    CHECK(read_pairs(folder.write(name, saved)).pairs == expected);
+  const std::string text = numbered_lines(1000);
+  const fs::path file = folder.write("book.txt", text);
+  const auto written = fs::last_write_time(file);
+  const Corpus corpus = Corpus::from_files({file});
+  std::string other = text;
+  other[20'000] = '#';
+
+  SECTION("rewritten to the same length and time") {
+    fs::last_write_time(folder.write("book.txt", other), written);
   }
+  SECTION("renamed over") { fs::rename(folder.write("new.txt", other), file); }
+  SECTION("cut short") { fs::resize_file(file, 10'000); }
+  SECTION("removed") { fs::remove(file); }
+  CHECK_THROWS_WITH(corpus.read({19'990, 20'010}), names("book.txt: "));
+
+  folder.write("book.txt", text + "and more\n");
+  CHECK(corpus.read({0, corpus.size()}) == text);
 }
 
-TEST_CASE("a TSV file's own quotation marks are kept, and columns can be named") {
-  const TemporaryFolder folder;
-  CHECK(read_pairs(folder.write("p.tsv", "\"Hi,\" he said\tSalut\n5\" disk\tdisque\n")).pairs ==
-        List<TextPair>{{"\"Hi,\" he said", "Salut"}, {"5\" disk", "disque"}});
-  CHECK(read_pairs(folder.write("p.csv", "fr,en\noui,yes\n"), {{"en"}, {"fr"}}).pairs ==
-        List<TextPair>{{"yes", "oui"}});
-}
+TEST_CASE("text that the tokenizer cannot spell is counted, and refused unless allowed") {
+  const Tokenizer tokenizer = train_tokenizer(Corpus::from_text(numbered_lines(400)), 40);
+  const Corpus mixed = Corpus::from_text(replaced(numbered_lines(10), '\n', " ঘুড়িগুলো\n"));
+  const UnknownText unknown = unknown_text(mixed, tokenizer);
+  CHECK(unknown.unknown_tokens == 10);
+  CHECK(unknown.character_share() == Approx(9.0 / 29));
+  CHECK_THROWS_WITH(span_corruption_dataset(mixed, tokenizer, 32), names("the text are unknown"));
+  CHECK(span_corruption_dataset(mixed, tokenizer, 32, {}, IfUnknown::allow).size > 0);
+  CHECK(unknown_text(mixed, Tokenizer::bytes()).unknown_tokens == 0);
 
-TEST_CASE("a bad row is reported with its file and line") {
-  const TemporaryFolder folder;
-  const auto read = [&](const std::string& name, const std::string& text) {
-    return read_pairs(folder.write(name, text));
-  };
-  CHECK_THROWS_WITH(read("p.csv", "input,target\n\"a\nb\",c\n\nd,e,f\n"),
-                    names("p.csv, line 5: expected 2 fields"));
-  CHECK_THROWS_WITH(read("p.csv", "input,target\na,b\n\"c,d\ne,f\n"),
-                    names("p.csv, line 3: a quotation mark"));
-  CHECK_THROWS_WITH(read("p.csv", "a,b\ncaf\xE9,b\n"), names("p.csv, line 2: this is not UTF-8"));
-  CHECK_THROWS_WITH(read("p.csv", "input,target\n"), names("no rows"));
-  CHECK_THROWS_WITH(read("p.tsv", "a\tb\r\nc\r\n"),
-                    names("p.tsv, line 2: expected 2 fields separated by tabs, got 1"));
-  CHECK_THROWS_WITH(read("p.jsonl", "\n{\"input\": \"a\"}\n"),
-                    names("p.jsonl, line 2: there is no key \"target\""));
-  CHECK_THROWS_WITH(read("p.jsonl", "{\"input\": \"a\", \"target\": null}\n"),
-                    names("line 1: \"target\" must be text"));
-  CHECK_THROWS_WITH(read("p.jsonl", "{\"input\": \"a\",\n"),
-                    names("line 1: expected one JSON object a line"));
-  CHECK_THROWS_WITH(read("p.csv", "input,note,target,id\nc,d,2\n"), names("line 2: expected 4 fields"));
-  CHECK_THROWS_WITH(read("p.csv", "question,answer,source\na,b,c\n"),
-                    names("line 1: either \"source\" or \"question\""));
-  CHECK_THROWS_WITH(read("p.tsv", "chat\tcat\nquestion\tanswer\noui\tyes\n"),
-                    names("line 2: this could be a pair"));
-  CHECK_THROWS_WITH(read("p.tsv", "a\t\"b\nc\td\ne\tf\"\n"), names("line 1: a quotation mark opens a field"));
-  CHECK_THROWS_WITH(read("p.csv", "a,b\n" + std::string(16 << 20, 'c')),
-                    names("line 2: a line may have at most"));
-  CHECK_THROWS_WITH(read("p.jsonl", std::string(1'000'000, '[')), names("line 1: expected one JSON object"));
-  CHECK_THROWS_WITH(read("p.xlsx", "a,b\n"), names("extension"));
-}
+  const List<TextPair> pairs{{"this <unk> <unk>", "মেঘ"}, {"line<extra_id_0>", "the"}};
+  CHECK_THROWS_WITH(pairs_dataset(pairs, tokenizer), names("the targets are unknown") && names("মেঘ"));
+  const PairsDataset made = pairs_dataset(pairs, tokenizer, {}, IfUnknown::allow);
+  CHECK(made.unknown_inputs.unknown_tokens == 0);
+  CHECK(made.unknown_targets.character_share() == 0.5);
 
-TEST_CASE("pairs that are too long are cut, keep their end token, and are counted") {
-  const List<TextPair> pairs{{"abc", "de"}, {"abcd", "de"}, {"abcd", "def"}, {"", ""}};
-  const PairsDataset made = pairs_dataset(pairs, Tokenizer::bytes(), {4, 3});
-  CHECK(made.truncated == 2);
-  Batch batch;
-  made.dataset.add(2, {}, batch);
-  CHECK(batch.inputs.ids == Tokenizer::bytes().encode("abc"));
-  CHECK(batch.labels == Tokenizer::bytes().encode("de"));
+  List<TextPair> mostly_known(20, {"this is", "the text"});
+  mostly_known.push_back({"the মেঘ", "line"});
+  CHECK(pairs_dataset(mostly_known, tokenizer).unknown_inputs.unknown_tokens == 1);
 }
 
 }  // namespace switchyard::test::data

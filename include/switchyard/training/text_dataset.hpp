@@ -9,6 +9,7 @@
 
 #include <switchyard/io/tokenizer.hpp>
 #include <switchyard/training/corpus.hpp>
+#include <switchyard/training/data/unknown_text.hpp>
 #include <switchyard/training/dataset.hpp>
 #include <switchyard/training/span_corruption.hpp>
 
@@ -71,13 +72,25 @@ inline Tokenizer train_tokenizer(const Corpus& corpus, Index pieces) {
   return Tokenizer::train(std::array{std::string_view(sample)}, pieces);
 }
 
+/// Counted on at most 512 KB spread over the corpus.
+inline UnknownText unknown_text(const Corpus& corpus, const Tokenizer& tokenizer) {
+  const std::string sample = corpus.sample(Index{1} << 19);
+  List<Token> ids;
+  tokenizer.append_plain(sample, ids);
+  UnknownText unknown;
+  unknown.add(sample, ids, tokenizer);
+  return unknown;
+}
+
 /// Inputs have at most `input_length` tokens, and with bytes all but the last have exactly that many.
 inline Dataset span_corruption_dataset(Corpus corpus, const Tokenizer& tokenizer, Index input_length,
-                                       const SpanCorruption& corruption = {}) {
+                                       const SpanCorruption& corruption = {},
+                                       IfUnknown if_unknown = IfUnknown::refuse) {
   const Index raw = corruption.raw_length(input_length);
   require(corruption.lengths(raw).spans <= tokenizer.sentinels(), "span corruption", "an input length of ",
           input_length, " needs ", corruption.lengths(raw).spans, " sentinels, but the tokenizer has ",
           tokenizer.sentinels());
+  if (if_unknown == IfUnknown::refuse) unknown_text(corpus, tokenizer).require_small("the text");
 
   RandomStream fingerprint = RandomStream(corpus.fingerprint())
                                  .at(raw)

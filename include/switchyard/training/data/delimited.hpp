@@ -10,18 +10,9 @@
 
 #include <csv.h>
 
-#include <switchyard/core/list.hpp>
+#include <switchyard/training/data/table.hpp>
 
 namespace switchyard::detail {
-
-/// Calls `body(line number, line with its "\n")` until that returns false.
-void for_each_line(std::string_view text, const auto& body) {
-  for (Index number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
-    if (!body(number, line)) return;
-    text.remove_prefix(line.size());
-  }
-}
 
 struct DelimitedRow {
   Index line = 0;
@@ -29,7 +20,7 @@ struct DelimitedRow {
 };
 
 struct DelimitedRows {
-  List<DelimitedRow> rows{};         ///< Without the empty ones.
+  List<DelimitedRow> rows{};         ///< Without the blank ones.
   std::optional<Index> misquoted{};  ///< The line of a row whose quotes are wrong. Reading stopped there.
 };
 
@@ -45,14 +36,14 @@ inline DelimitedRows read_delimited(std::string_view text, char separator, bool 
   };
   const auto on_row = [](int /*terminator*/, void* state) {
     auto& [result, row] = *static_cast<Reader*>(state);
-    const auto is_filled = [](const std::string& field) { return !field.empty(); };
-    if (std::any_of(row.fields.begin(), row.fields.end(), is_filled)) result.rows.push_back(std::move(row));
+    if (!std::all_of(row.fields.begin(), row.fields.end(), is_blank)) result.rows.push_back(std::move(row));
     row = {};
   };
   csv_parser parser{};
   csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
   const std::unique_ptr<csv_parser, decltype(&csv_free)> cleanup(&parser, csv_free);
   csv_set_delim(&parser, static_cast<unsigned char>(separator));
+  csv_set_space_func(&parser, [](unsigned char) { return 0; });  // or libcsv would trim the fields
   if (!quoted) csv_set_quote(&parser, '\0');
 
   bool is_sound = true;
