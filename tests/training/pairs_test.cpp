@@ -26,6 +26,8 @@ TEST_CASE("pairs read the same in every format, however they were saved") {
                  "\n"},
       {"p.csv",
        "Target Text,source_text\n\"say \"\"hi\"\"\",\"a, b\"\nTarget Text,source_text\né;7,\"two\nlines\"\n"},
+      {"p.csv", "\"input\", \"target\"\n\"a, b\", \"say \"\"hi\"\"\"\n\"two\nlines\", é;7\n"},
+      {"p.csv", "input,target,n\n\"a, b\",\"say \"\"hi\"\"\",1\n\"two\nlines\",é;7,2\n,,3\n"},
       {"p.csv", "input,target\n\"a, b\",\"say \"\"hi\"\"\"\n\n,\n\"two\nlines\",é;7\n"},
       {"P.CSV", "My pairs;;\n\nId; Target ;INPUT\n1;\"say \"\"hi\"\"\";a, b\n2;\"é;7\";\"two\nlines\"\n"},
       {"p.csv", "\"a, b\",\"say \"\"hi\"\"\",\n\"two\nlines\",é;7,\n"},
@@ -71,6 +73,7 @@ TEST_CASE("a bad row is reported with its file and line") {
   CHECK_THROWS_WITH(read("p.csv", "a,b\n" + std::string(16 << 20, 'c')),
                     names("line 2: a line may have at most"));
   CHECK_THROWS_WITH(read("p.jsonl", std::string(1'000'000, '[')), names("line 1: expected one JSON object"));
+  CHECK_THROWS_WITH(read("p.csv", "My pairs,\na,b\nc,d\n"), names("line 1: this could be a title"));
   CHECK_THROWS_WITH(read("p.xlsx", "a,b\n"), names("extension"));
 }
 
@@ -135,8 +138,9 @@ TEST_CASE("named columns are joined in their order, without the empty ones") {
 }
 
 TEST_CASE("a header with unknown names does not become a pair") {
-  const std::string header = GENERATE("target,english", "gloss,input", "en,de", "English sentence,Yours",
-                                      "0,1", "Frage,Antwort", "lhs_a,rhs_b", "问题,答案", "My pairs,\nen,de");
+  const std::string header =
+      GENERATE("target,english", "gloss,input", "Question:,Answer:", "en,de", "English sentence,Yours", "0,1",
+               "Frage,Antwort", "lhs_a,rhs_b", "问题,答案", "My pairs,\nen,de");
   INFO(header);
   const std::string text = header + "\nwhat is it?,red\nwhere is it?,here\n";
   CHECK_THROWS_WITH(read("p.csv", text), names("looks like a header"));
@@ -153,6 +157,7 @@ TEST_CASE("a first row like the others is a pair") {
 
 TEST_CASE("fields keep their spaces, and numbers their spelling") {
   CHECK(read("p.csv", " input , target\n a ,\t  b\n , \n").pairs == Pairs{{" a ", "\t  b"}});
+  CHECK(read("p.csv", "input, target\na, b\nc,   d\n").pairs == Pairs{{"a", "b"}, {"c", "  d"}});
   CHECK(read("p.tsv", "input\ttarget\n a \t  b\n").pairs == Pairs{{" a ", "  b"}});
   const std::string number =
       GENERATE("2.50", "1e3", "-0", "1E+999", "123456789012345678901234567890", "true");

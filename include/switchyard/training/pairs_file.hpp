@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <switchyard/io/utf8.hpp>
 #include <switchyard/training/corpus.hpp>
@@ -71,8 +72,13 @@ inline PairsFile pairs_of(const Table& table, const List<Index>& input, const Li
                    .input_columns = names_at(table.names, input),
                    .target_columns = names_at(table.names, target),
                    .unused_columns = names_at(table.names, places_where(table.names.size(), is_unused))};
-  for (const TableRow& row : table.rows)
-    result.pairs.push_back({joined_text(table, row, input, file), joined_text(table, row, target, file)});
+  for (const TableRow& row : table.rows) {
+    TextPair pair{joined_text(table, row, input, file), joined_text(table, row, target, file)};
+    // A spreadsheet's row of totals or of units fills only other columns.
+    if (table.header_line == 0 || !is_blank(pair.input) || !is_blank(pair.target))
+      result.pairs.push_back(std::move(pair));
+  }
+  require(!result.pairs.empty(), file, "no row has an input or a target");
   return result;
 }
 

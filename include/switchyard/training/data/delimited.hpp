@@ -24,8 +24,13 @@ struct DelimitedRows {
   std::optional<Index> misquoted{};  ///< The line of a row whose quotes are wrong. Reading stopped there.
 };
 
-/// With `quoted` off, a quotation mark is a character like any other.
-inline DelimitedRows read_delimited(std::string_view text, char separator, bool quoted) {
+enum class Quoting {
+  strict,
+  padded,  ///< Spaces outside the quotation marks are dropped, and those around other fields too.
+  none     ///< A quotation mark is a character like any other.
+};
+
+inline DelimitedRows read_delimited(std::string_view text, char separator, Quoting quoting) {
   struct Reader {
     DelimitedRows result;
     DelimitedRow row;
@@ -43,8 +48,8 @@ inline DelimitedRows read_delimited(std::string_view text, char separator, bool 
   csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
   const std::unique_ptr<csv_parser, decltype(&csv_free)> cleanup(&parser, csv_free);
   csv_set_delim(&parser, static_cast<unsigned char>(separator));
-  csv_set_space_func(&parser, [](unsigned char) { return 0; });  // or libcsv would trim the fields
-  if (!quoted) csv_set_quote(&parser, '\0');
+  if (quoting != Quoting::padded) csv_set_space_func(&parser, [](unsigned char) { return 0; });
+  if (quoting == Quoting::none) csv_set_quote(&parser, '\0');
 
   bool is_sound = true;
   for_each_line(text, [&](Index number, std::string_view line) {
@@ -54,6 +59,13 @@ inline DelimitedRows read_delimited(std::string_view text, char separator, bool 
   if (!is_sound || csv_fini(&parser, on_field, on_row, &reader) != 0)
     reader.result.misquoted = reader.row.line;
   return std::move(reader.result);
+}
+
+/// Spreadsheets quote the fields of a TSV file, and other programs do not.
+inline DelimitedRows read_delimited(std::string_view text, char separator) {
+  DelimitedRows read = read_delimited(text, separator, Quoting::strict);
+  if (read.misquoted && separator == '\t') read = read_delimited(text, separator, Quoting::none);
+  return read;
 }
 
 }  // namespace switchyard::detail

@@ -11,12 +11,25 @@
 
 namespace switchyard::detail {
 
+/// A space that follows every separator, from the header on, belongs to it and not to the fields.
+inline DelimitedRows read_body(const HeaderRow& header, std::string_view body, char separator) {
+  DelimitedRows read = read_delimited(body, separator);
+  if (!header.is_spaced) return read;
+  if (read.misquoted) return read_delimited(body, separator, Quoting::padded);
+  const auto is_spaced = [](const DelimitedRow& row) {
+    return std::all_of(row.fields.begin() + 1, row.fields.end(),
+                       [](const std::string& field) { return field.empty() || field.front() == ' '; });
+  };
+  if (!std::ranges::all_of(read.rows, is_spaced)) return read;
+  for (DelimitedRow& row : read.rows) {
+    for (Index i = 1; i < row.fields.size(); ++i) row.fields[i].erase(0, 1);
+  }
+  return read;
+}
+
 inline Table rows_below(const HeaderRow& header, std::string_view text, char separator,
                         const std::string& file) {
-  const std::string_view body = text.substr(header.end);
-  DelimitedRows read = read_delimited(body, separator, true);
-  // Spreadsheets quote the fields of a TSV file, and other programs do not.
-  if (read.misquoted && separator == '\t') read = read_delimited(body, separator, false);
+  DelimitedRows read = read_body(header, text.substr(header.end), separator);
   if (read.misquoted) {
     refuse_line(
         file, header.line + *read.misquoted,
@@ -29,7 +42,7 @@ inline Table rows_below(const HeaderRow& header, std::string_view text, char sep
   for (DelimitedRow& row : read.rows) {
     const Index line = header.line + row.line;
     // Files that were joined end to end repeat their header.
-    if (row.fields == header.fields) continue;
+    if (std::ranges::equal(row.fields, header.fields, {}, trimmed, trimmed)) continue;
     while (row.fields.size() > header.fields.size() && is_blank(row.fields.back())) row.fields.pop_back();
     if (separator == '\t' && std::ranges::any_of(row.fields, has_swallowed_rows))
       refuse_line(file, line, "a quotation mark opens a field that runs on over further rows");
@@ -63,7 +76,14 @@ inline Table read_delimited_table(std::string_view text, char usual, const PairC
       refuse_unknown_header(text, separator, columns, file);
   }
   require(columns.input.empty() && columns.target.empty(), file, "no header has the columns that were named");
-  return rows_below({}, text, usual, file);
+  Table table = rows_below({}, text, usual, file);
+  const TableRow& first = table.rows.front();
+  if (std::ranges::any_of(first.cells, is_blank, &Cell::text)) {
+    refuse_line(
+        file, first.line,
+        R"(this could be a title, or half a pair: put a header with "input" and "target" above the first pair)");
+  }
+  return table;
 }
 
 }  // namespace switchyard::detail

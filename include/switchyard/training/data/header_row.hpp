@@ -18,6 +18,7 @@ struct HeaderRow {
   Index line = 0;       ///< 0: there is none.
   std::size_t end = 0;  ///< In bytes.
   List<std::string> fields = List<std::string>(2);
+  bool is_spaced = false;  ///< Typed as "input, target".
 };
 
 inline Index count_filled(const List<std::string>& fields) {
@@ -40,13 +41,14 @@ inline std::optional<HeaderRow> find_header(std::string_view text, char separato
   Index widest_above = 0;
   for_each_line(text, [&](Index number, std::string_view line) {
     end += line.size();
-    for (const DelimitedRow& row : read_delimited(line, separator, true).rows) {
+    for (const DelimitedRow& row : read_delimited(line, separator, Quoting::padded).rows) {
       const ColumnChoice choice(column_names(row.fields), columns);
       if (!choice.has_both()) {
         widest_above = std::max(widest_above, count_filled(row.fields));
         continue;
       }
-      header = {number, end, row.fields};
+      header = {number, end, row.fields,
+                separator != '\t' && line.find(std::string{separator, ' '}) == line.find(separator)};
       if (widest_above >= row.fields.size() && columns.input.empty() &&
           plain_name(row.fields[choice.input[0]]) != "input") {
         refuse_line(file, number, "this could be a pair, or the header under a title: put the header first");
@@ -58,7 +60,8 @@ inline std::optional<HeaderRow> find_header(std::string_view text, char separato
 }
 
 inline bool could_be_name(std::string_view field) {
-  field = trimmed(field);
+  field = trimmed(field.substr(field.starts_with('#') ? 1 : 0));
+  if (field.ends_with(':')) field.remove_suffix(1);
   const auto fits = [](char c) {
     return is_letter(c) || is_digit(c) || std::string_view(" _-./()").find(c) != std::string_view::npos;
   };
@@ -75,11 +78,12 @@ inline bool stands_out(const List<DelimitedRow>& rows, Index first, Index column
   }
   const auto is_unlike = [&](std::string_view value) {
     const bool is_class = std::ranges::count(values, value) >= 4;
-    return value != name && (is_class || !could_be_name(value) || count_words(value) > count_words(name) ||
-                             value.size() > 2 * name.size() + 4 ||
-                             (name.find('_') != std::string::npos && value.find('_') == std::string::npos));
+    return is_class || !could_be_name(value) || count_words(value) > count_words(name) ||
+           value.size() > 2 * name.size() + 4 ||
+           (name.find('_') != std::string::npos && value.find('_') == std::string::npos);
   };
-  return values.size() >= 2 && 10 * std::ranges::count_if(values, is_unlike) >= 9 * values.size();
+  return values.size() >= 2 && std::ranges::count(values, name) == 0 &&
+         10 * std::ranges::count_if(values, is_unlike) >= 9 * values.size();
 }
 
 inline bool looks_like_header(const List<DelimitedRow>& rows, Index first) {
@@ -107,8 +111,7 @@ inline void refuse_unknown_header(std::string_view text, char separator, const P
     end += line.size();
     return number < lines_to_compare;
   });
-  DelimitedRows read = read_delimited(text.substr(0, end), separator, true);
-  if (read.misquoted && separator == '\t') read = read_delimited(text.substr(0, end), separator, false);
+  const DelimitedRows read = read_delimited(text.substr(0, end), separator);
   const auto is_wide = [](const DelimitedRow& row) { return count_filled(row.fields) >= 2; };
   const auto first = std::ranges::find_if(read.rows, is_wide);
   if (first == read.rows.end() || first->line > longest_title + 1) return;
