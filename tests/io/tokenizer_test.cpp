@@ -177,9 +177,17 @@ TEST_CASE("a model that transformers would split differently is saved so that it
       {"--user_defined_symbols=ou", "user-defined"},
       {"--control_symbols=<sep>", "control symbols"},
       {"--normalization_rule_name=identity", "normalisation"},
+      {"--normalization_rule_tsv=short.tsv", ""},
+      {"--normalization_rule_tsv=long.tsv", "several characters"},
       {"--pad_piece=[PAD]", "other names"},
   }));
   INFO(setting);
+  const TemporaryFolder folder;
+  const std::string rules = "9\t20\nA\t20\nA0\t20\n1F642\t65\n";
+  folder.write("short.tsv", rules);
+  folder.write("long.tsv", rules + "E9 73\t7A\n");
+  std::string flag = setting;
+  if (flag.ends_with(".tsv")) flag.insert(flag.find('=') + 1, folder.path().string() + '/');
   const std::string text = train_sentences();
   const List<std::string_view> texts{text};
   detail::LineSample sample(texts);
@@ -187,10 +195,9 @@ TEST_CASE("a model that transformers would split differently is saved so that it
   REQUIRE(
       sentencepiece::SentencePieceTrainer::Train("--vocab_size=300 --hard_vocab_limit=false --minloglevel=2 "
                                                  "--pad_id=0 --eos_id=1 --unk_id=2 --bos_id=-1 " +
-                                                     setting,
+                                                     flag,
                                                  &sample, &model)
           .ok());
-  const TemporaryFolder folder;
   const Tokenizer tokenizer = Tokenizer::from_file(folder.write("own.model", model));
   tokenizer.save(folder.path());
   const JsonObject config = JsonObject::read(folder.path() / "tokenizer_config.json");

@@ -162,6 +162,8 @@ TEST_CASE("text that the tokenizer cannot spell is counted, and refused unless a
   CHECK(span_corruption_dataset(mixed, tokenizer, 32, {}, IfUnknown::allow).size > 0);
   CHECK(unknown_text(mixed, Tokenizer::bytes()).unknown_tokens == 0);
 
+  CHECK_FALSE(UnknownText{.tokens = 4, .unknown_tokens = 1, .unknown_spaces = 1}.is_large());
+
   const List<TextPair> pairs{{"this <unk> <unk>", "মেঘ"}, {"line<extra_id_0>", "the"}};
   CHECK_THROWS_WITH(pairs_dataset(pairs, tokenizer), names("the targets are unknown") && names("মেঘ"));
   const PairsDataset made = pairs_dataset(pairs, tokenizer, {}, IfUnknown::allow);

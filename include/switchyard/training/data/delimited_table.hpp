@@ -11,18 +11,14 @@
 
 namespace switchyard::detail {
 
-/// A space that follows every separator, from the header on, belongs to it and not to the fields.
+/// Where the header has a space after each separator, that space is no part of the fields below either.
 inline DelimitedRows read_body(const HeaderRow& header, std::string_view body, char separator) {
   DelimitedRows read = read_delimited(body, separator);
   if (!header.is_spaced) return read;
   if (read.misquoted) return read_delimited(body, separator, Quoting::padded);
-  const auto is_spaced = [](const DelimitedRow& row) {
-    return std::all_of(row.fields.begin() + 1, row.fields.end(),
-                       [](const std::string& field) { return field.empty() || field.front() == ' '; });
-  };
-  if (!std::ranges::all_of(read.rows, is_spaced)) return read;
   for (DelimitedRow& row : read.rows) {
-    for (Index i = 1; i < row.fields.size(); ++i) row.fields[i].erase(0, 1);
+    for (Index i = 1; i < row.fields.size(); ++i)
+      row.fields[i].erase(0, row.fields[i].starts_with(' ') ? 1 : 0);
   }
   return read;
 }

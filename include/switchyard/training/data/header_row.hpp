@@ -33,6 +33,11 @@ inline List<std::string> column_names(const List<std::string>& fields) {
   return names;
 }
 
+inline bool is_spaced(std::string_view header, char separator) {
+  return separator != '\t' && header.find(std::string{separator, ' '}) == header.find(separator) &&
+         header.find(std::string{' ', separator}) == std::string_view::npos;
+}
+
 /// The first row that names an input and a target. Rows above it are a title.
 inline std::optional<HeaderRow> find_header(std::string_view text, char separator, const PairColumns& columns,
                                             const std::string& file) {
@@ -47,8 +52,7 @@ inline std::optional<HeaderRow> find_header(std::string_view text, char separato
         widest_above = std::max(widest_above, count_filled(row.fields));
         continue;
       }
-      header = {number, end, row.fields,
-                separator != '\t' && line.find(std::string{separator, ' '}) == line.find(separator)};
+      header = {number, end, row.fields, is_spaced(line, separator)};
       if (widest_above >= row.fields.size() && columns.input.empty() &&
           plain_name(row.fields[choice.input[0]]) != "input") {
         refuse_line(file, number, "this could be a pair, or the header under a title: put the header first");

@@ -146,8 +146,7 @@ inline ColumnChoice choose_columns(const Table& table, const PairColumns& column
       const List<std::string> all = named(texts);
       refuse("the input may be spread over ", quoted_names(all),
              ", which hold text. Name those to join, in order, as in ", columns.input_setting, " \"",
-             first_characters(with_commas(all), 200), "\", or use one alone, as in ", columns.input_setting,
-             " \"", table.names[choice.input[0]], '"');
+             first_characters(with_commas(all), 200), "\", or name one alone");
     }
     require_one(choice.input, "input", columns.input_setting);
   }

@@ -22,7 +22,8 @@ struct UnknownText {
 
   Index tokens = 0;
   Index unknown_tokens = 0;
-  Index characters = 0;  ///< Without white space.
+  Index unknown_spaces = 0;  ///< Those of them that stand for line ends or tabs alone, and lose no words.
+  Index characters = 0;      ///< Without white space.
   Index unknown_characters = 0;
   std::string example{};
 
@@ -34,20 +35,23 @@ struct UnknownText {
     for (const std::string& run : tokenizer.unknown_runs(text)) {
       ++unknown_tokens;
       unknown_characters += count_characters(run);
-      if (example.empty()) example = detail::first_characters(run, 12);
+      unknown_spaces += count_characters(run) == 0 ? 1 : 0;
+      if (count_characters(example) == 0) example = detail::first_characters(run, 12);
     }
   }
 
   [[nodiscard]] double token_share() const { return share(unknown_tokens, tokens); }
   [[nodiscard]] double character_share() const { return share(unknown_characters, characters); }
-  [[nodiscard]] bool is_large() const { return std::max(token_share(), character_share()) > largest_share; }
+  [[nodiscard]] bool is_large() const {
+    return std::max(share(unknown_tokens - unknown_spaces, tokens), character_share()) > largest_share;
+  }
 
   /// `what` is "the inputs", for example.
   [[nodiscard]] std::string describe(std::string_view what) const {
     const auto percent = [](double part) { return std::ceil(1e4 * part - 1e-6) / 100; };
     return concat(percent(token_share()), "% of the tokens of ", what,
                   " are unknown to the tokenizer, and stand for ", percent(character_share()),
-                  "% of the characters, such as \"", example, '"');
+                  "% of the characters", unknown_characters > 0 ? ", such as \"" + example + '"' : "");
   }
 
   /// `permission` names what lets the caller go on all the same.
