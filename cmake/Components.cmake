@@ -46,6 +46,7 @@ function(switchyard_add_components include_dir)
     find_package(nlohmann_json QUIET)
   endif()
   find_package(Threads QUIET)
+  find_package(ZLIB QUIET)
   find_package(PkgConfig QUIET)
   if(PKG_CONFIG_FOUND)
     pkg_check_modules(switchyard_minizip QUIET IMPORTED_TARGET minizip)
@@ -77,7 +78,7 @@ function(switchyard_add_components include_dir)
                              SentencePiece PkgConfig::switchyard_sentencepiece utf8proc PkgConfig::switchyard_utf8proc)
     switchyard_add_component(training nlohmann_json nlohmann_json::nlohmann_json minizip PkgConfig::switchyard_minizip
                              SentencePiece PkgConfig::switchyard_sentencepiece utf8proc PkgConfig::switchyard_utf8proc
-                             libcsv switchyard_libcsv)
+                             libcsv switchyard_libcsv zlib ZLIB::ZLIB)
   endif()
   # An installed package has this target only once MPI is there, since a later find_package() may ask for it.
   if(NOT TARGET switchyard::mpi AND (TARGET MPI::MPI_CXX OR NOT arg_IMPORTED))

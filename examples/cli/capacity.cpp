@@ -119,7 +119,8 @@ struct CapacityCommand : Command {
     const bool has_tokenizer = !trained.name.empty() || trained.tokenizer_name;
     const sy::Tokenizer tokenizer = has_tokenizer ? trained.tokenizer() : sy::Tokenizer::bytes();
     const sy::Dataset examples =
-        sy::span_corruption_dataset(data.text.empty() ? builtin_text() : data.corpus(), tokenizer, length);
+        data.text_dataset(data.text.empty() ? builtin_text() : data.corpus(), length, tokenizer,
+                          trained.name.empty() ? DataUse::training : DataUse::scoring);
     const Index batch_size = std::max<Index>(1, batch_tokens / length);
 
     sy::Context context(context_options());

@@ -20,7 +20,10 @@ struct NewFolderCommand : Command {
     output.require_apart_from(source.folder());
     const std::optional<sy::Tokenizer> tokenizer = source.tokenizer_if_any();
     const sy::RunFolder claimed(output.folder, output.if_exists());
-    if (tokenizer) tokenizer->save(output.folder);
+    if (tokenizer) {
+      note_if_transformers_refuses(*tokenizer);
+      tokenizer->save(output.folder);
+    }
     sy::save_model(output.folder, model.options(), model.weights(), source.generation_settings());
     const Index parameters = sy::count_parameters(model.weights());
     print({{"out", output.folder}, {"parameters", parameters}},

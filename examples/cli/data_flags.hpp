@@ -11,6 +11,7 @@
 #include <switchyard/training/text_dataset.hpp>
 
 #include "flags.hpp"
+#include "model_flags.hpp"
 
 namespace cli {
 
@@ -63,67 +64,59 @@ struct DataFlags {
     return sy::Corpus::from_files(std::vector<std::filesystem::path>(text.begin(), text.end()));
   }
 
-  /// The pairs or the text that the flags name. `notes` gets what the user should know of them.
-  [[nodiscard]] sy::Dataset dataset(const sy::Tokenizer& tokenizer, Json& notes,
-                                    DataUse use = DataUse::training) const {
+  /// The pairs or the text that the flags name. The user is told what was understood of them.
+  [[nodiscard]] sy::Dataset dataset(const sy::Tokenizer& tokenizer, DataUse use) const {
     sy::require(pairs || !text.empty(), "data", "give text with --text, or pairs with --data");
-    return pairs ? pairs_dataset(*pairs, tokenizer, notes, use)
-                 : text_dataset(corpus(), text_length(), tokenizer, notes, use);
+    return pairs ? pairs_dataset(*pairs, tokenizer, use)
+                 : text_dataset(corpus(), text_length(), tokenizer, use);
   }
 
   /// The same for a command that needs the corpus first, or has its own.
   [[nodiscard]] sy::Dataset text_dataset(sy::Corpus corpus, Index length, const sy::Tokenizer& tokenizer,
-                                         Json& notes, DataUse use) const {
-    report_tokenizer(tokenizer, use);
-    report_unknown(sy::unknown_text(corpus, tokenizer), "text", notes, use);
+                                         DataUse use) const {
+    if (use == DataUse::training) note_if_transformers_refuses(tokenizer);
+    report_unknown(sy::unknown_text(corpus, tokenizer), "text", use);
     return sy::span_corruption_dataset(std::move(corpus), tokenizer, length, {}, sy::IfUnknown::allow);
   }
 
  private:
   [[nodiscard]] sy::Dataset pairs_dataset(const std::string& path, const sy::Tokenizer& tokenizer,
-                                          Json& notes, DataUse use) const {
+                                          DataUse use) const {
     const sy::PairsFile file =
         sy::read_pairs(path, {input_columns, target_columns, "--input-column", "--target-column"});
     const sy::PairLengths most{input_length.value_or(sy::PairLengths{}.input), target_length};
     const sy::PairsDataset read = sy::pairs_dataset(file.pairs, tokenizer, most, sy::IfUnknown::allow);
-    notes["pairs"] = file.pairs.size();
-    notes["truncated_pairs"] = read.truncated;
+    remarks["pairs"] = file.pairs.size();
+    remarks["truncated_pairs"] = read.truncated;
     note(fmt::format("{} pairs{}, {} of them truncated to {} input and {} target tokens", file.pairs.size(),
                      file.has_names ? "" : " (no header, so the first row is one)", read.truncated,
                      most.input, most.target));
-    report_columns(file, notes);
+    report_columns(file);
     if (file.title_lines > 0) note(fmt::format("{} lines above the header were skipped", file.title_lines));
     const auto blank = std::ranges::count_if(file.pairs, [](const sy::TextPair& pair) {
       return sy::detail::is_blank(pair.input) || sy::detail::is_blank(pair.target);
     });
     if (blank > 0) note(fmt::format("{} pairs have an empty input or target", blank));
-    report_tokenizer(tokenizer, use);
-    report_unknown(read.unknown_inputs, "inputs", notes, use);
-    report_unknown(read.unknown_targets, "targets", notes, use);
+    if (use == DataUse::training) note_if_transformers_refuses(tokenizer);
+    report_unknown(read.unknown_inputs, "inputs", use);
+    report_unknown(read.unknown_targets, "targets", use);
     return read.dataset;
   }
 
-  static void report_columns(const sy::PairsFile& file, Json& notes) {
-    notes["input_columns"] = file.input_columns;
-    notes["target_columns"] = file.target_columns;
-    notes["unused_columns"] = file.unused_columns;
+  static void report_columns(const sy::PairsFile& file) {
+    remarks["input_columns"] = file.input_columns;
+    remarks["target_columns"] = file.target_columns;
+    remarks["unused_columns"] = file.unused_columns;
     note(fmt::format(
         "Inputs are from {}, and targets from {}{}", sy::quoted_names(file.input_columns),
         sy::quoted_names(file.target_columns),
         file.unused_columns.empty() ? "" : ". Not used: " + sy::quoted_names(file.unused_columns)));
   }
 
-  static void report_tokenizer(const sy::Tokenizer& tokenizer, DataUse use) {
-    if (use != DataUse::training) return;
-    if (const std::optional<std::string> mismatch = tokenizer.transformers_mismatch())
-      note(*mismatch + ". So the tokenizer is saved in a way that transformers refuses");
-  }
-
-  void report_unknown(const sy::UnknownText& unknown, const std::string& part, Json& notes,
-                      DataUse use) const {
+  void report_unknown(const sy::UnknownText& unknown, const std::string& part, DataUse use) const {
     if (use == DataUse::training && !allow_unknown) unknown.require_small("the " + part, "--allow-unknown");
-    notes["unknown"][part] = {{"token_share", unknown.token_share()},
-                              {"character_share", unknown.character_share()}};
+    remarks["unknown"][part] = {{"token_share", unknown.token_share()},
+                                {"character_share", unknown.character_share()}};
     if (unknown.unknown_tokens > 0) note(unknown.describe("the " + part));
   }
 };

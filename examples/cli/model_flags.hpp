@@ -73,6 +73,12 @@ inline sy::Tokenizer open_tokenizer(const std::string& name) {
   return sy::Tokenizer::from_folder(sy::find_model(name));
 }
 
+/// For a tokenizer that is about to be saved.
+inline void note_if_transformers_refuses(const sy::Tokenizer& tokenizer) {
+  if (const std::optional<std::string> mismatch = tokenizer.transformers_mismatch())
+    note(*mismatch + ". So the tokenizer is saved in a way that transformers refuses");
+}
+
 /// A model that is trained from new weights, and its tokenizer.
 struct NewModelFlags {
   std::string preset = "tiny";

@@ -50,7 +50,7 @@ struct ScoreCommand : Command {
     capacity.apply(options.block.routing);
     routing.apply_to_measure(model, options);
     Json result;
-    const sy::Dataset dataset = data.dataset(source.tokenizer(), result);
+    const sy::Dataset dataset = data.dataset(source.tokenizer(), DataUse::scoring);
     const sy::Evaluation scored =
         sy::evaluate(model, dataset, batch_size, context, examples.value_or(dataset.size));
 

@@ -108,7 +108,7 @@ struct SweepCommand : Command {
     sweep.run.tokenizer = tokenizer;
     sweep.run.evaluate_every = evaluate_every.value_or(std::max<Index>(1, sweep.run.steps / 40));
     const sy::DataSplit split =
-        sy::hold_out(sy::span_corruption_dataset(std::move(corpus), tokenizer, data.text_length()));
+        sy::hold_out(data.text_dataset(std::move(corpus), data.text_length(), tokenizer, DataUse::training));
     const double passes = static_cast<double>(sweep.run.steps) *
                           static_cast<double>(sweep.training.batch_size) /
                           static_cast<double>(split.training.size);

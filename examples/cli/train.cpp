@@ -186,7 +186,7 @@ struct TrainCommand : RunCommand {
     model.vocabulary = tokenizer.size();
     new_model.record_in(run_options);
     const sy::Dataset examples =
-        sy::span_corruption_dataset(std::move(corpus), tokenizer, data.text_length());
+        data.text_dataset(std::move(corpus), data.text_length(), tokenizer, DataUse::training);
     with_scalar([&]<class Scalar>(Scalar) { train<Scalar>(model, {}, examples, tokenizer); });
   }
 };
@@ -210,7 +210,7 @@ struct FinetuneCommand : RunCommand {
     run_options.generation_settings = source.generation_settings();
     run_options.recipe["starting_weights"] = sy::hexadecimal(sy::fingerprint_of(model.weights()));
     const sy::ModelOptions options = sy::with_finetuning_dropout(routed(model, "model"));
-    const sy::Dataset examples = data.dataset(tokenizer, result);
+    const sy::Dataset examples = data.dataset(tokenizer, DataUse::training);
     with_scalar([&]<class Scalar>(Scalar) {
       train<Scalar>(options, std::move(model.weights()), examples, tokenizer);
     });
@@ -236,7 +236,7 @@ struct DistillCommand : RunCommand {
     output.require_apart_from(source.folder());
     const sy::Tokenizer tokenizer = source.tokenizer();
     run_options.generation_settings = source.generation_settings();
-    const sy::Dataset examples = data.dataset(tokenizer, result);
+    const sy::Dataset examples = data.dataset(tokenizer, DataUse::training);
     run_options.recipe["teacher_share"] = teacher_share;
     with_scalar([&]<class Scalar>(Scalar) {
       const sy::EncoderDecoder<Scalar> whole = source.load<Scalar>(*context);
