@@ -2,6 +2,7 @@
 #include <set>
 #include <thread>
 
+#include <switchyard/models/decoding/repeat_counter.hpp>
 #include <switchyard/models/generate.hpp>
 #include <switchyard/models/presets.hpp>
 #include <switchyard/models/summary.hpp>
@@ -128,6 +129,50 @@ TEST_CASE("a seed fixes the samples, and equal prompts get different ones") {
   CHECK(samples(1)[0] != samples(1)[1]);
 }
 
+TEST_CASE("repeats are counted, and still differ where there is no room to count them") {
+  RepeatCounter counter(2);
+  List<Index> variants;
+  for (const char* prompt : {"a", "a", "b", "c", "a", "c", "b"})
+    variants.push_back(counter.next_variant(prompt));
+  CHECK(variants == List<Index>{0, 1, 0, 3, 2, 5, 1});
+}
+
+TEST_CASE("a text that is cut at the limit says so, even when its end is forced") {
+  const auto model = storyteller();
+  Context context;
+  GenerateOptions options{.max_new_tokens = 4, .beams = GENERATE(1, 3)};
+  const auto check_ending = [&](Index length, bool has_end, FinishReason reason) {
+    const Generated generated = generate(model, prompts_of({prompt_ids[0]}), options, context);
+    CHECK(generated.tokens[0].size() == length);
+    CHECK((generated.tokens[0].back() == end_token) == has_end);
+    CHECK(generated.finish_reasons == List<FinishReason>{reason});
+  };
+  options.min_new_tokens = 4;
+  check_ending(4, false, FinishReason::length);
+  options.forced_last_token = end_token;
+  check_ending(4, true, FinishReason::length);
+  options.forced_first_token = end_token;
+  check_ending(1, true, FinishReason::stop);
+  options.forced_last_token.reset();
+  options.max_new_tokens = 1;
+  check_ending(1, true, FinishReason::stop);
+}
+
+TEST_CASE("no method takes a banned token, and running out of tokens is an error") {
+  GenerateOptions options = GENERATE(GenerateOptions{}, GenerateOptions{.beams = 3},
+                                     GenerateOptions{.sampling = Sampling{.temperature = 1e300}});
+  options.no_repeat_ngram_size = 1;
+  // The start token and the end are ruled out, which leaves 38.
+  options.min_new_tokens = options.max_new_tokens = 38;
+  List<Token> tokens = generate(storyteller(), prompt_ids[0], options);
+  std::ranges::sort(tokens);
+  List<Token> each_once(38);
+  std::iota(each_once.begin(), each_once.end(), 2);
+  CHECK(tokens == each_once);
+  options.min_new_tokens = options.max_new_tokens = 39;
+  CHECK_THROWS_WITH(generate(storyteller(), prompt_ids[0], options), names("every token is banned"));
+}
+
 TEST_CASE("several threads generate from one model at once") {
   const auto model = storyteller();
   List<List<Token>> texts(prompt_ids.size());
@@ -148,6 +193,10 @@ TEST_CASE("bad generation options and broken weights are named") {
   CHECK_THROWS_WITH(generate(model, prompt_ids[0], {.sampling = Sampling{.temperature = 0}}),
                     names("temperature"));
   CHECK_THROWS_WITH(generate(model, prompt_ids[0], {.sampling = Sampling{.top_p = 1.5}}), names("top_p"));
+  CHECK_THROWS_WITH(generate(model, prompt_ids[0], {.repetition_penalty = 0}), names("repetition_penalty"));
+  CHECK_THROWS_WITH(generate(model, prompt_ids[0], {.forced_first_token = 40}), names("forced token 40"));
+  CHECK_THROWS_WITH(generate(model, prompt_ids[0], {.banned_sequences = {{3, -1}}}),
+                    names("banned token -1"));
   CHECK_THROWS_WITH(generate(model, List<Token>(65'537, 2)), names("at most 65536 tokens, got 65537"));
   CHECK_THROWS_WITH(generate(model, List<Token>{40}), names("outside the vocabulary"));
   model.weights().head().edit<float>()(17, 0) = not_a_number;

@@ -2,39 +2,29 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
+#include <cstdint>
 #include <map>
 #include <optional>
 
 #include <switchyard/models/beam_search.hpp>
 #include <switchyard/models/decoding.hpp>
+#include <switchyard/models/decoding/options.hpp>
+#include <switchyard/models/decoding/token_rules.hpp>
 #include <switchyard/models/sampling.hpp>
 
 namespace switchyard {
 
-struct GenerateOptions {
-  Index max_new_tokens = 64;
-  Index beams = 1;
-  std::optional<Sampling> sampling{};  ///< Unset: the likeliest tokens.
-  /// For each prompt alone. Unset: the model's own number of slots if it has one, and otherwise dropless.
-  std::optional<Capacity> capacity{};
-  /// Gets each token as soon as it is certain, which in a beam search is at the end.
-  std::function<void(Index prompt, Token token)> on_token{};
-
-  void validate() const {
-    constexpr Index most_beams = 4096;
-    require_positive(max_new_tokens, "generate", "max_new_tokens");
-    require_sequence_length(max_new_tokens, "max_new_tokens");
-    require(beams >= 1 && beams <= most_beams, "generate", "beams must be from 1 to ", most_beams, ", got ",
-            beams);
-    require(!sampling || beams == 1, "generate", "choose either sampling or beams");
-    if (sampling) sampling->validate();
-  }
+enum class FinishReason : std::uint8_t {
+  stop,   ///< The model ended the text.
+  length  ///< The text was cut at `max_new_tokens`, be it with a forced last token.
 };
+
+inline const char* name_of(FinishReason reason) { return reason == FinishReason::stop ? "stop" : "length"; }
 
 struct Generated {
   List<List<Token>> tokens;  ///< For each prompt. They end with `end_token` unless they were cut off.
-  List<LayerRouting> prompt_routing;  ///< The encoder's Switch layers. A decoding step drops nothing.
+  List<LayerRouting> prompt_routing;    ///< The encoder's Switch layers. A decoding step drops nothing.
+  List<FinishReason> finish_reasons{};  ///< For each prompt.
 
   /// How often a Switch layer had no slot for a prompt's token.
   [[nodiscard]] Index dropped_from_prompts() const {
@@ -88,7 +78,7 @@ List<Real> checked_logsumexp(MatrixView<Real> logits, Context& context) {
 /// One hypothesis for each prompt, extended greedily or by sampling.
 template <class Scalar>
 List<List<Token>> extend_each(Decoding<Scalar>& decoding, const TokenSequences& prompts,
-                              const GenerateOptions& options, Context& context) {
+                              const GenerateOptions& options, const TokenRules& rules, Context& context) {
   const List<RandomStream> streams =
       options.sampling ? sampling_streams(prompts, *options.sampling) : List<RandomStream>();
   List<List<Token>> texts(prompts.layout.sequences());
@@ -99,13 +89,15 @@ List<List<Token>> extend_each(Decoding<Scalar>& decoding, const TokenSequences& 
     const auto logits = decoding.step(latest);
     checked_logsumexp(logits, context);
     context.parallel_for(logits.rows, [&](Index h, Index /*worker*/) {
-      const auto* row = logits.row(h);
+      auto* row = logits.row(h);
+      rules.apply(texts[unfinished[h]], row);
       latest[h] = options.sampling
                       ? sample(row, logits.cols, *options.sampling, streams[unfinished[h]].uniform(position))
                       : std::max_element(row, row + logits.cols) - row;
     });
     List<Index> kept;
     for (Index h = 0; h < logits.rows; ++h) {
+      if (is_banned(logits(h, latest[h]))) fail_for_lack_of_tokens();
       texts[unfinished[h]].push_back(latest[h]);
       if (options.on_token) options.on_token(unfinished[h], latest[h]);
       if (latest[h] == end_token) continue;
@@ -122,9 +114,9 @@ List<List<Token>> extend_each(Decoding<Scalar>& decoding, const TokenSequences& 
 
 template <class Scalar>
 List<List<Token>> search_beams(Decoding<Scalar>& decoding, Index prompts, const GenerateOptions& options,
-                               Context& context) {
+                               const TokenRules& rules, Context& context) {
   using Search = BeamSearch<RealOf<Scalar>>;
-  List<Search> searches(prompts, Search(options.beams, options.max_new_tokens));
+  List<Search> searches(prompts, Search(options));
   List<Token> latest(prompts, pad_token);
   while (!latest.empty()) {
     const auto logits = decoding.step(latest);
@@ -135,6 +127,8 @@ List<List<Token>> search_beams(Decoding<Scalar>& decoding, Index prompts, const 
     for (Search& search : searches) {
       const Index rows = search.live().size();
       if (rows == 0) continue;
+      for (Index b = 0; b < rows; ++b)
+        rules.apply(search.live()[b].tokens, logits.row(first + b), logsumexp[first + b]);
       search.advance(logits.slice({first, first + rows}), &logsumexp[first]);
       for (const auto& beam : search.live()) {
         parents.push_back(first + beam.parent);
@@ -146,12 +140,18 @@ List<List<Token>> search_beams(Decoding<Scalar>& decoding, Index prompts, const 
   }
   List<List<Token>> texts;
   for (const Search& search : searches) {
+    if (search.best().empty()) fail_for_lack_of_tokens();
     for (const Token token : search.best()) {
       if (options.on_token) options.on_token(texts.size(), token);
     }
     texts.push_back(search.best());
   }
   return texts;
+}
+
+inline FinishReason finish_reason(const List<Token>& text, const GenerateOptions& options) {
+  const bool is_forced = options.forced_last_token && text.size() == options.max_new_tokens;
+  return text.back() == end_token && !is_forced ? FinishReason::stop : FinishReason::length;
 }
 
 }  // namespace detail
@@ -161,14 +161,18 @@ template <ActivationScalar Scalar>
 Generated generate(const EncoderDecoder<Scalar>& model, const TokenSequences& prompts,
                    const GenerateOptions& options, Context& context) {
   options.validate();
+  const detail::TokenRules rules(options, model.options().vocabulary);
   const Index count = prompts.layout.sequences();
   model.require_share_of(context);
   detail::Decoding<Scalar> decoding(model.weights(),
                                     detail::for_generation(model.options(), options.capacity), prompts,
                                     checked_product(count, options.beams), context);
-  return {options.beams > 1 ? detail::search_beams(decoding, count, options, context)
-                            : detail::extend_each(decoding, prompts, options, context),
-          decoding.prompt_routing()};
+  Generated generated{options.beams > 1 ? detail::search_beams(decoding, count, options, rules, context)
+                                        : detail::extend_each(decoding, prompts, options, rules, context),
+                      decoding.prompt_routing()};
+  for (const List<Token>& text : generated.tokens)
+    generated.finish_reasons.push_back(detail::finish_reason(text, options));
+  return generated;
 }
 
 /// For one prompt, on all processors.

@@ -8,6 +8,7 @@
 
 #include <switchyard/core/list.hpp>
 #include <switchyard/core/scalar.hpp>
+#include <switchyard/kernels/softmax.hpp>
 #include <switchyard/layers/embedding.hpp>
 
 namespace switchyard {
@@ -30,6 +31,11 @@ struct Sampling {
 };
 
 namespace detail {
+
+template <class Real>
+bool is_banned(Real logit) {
+  return logit <= kernels::hidden_score<Real>;
+}
 
 /// The `count` tokens with the largest logits, largest first. Ties go to the lowest id.
 template <class Real>
@@ -58,7 +64,9 @@ Token sample(const Real* logits, Index vocabulary, const Sampling& sampling, dou
   List<double> cumulative(tokens.size());
   double mass = 0;
   for (Index i = 0; i < tokens.size(); ++i) {
-    cumulative[i] = mass += std::exp((logits[tokens[i]] - largest) / sampling.temperature);
+    const Real logit = logits[tokens[i]];
+    if (!detail::is_banned(logit)) mass += std::exp((logit - largest) / sampling.temperature);
+    cumulative[i] = mass;
   }
   const auto last_kept = std::lower_bound(cumulative.begin(), cumulative.end(), sampling.top_p * mass);
   return tokens[std::upper_bound(cumulative.begin(), last_kept, uniform * *last_kept) - cumulative.begin()];

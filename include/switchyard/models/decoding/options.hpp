@@ -1,0 +1,60 @@
+// What a caller can ask of generate().
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include <switchyard/models/batch.hpp>
+#include <switchyard/models/sampling.hpp>
+#include <switchyard/routing/capacity.hpp>
+
+namespace switchyard {
+
+/// When a beam search stops, once it has as many finished texts as beams.
+enum class EarlyStopping : std::uint8_t {
+  heuristic,  ///< When no live beam beats the worst of them at its present length (transformers' false).
+  at_once,    ///< transformers' true.
+  never       ///< Only when no live beam could beat the worst of them at any length.
+};
+
+struct GenerateOptions {
+  Index max_new_tokens = 64;
+  Index beams = 1;
+  std::optional<Sampling> sampling{};  ///< Unset: the likeliest tokens.
+  /// For each prompt alone. Unset: the model's own number of slots if it has one, and otherwise dropless.
+  std::optional<Capacity> capacity{};
+  /// Gets each token as soon as it is certain, which in a beam search is at the end.
+  std::function<void(Index prompt, Token token)> on_token{};
+
+  Index min_new_tokens = 0;  ///< This many come before `end_token` may.
+  /// For each token already in the text, it divides a positive score and multiplies a negative one.
+  double repetition_penalty = 1;
+  Index no_repeat_ngram_size = 0;  ///< No run of this many tokens comes twice. 0 allows any.
+  double length_penalty = 1;       ///< A finished beam scores its log-probability ÷ length^length_penalty.
+  EarlyStopping early_stopping = EarlyStopping::heuristic;
+  std::optional<Token> forced_first_token{};
+  std::optional<Token> forced_last_token{};  ///< Of a text that reaches `max_new_tokens`.
+  List<List<Token>> banned_sequences{};      ///< None of them occurs in a text.
+  List<Token> banned_first_tokens{};         ///< They cannot be the first token that is not forced.
+
+  void validate() const {
+    constexpr Index most_beams = 4096;
+    require_positive(max_new_tokens, "generate", "max_new_tokens");
+    require_sequence_length(max_new_tokens, "max_new_tokens");
+    require(beams >= 1 && beams <= most_beams, "generate", "beams must be from 1 to ", most_beams, ", got ",
+            beams);
+    require(!sampling || beams == 1, "generate", "choose either sampling or beams");
+    if (sampling) sampling->validate();
+    require(min_new_tokens >= 0, "generate", "min_new_tokens must not be negative, got ", min_new_tokens);
+    require(is_finite(repetition_penalty) && repetition_penalty > 0, "generate",
+            "repetition_penalty must be above 0, got ", repetition_penalty);
+    require(no_repeat_ngram_size >= 0, "generate", "no_repeat_ngram_size must not be negative, got ",
+            no_repeat_ngram_size);
+    require(is_finite(length_penalty), "generate", "length_penalty must be finite, got ", length_penalty);
+    for (const List<Token>& sequence : banned_sequences)
+      require(!sequence.empty(), "generate", "a banned sequence must have a token");
+  }
+};
+
+}  // namespace switchyard
