@@ -2,6 +2,7 @@
 // morning."
 #include <iostream>
 
+#include <switchyard/io/generate_options.hpp>
 #include <switchyard/io/hub.hpp>
 #include <switchyard/io/model_folder.hpp>
 #include <switchyard/io/tokenizer.hpp>
@@ -14,7 +15,8 @@ int main(int argc, char** argv) try {
   const auto folder = sy::find_model(argv[1]);
   const auto model = sy::load_model(folder);
   const auto tokenizer = sy::Tokenizer::from_folder(folder);
-  std::cout << tokenizer.decode(sy::generate(model, tokenizer.encode(argv[2]))) << '\n';
+  const auto options = sy::read_generate_options(folder);
+  std::cout << tokenizer.decode(sy::generate(model, tokenizer.encode(argv[2]), options)) << '\n';
 } catch (const sy::Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

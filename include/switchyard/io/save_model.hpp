@@ -65,11 +65,13 @@ inline void save_model(const std::filesystem::path& folder, const ModelOptions& 
     for (const char* name : detail::stack_embedding_names) add_embedding_as(name);
   }
 
-  make_folder(folder);
   ProcessGroup& all = context.group(&Team::all);
+  if (all.rank() == 0) make_folder(folder);
+  all.wait_for_all();
   writer.write(folder / "model.safetensors", {{"format", "pt"}}, all);
   if (all.rank() != 0) return;
   write_generation_settings(folder, generation_settings);
+  detail::add_kept_keys(generation_settings, config);
   write_json(folder / "config.json", config);
 }
 
