@@ -1,6 +1,7 @@
 """Published checkpoints, and our own, give the same ids, text and loss here and in transformers."""
 
 import json
+import shutil
 import unittest
 
 import torch
@@ -51,9 +52,8 @@ class Transformers(CommandTest):
         model, pair = AutoModelForSeq2SeqLM.from_pretrained(self.folder / name), ("the train leaves", "at dawn")
         ids, labels = (torch.tensor([[byte + 3 for byte in text.encode()] + [1]]) for text in pair)
         self.write("one.tsv", "\t".join(pair))
-        ours = self.result(
-            "score", "--model", name, "--tokenizer", "bytes", "--data", "one.tsv", "--capacity-factor", "dropless"
-        )
+        dropless = [] if model.config.model_type == "t5" else ["--capacity-factor", "dropless"]
+        ours = self.result("score", "--model", name, "--tokenizer", "bytes", "--data", "one.tsv", *dropless)
         self.assertAlmostEqual(ours["loss"] / model(input_ids=ids, labels=labels).loss.item(), 1, delta=1e-5)
 
     def test_published_models(self):
@@ -61,6 +61,21 @@ class Transformers(CommandTest):
             folder = snapshot_download(name, allow_patterns=["*.json", "*.model", "model.safetensors"])
             self.check_text(name, folder, PROMPTS)
             self.check_text(name, folder, PROMPTS[:4], beams=4)
+
+    def test_a_published_models_settings_apply_and_survive_a_copy(self):
+        folder = snapshot_download("google-t5/t5-small", allow_patterns=["*.json", "*.model", "model.safetensors"])
+        shutil.copytree(folder, self.folder / "old", ignore=shutil.ignore_patterns("generation_config.json"))
+        config = json.loads((self.folder / "old/config.json").read_text())
+        (self.folder / "old/config.json").unlink()
+        self.write("old/config.json", json.dumps(config | config["task_specific_params"]["summarization"]))
+        self.output("convert", "--model", "old", "--out", "copy")
+        ids = AutoTokenizer.from_pretrained(folder)(PROMPTS[3], return_tensors="pt").input_ids
+        expected = AutoModelForSeq2SeqLM.from_pretrained(self.folder / "old").generate(ids)[0, 1:].tolist()
+        for name in ("old", "copy"):
+            self.assertEqual(self.result("generate", "--model", name, PROMPTS[3])["results"][0]["tokens"], expected)
+        copy = AutoModelForSeq2SeqLM.from_pretrained(self.folder / "copy")
+        self.assertEqual(copy.generate(ids)[0, 1:].tolist(), expected)
+        self.assertEqual(copy.config.task_specific_params, config["task_specific_params"])
 
     def test_a_finished_run_opens_in_transformers(self):
         self.output("train", "--text", "text.txt", *SMALL, "--steps", 200, "--out", "bytes")
