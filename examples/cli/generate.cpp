@@ -21,8 +21,7 @@ struct GenerateCommand : Command {
     prompt_given = app.add_option("PROMPT", prompt, "Without it, each line of standard input is a prompt");
     source.add_to(app)->required();
     source.add_dtype_to(app);
-    app.add_option("--batch-size", batch_size, "The most lines of standard input to take at a time")
-        ->excludes(prompt_given);
+    app.add_option("--batch-size", batch_size, "The most lines of standard input to take at a time");
     capacity.add_to(app);
     app.add_flag("--jsonl", json_lines, "Print each answer as a line of JSON, as it comes");
     generation.add_to(app);
@@ -33,13 +32,14 @@ struct GenerateCommand : Command {
     sy::require(!json || !json_lines, "generate", "choose either --json or --jsonl");
     sy::GenerationChoice choice = generation.choose(source.folder());
     choice.options.capacity = capacity.get();
-    const sy::EncoderDecoder<float> model = source.load();
+    sy::Context context(context_options());
+    const sy::EncoderDecoder<float> model = source.load(context);
     sy::require(!capacity.get() || model.options().switch_layers(sy::Side::encoder) > 0,
                 capacity.slots ? "--capacity" : "--capacity-factor", "has no effect, since ",
                 model.options().has_switch_layers() ? "the model's encoder" : "the model", " is dense");
     const sy::Tokenizer tokenizer = source.tokenizer();
     note_settings(choice);
-    sy::Context context(context_options());
+    if (*prompt_given && flags->count("--batch-size") > 0) note("--batch-size has no effect on one PROMPT");
 
     Answerer answerer(model, tokenizer, std::move(choice), form(), context);
     try {

@@ -65,8 +65,8 @@ class GenerationFlags {
     }
     sy::GenerationChoice choice = choose(folder, overrides);
     sy::GenerateOptions& options = choice.options;
-    sy::require(!seed_ || options.sampling, "--seed", "has no effect without sampling: add --sample");
-    if (seed_) options.sampling->seed = *seed_;
+    if (seed_ && !options.sampling) note("--seed has no effect without sampling: add --sample");
+    if (seed_ && options.sampling) options.sampling->seed = *seed_;
     sy::require(!overrides.contains("min_new_tokens") || options.min_new_tokens <= options.max_new_tokens,
                 "--min-new-tokens", "exceeds the limit of ", options.max_new_tokens,
                 ": raise --max-new-tokens");

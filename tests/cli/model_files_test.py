@@ -56,6 +56,17 @@ class ModelFiles(CommandTest):
         self.assertFalse((self.folder / "out/model.safetensors").exists())
         self.output("convert", "--model", "model", "--dtype", "bfloat16", "--out", "out")
 
+    def test_convert_refuses_weights_that_are_not_finite(self):
+        self.bring(first_of_wo=float("nan"))
+        self.refuses(WO, "convert", "--model", "model", "--out", "out")
+
+    def test_a_command_says_what_it_did_to_the_files(self):
+        self.bring(prefix="module.")
+        shutil.copytree(REFERENCE / "brought/t5", self.folder / "model", dirs_exist_ok=True)
+        notes = self.finish(self.start("convert", "--model", "model", "--out", "out"))[2]
+        self.assertRegex(notes, "adapter")
+        self.assertRegex(notes, "module")
+
 
 if __name__ == "__main__":
     unittest.main()

@@ -127,8 +127,10 @@ class SafetensorsWriter {
     write(path, metadata, alone);
   }
 
-  /// All of `members` call it. The first one alone writes the file.
-  void write(const std::filesystem::path& path, const Metadata& metadata, ProcessGroup& members) const {
+  /// All of `members` call it. The first one alone writes the file. If `check` throws on any of them, the
+  /// file does not appear.
+  void write(const std::filesystem::path& path, const Metadata& metadata, ProcessGroup& members,
+             FunctionRef<void()> check = {}) const {
     // With the widest elements first, every tensor is aligned although there are no gaps.
     List<Entry> entries;
     for (const Index size : {8, 4, 2, 1}) {
@@ -149,6 +151,8 @@ class SafetensorsWriter {
       gatherer.gather(entry.values, entry.piece,
                       [&](std::span<const std::byte> bytes) { file->write(bytes); });
     }
+    if (check) check();
+    members.wait_for_all();
     if (file) file->commit();
     members.wait_for_all();
   }

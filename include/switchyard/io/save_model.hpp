@@ -5,6 +5,7 @@
 #include <string>
 
 #include <switchyard/io/checkpoint_names.hpp>
+#include <switchyard/io/formats/adapter_files.hpp>
 #include <switchyard/io/safetensors.hpp>
 #include <switchyard/io/write_config.hpp>
 #include <switchyard/models/encoder_decoder.hpp>
@@ -35,7 +36,7 @@ inline List<TensorView> views_to_write(const ModelWeights& whole, const ModelWei
 
 }  // namespace detail
 
-/// For a model that is spread over processes. Each calls it with its share, and with one and the same folder.
+/// For a model that is spread over processes. Each calls it with its share, and the first one writes.
 inline void save_model(const std::filesystem::path& folder, const ModelOptions& options,
                        const ModelWeights& share, Context& context,
                        const nlohmann::json& generation_settings = {}) {
@@ -66,9 +67,10 @@ inline void save_model(const std::filesystem::path& folder, const ModelOptions& 
   }
 
   ProcessGroup& all = context.group(&Team::all);
+  require_no_adapter(folder);
+  require_unchanged(share);
   if (all.rank() == 0) make_folder(folder);
-  all.wait_for_all();
-  writer.write(folder / "model.safetensors", {{"format", "pt"}}, all);
+  writer.write(folder / "model.safetensors", {{"format", "pt"}}, all, [&] { require_unchanged(share); });
   if (all.rank() != 0) return;
   write_generation_settings(folder, generation_settings);
   detail::add_kept_keys(generation_settings, config);

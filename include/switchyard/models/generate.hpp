@@ -164,6 +164,7 @@ Generated generate(const EncoderDecoder<Scalar>& model, const TokenSequences& pr
   const detail::TokenRules rules(options, model.options().vocabulary);
   const Index count = prompts.layout.sequences();
   model.require_share_of(context);
+  require_unchanged(model.weights());
   detail::Decoding<Scalar> decoding(model.weights(),
                                     detail::for_generation(model.options(), options.capacity), prompts,
                                     checked_product(count, options.beams), context);
@@ -172,6 +173,7 @@ Generated generate(const EncoderDecoder<Scalar>& model, const TokenSequences& pr
                       decoding.prompt_routing()};
   for (const List<Token>& text : generated.tokens)
     generated.finish_reasons.push_back(detail::finish_reason(text, options));
+  require_unchanged(model.weights());
   return generated;
 }
 
