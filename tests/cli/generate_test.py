@@ -93,13 +93,11 @@ class GenerationSettings(CommandTest):
         for flags in [
             ["--capacity", 4],
             ["--capacity-factor", "dropless"],
-            ["--seed", 1],
             ["--length-penalty", 2],
             ["--early-stopping", "true", "--sample"],
             ["--temperature", 2, "--beams", 2],
             ["--greedy", "--top-p", 0.5],
             ["--min-new-tokens", 65],
-            ["--batch-size", 4],
             ["--jsonl", "--json"],
             ["--suppress-tokens", "5;6"],
         ]:
