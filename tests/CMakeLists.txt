@@ -14,9 +14,9 @@ else()
   target_link_libraries(test_support INTERFACE Catch2::Catch2WithMain)
 endif()
 
-# One program from all the *_test.cpp files of a folder. Further arguments are libraries to link.
+# One program from all the *_test.cpp files in and below a folder. Further arguments are libraries to link.
 function(switchyard_add_tests folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(sources)
     switchyard_add_program(${folder}_tests SOURCES ${sources} LIBRARIES test_support ${ARGN})
     catch_discover_tests(${folder}_tests TEST_PREFIX "${folder}: ")

@@ -1,6 +1,6 @@
 // The machine's two limits: multiply-adds, and streaming from memory.
+#include <switchyard/core/basics/timing.hpp>
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/timing.hpp>
 #include <switchyard/kernels/vec.hpp>
 
 namespace sy = switchyard;

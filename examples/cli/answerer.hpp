@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include <switchyard/core/timing.hpp>
+#include <switchyard/core/basics/timing.hpp>
 #include <switchyard/io/generate_options.hpp>
 #include <switchyard/models/decoding/repeat_counter.hpp>
 #include <switchyard/models/generate.hpp>

@@ -1,5 +1,5 @@
 // switchyard upcycle and switchyard convert: from one model folder to a new one.
-#include <switchyard/training/run_folder.hpp>
+#include <switchyard/training/runs/run_folder.hpp>
 #include <switchyard/training/upcycle.hpp>
 
 #include "model_flags.hpp"

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include <switchyard/core/size.hpp>
+#include <switchyard/core/basics/size.hpp>
 
 namespace cli::launcher {
 

@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <switchyard/core/timing.hpp>
+#include <switchyard/core/basics/timing.hpp>
 #include <switchyard/training/trainer.hpp>
 
 #include "command.hpp"

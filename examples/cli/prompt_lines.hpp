@@ -11,7 +11,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include <switchyard/training/pairs_file.hpp>
+#include <switchyard/training/pairs/pairs_file.hpp>
 
 #include "command.hpp"
 

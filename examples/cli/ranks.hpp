@@ -4,7 +4,7 @@
 #include <optional>
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/parallel_layout.hpp>
+#include <switchyard/core/distributed/parallel_layout.hpp>
 
 #ifdef SWITCHYARD_WITH_MPI
 #include <switchyard/parallel/mpi_team.hpp>

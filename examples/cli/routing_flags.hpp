@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <switchyard/routing/options.hpp>
-#include <switchyard/training/gate_scale.hpp>
+#include <switchyard/training/runs/gate_scale.hpp>
 
 #include "flags.hpp"
 

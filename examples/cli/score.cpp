@@ -1,5 +1,5 @@
 // switchyard score
-#include <switchyard/training/history.hpp>
+#include <switchyard/training/runs/history.hpp>
 
 #include "data_flags.hpp"
 #include "model_flags.hpp"
@@ -83,7 +83,7 @@ struct ScoreCommand : Command {
     if (scored.routing.layers.empty()) return;
     const std::string file = plot_file();
     sy::write_file(file,
-                   to_svg(sy::LoadPlot{"First choices in each Switch layer", expert_demand(scored.routing)}));
+                   to_svg(sy::HeatMap{"First choices in each Switch layer", expert_demand(scored.routing)}));
     note(fmt::format("The plot of expert load is in {}", file));
   }
 };

@@ -35,8 +35,8 @@ TEST_CASE("clear() zeroes what was written through a view that the caller kept")
 TEST_CASE("a matrix keeps its storage when it shrinks") {
   Matrix<float> matrix(4, 4);
   const float* storage = matrix.row(0);
-  CHECK(matrix.reshape(2, 3).data == storage);
-  CHECK(matrix.reshape(4, 4).data == storage);
+  CHECK(matrix.reuse_as(2, 3).data == storage);
+  CHECK(matrix.reuse_as(4, 4).data == storage);
 }
 
 TEST_CASE("misuse of a tensor is named") {

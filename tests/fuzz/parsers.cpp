@@ -4,10 +4,10 @@
 #include <fstream>
 #include <string_view>
 
+#include <switchyard/io/formats/torch_archive.hpp>
 #include <switchyard/io/hub.hpp>
 #include <switchyard/io/safetensors.hpp>
-#include <switchyard/io/torch_archive.hpp>
-#include <switchyard/training/pairs_file.hpp>
+#include <switchyard/training/pairs/pairs_file.hpp>
 
 #include "support/temporary_folder.hpp"
 

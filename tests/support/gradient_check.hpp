@@ -1,7 +1,7 @@
 // Checks gradients against central differences, in double.
 #pragma once
 
-#include <switchyard/core/function_ref.hpp>
+#include <switchyard/core/basics/function_ref.hpp>
 #include <switchyard/core/parameters.hpp>
 
 #include "support/catch.hpp"

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include <switchyard/core/instruction_set.hpp>
+#include <switchyard/core/machine/instruction_set.hpp>
 
 #include "support/catch.hpp"
 

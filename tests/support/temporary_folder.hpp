@@ -7,7 +7,7 @@
 #include <string_view>
 #include <system_error>
 
-#include <switchyard/io/output_file.hpp>
+#include <switchyard/io/files/output_file.hpp>
 
 class TemporaryFolder {
  public:

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include <switchyard/io/json.hpp>
+#include <switchyard/io/formats/json.hpp>
 #include <switchyard/layers/switch.hpp>
 
 #include "support/catch.hpp"

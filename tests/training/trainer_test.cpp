@@ -250,7 +250,7 @@ TEST_CASE("words in a plot stay words, and any values can be drawn") {
       to_svg(LinePlot{"<script>&", "x", "y", {{"</text>", {{1, 5}, {2, not_a_number}, {3, 5}}}, {"empty"}}});
   CHECK_THAT(svg,
              names("&lt;script&gt;&amp;") && names("&lt;/text&gt;") && !names("<script>") && !names("nan"));
-  CHECK_THAT(to_svg(LoadPlot{"load", {{"a<b", {1, 3}}, {"idle", {0, 0}}}}),
+  CHECK_THAT(to_svg(HeatMap{"load", {{"a<b", {1, 3}}, {"idle", {0, 0}}}}),
              names("a&lt;b") && names(">75%<") && !names("nan"));
   CHECK_THAT(to_svg(LinePlot{"caf\xE9", "x", "y", {}}), names("<title>caf\uFFFD</title>"));
 }

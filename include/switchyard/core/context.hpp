@@ -4,14 +4,14 @@
 #include <algorithm>
 #include <memory>
 
-#include <switchyard/core/compiler_flags.hpp>
-#include <switchyard/core/function_ref.hpp>
-#include <switchyard/core/instruction_set.hpp>
-#include <switchyard/core/machine.hpp>
-#include <switchyard/core/process_group.hpp>
-#include <switchyard/core/scratch.hpp>
-#include <switchyard/core/size.hpp>
-#include <switchyard/core/thread_pool.hpp>
+#include <switchyard/core/basics/function_ref.hpp>
+#include <switchyard/core/basics/size.hpp>
+#include <switchyard/core/distributed/process_group.hpp>
+#include <switchyard/core/machine/compiler_flags.hpp>
+#include <switchyard/core/machine/instruction_set.hpp>
+#include <switchyard/core/machine/limits.hpp>
+#include <switchyard/core/machine/scratch.hpp>
+#include <switchyard/core/machine/thread_pool.hpp>
 
 namespace switchyard {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include <switchyard/core/text.hpp>
+#include <switchyard/core/basics/text.hpp>
 
 namespace switchyard {
 

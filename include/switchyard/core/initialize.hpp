@@ -7,7 +7,7 @@
 #include <numbers>
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/partition.hpp>
+#include <switchyard/core/distributed/partition.hpp>
 #include <switchyard/core/random.hpp>
 
 namespace switchyard {

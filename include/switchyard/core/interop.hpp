@@ -15,8 +15,8 @@
 #include <xtensor/xtensor.hpp>
 #endif
 
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/list.hpp>
 #include <switchyard/core/matrix.hpp>
 #include <switchyard/core/token_layout.hpp>
 
@@ -127,7 +127,7 @@ class TokenRows {
         return;
       }
     }
-    const MatrixView<Scalar> copied = copy_.reshape(rows, size(2));
+    const MatrixView<Scalar> copied = copy_.reuse_as(rows, size(2));
     std::copy_n(data.template begin<xt::layout_type::row_major>(), rows * size(2), copied.data);
     view_ = copied;
   }
@@ -142,7 +142,7 @@ class TokenRows {
         return;
       }
     }
-    const MatrixView<Scalar> copied = copy_.reshape(data.rows(), data.cols());
+    const MatrixView<Scalar> copied = copy_.reuse_as(data.rows(), data.cols());
     Eigen::Map<RowMajorMatrix<Scalar>>(copied.data, copied.rows, copied.cols) = data.matrix();
     view_ = copied;
   }

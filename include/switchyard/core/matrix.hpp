@@ -8,8 +8,8 @@
 #include <type_traits>
 #include <utility>
 
-#include <switchyard/core/memory.hpp>
-#include <switchyard/core/size.hpp>
+#include <switchyard/core/basics/size.hpp>
+#include <switchyard/core/machine/memory.hpp>
 
 namespace switchyard {
 
@@ -81,8 +81,8 @@ class Matrix {
  public:
   Matrix() = default;
   /// Filled with zeros.
-  Matrix(Index rows, Index cols) { fill(reshape(rows, cols), T(0)); }
-  Matrix(const Matrix& other) { copy<T>(other, reshape(other.rows(), other.cols())); }
+  Matrix(Index rows, Index cols) { fill(reuse_as(rows, cols), T(0)); }
+  Matrix(const Matrix& other) { copy<T>(other, reuse_as(other.rows(), other.cols())); }
   Matrix(Matrix&& other) noexcept
       : memory_(std::move(other.memory_)), shape_(std::exchange(other.shape_, {})) {}
   Matrix& operator=(Matrix other) noexcept {
@@ -92,8 +92,9 @@ class Matrix {
   }
   ~Matrix() = default;
 
-  /// Leaves the values unspecified. Storage is made for `most_rows`, where a later call may need more.
-  MatrixView<T> reshape(Index rows, Index cols, Index most_rows = 0) {
+  /// Gives the storage a new shape, and discards the values. Storage is made for `most_rows`, where a later
+  /// call may need more.
+  MatrixView<T> reuse_as(Index rows, Index cols, Index most_rows = 0) {
     checked_product(rows, cols);
     const Index bytes = checked_product(checked_product(std::max(rows, most_rows), cols), sizeof(T));
     if (bytes > memory_.size()) {

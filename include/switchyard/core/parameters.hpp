@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/list.hpp>
 #include <switchyard/core/random.hpp>
 #include <switchyard/core/tensor.hpp>
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include <switchyard/core/size.hpp>
+#include <switchyard/core/basics/size.hpp>
 
 namespace switchyard {
 

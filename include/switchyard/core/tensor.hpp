@@ -9,10 +9,10 @@
 #include <string>
 #include <utility>
 
+#include <switchyard/core/basics/scalar.hpp>
+#include <switchyard/core/basics/size.hpp>
+#include <switchyard/core/machine/memory.hpp>
 #include <switchyard/core/matrix.hpp>
-#include <switchyard/core/memory.hpp>
-#include <switchyard/core/scalar.hpp>
-#include <switchyard/core/size.hpp>
 
 namespace switchyard {
 

@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <span>
 
-#include <switchyard/core/list.hpp>
+#include <switchyard/core/basics/list.hpp>
+#include <switchyard/core/basics/size.hpp>
 #include <switchyard/core/matrix.hpp>
 #include <switchyard/core/random.hpp>
-#include <switchyard/core/size.hpp>
 
 namespace switchyard {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include <switchyard/core/function_ref.hpp>
-#include <switchyard/io/generation_config.hpp>
+#include <switchyard/core/basics/function_ref.hpp>
+#include <switchyard/io/folders/generation_config.hpp>
 #include <switchyard/models/decoding/options.hpp>
 
 namespace switchyard {

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <utility>
 
-#include <switchyard/io/formats/adapter_files.hpp>
-#include <switchyard/io/mapped_file.hpp>
+#include <switchyard/io/files/mapped_file.hpp>
+#include <switchyard/io/folders/adapter_files.hpp>
 
 namespace switchyard {
 namespace detail {

@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include <switchyard/io/checkpoint.hpp>
-#include <switchyard/io/save_model.hpp>
+#include <switchyard/io/folders/save_model.hpp>
+#include <switchyard/io/folders/stored_model.hpp>
 #include <switchyard/kernels/convert.hpp>
 #include <switchyard/models/encoder_decoder.hpp>
 

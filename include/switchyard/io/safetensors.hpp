@@ -10,12 +10,12 @@
 #include <string>
 #include <utility>
 
-#include <switchyard/core/partition.hpp>
-#include <switchyard/io/byte_reader.hpp>
+#include <switchyard/core/distributed/partition.hpp>
+#include <switchyard/io/files/byte_reader.hpp>
+#include <switchyard/io/files/output_file.hpp>
 #include <switchyard/io/formats/gather.hpp>
-#include <switchyard/io/json.hpp>
-#include <switchyard/io/output_file.hpp>
-#include <switchyard/io/stored_tensor.hpp>
+#include <switchyard/io/formats/json.hpp>
+#include <switchyard/io/formats/stored_tensor.hpp>
 
 namespace switchyard {
 

@@ -14,12 +14,12 @@
 
 #include <sentencepiece_processor.h>
 
-#include <switchyard/core/function_ref.hpp>
-#include <switchyard/io/json.hpp>
-#include <switchyard/io/tokenizer_json.hpp>
+#include <switchyard/core/basics/function_ref.hpp>
+#include <switchyard/io/files/utf8.hpp>
+#include <switchyard/io/formats/json.hpp>
+#include <switchyard/io/tokenizers/tokenizer_json.hpp>
+#include <switchyard/io/tokenizers/train_pieces.hpp>
 #include <switchyard/io/tokenizers/transformers_mismatch.hpp>
-#include <switchyard/io/train_pieces.hpp>
-#include <switchyard/io/utf8.hpp>
 #include <switchyard/models/batch.hpp>
 
 namespace switchyard {

@@ -7,8 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include <switchyard/core/basics/function_ref.hpp>
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/function_ref.hpp>
 #include <switchyard/core/tensor.hpp>
 #include <switchyard/kernels/product.hpp>
 #include <switchyard/kernels/schedule.hpp>

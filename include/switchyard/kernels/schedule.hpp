@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include <switchyard/core/basics/function_ref.hpp>
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/function_ref.hpp>
 #include <switchyard/core/matrix.hpp>
 
 namespace switchyard::kernels {

@@ -16,8 +16,8 @@
 #include <arm_neon.h>
 #endif
 
-#include <switchyard/core/instruction_set.hpp>
-#include <switchyard/core/scalar.hpp>
+#include <switchyard/core/basics/scalar.hpp>
+#include <switchyard/core/machine/instruction_set.hpp>
 
 #define SWITCHYARD_INLINE __attribute__((always_inline))
 #define SWITCHYARD_UNROLL _Pragma("GCC unroll 16")

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <switchyard/core/scalar.hpp>
+#include <switchyard/core/basics/scalar.hpp>
 #include <switchyard/kernels/targets.hpp>
 
 namespace switchyard::kernels {

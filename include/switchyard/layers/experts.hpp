@@ -101,7 +101,7 @@ void experts_forward(std::span<const FeedForwardWeights> experts, const ExpertOp
   }
 
   const auto sized = [&](Matrix<Scalar>& m) {
-    return m.reshape(x.rows, experts[0].wi.rows(), options.most_rows);
+    return m.reuse_as(x.rows, experts[0].wi.rows(), options.most_rows);
   };
   const bool is_relu = options.activation == Activation::relu;
   const bool is_gated = options.activation == Activation::gated_gelu;

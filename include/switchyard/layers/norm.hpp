@@ -36,7 +36,7 @@ void norm_forward(const Tensor& weight, double epsilon, In<Scalar> x, const Toke
   require_shape(y.shape(), x.shape(), "norm", "an output");
   Scratch scratch = context.scratch();
   const Real* w = detail::norm_weight<Real>(weight, x.cols, scratch, context.isa());
-  const MatrixView<Scalar> saved = pass.x.reshape(x.rows, x.cols);
+  const MatrixView<Scalar> saved = pass.x.reuse_as(x.rows, x.cols);
   pass.inverse_rms.resize(x.rows);
   context.for_each_row(x.rows, x.cols, [&](Index row) {
     if (!layout.is_real(row)) return fill(y.slice({row, row + 1}), Scalar(0));

@@ -113,7 +113,8 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
 
   const ExpertExchange& exchange = pass.exchange;
   pass.exchange.prepare(plan, context);
-  const MatrixView<Scalar> inputs = pass.expert_inputs.reshape(exchange.rows(), x.cols, exchange.most_rows());
+  const MatrixView<Scalar> inputs =
+      pass.expert_inputs.reuse_as(exchange.rows(), x.cols, exchange.most_rows());
   exchange.send(inputs, context, [&](Out<Scalar> slots) { dispatch(plan, x, slots, context); });
 
   Scratch scratch = context.scratch();
@@ -124,7 +125,7 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
                   [&](Out<RandomStream> slots) { detail::slot_streams(plan, layout, mode, slots); });
   }
   const auto stream_of = [&](Index row) { return streams(row, 0); };
-  const MatrixView<Scalar> outputs = pass.expert_outputs.reshape(plan.slots(), x.cols, plan.most_slots());
+  const MatrixView<Scalar> outputs = pass.expert_outputs.reuse_as(plan.slots(), x.cols, plan.most_slots());
   exchange.receive(outputs, context, [&](Out<Scalar> rows) {
     experts_forward(exchange.own(weights.experts), {options.activation, dropout, exchange.most_rows()},
                     inputs, exchange.offsets(), rows, pass.experts, context, stream_of);

@@ -1,7 +1,7 @@
 // Times a whole Switch layer, routing included, on random tokens.
 #pragma once
 
-#include <switchyard/core/timing.hpp>
+#include <switchyard/core/basics/timing.hpp>
 #include <switchyard/layers/switch_layer.hpp>
 
 namespace switchyard {

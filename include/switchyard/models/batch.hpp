@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include <switchyard/core/list.hpp>
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/layers/cross_entropy.hpp>
 #include <switchyard/layers/embedding.hpp>

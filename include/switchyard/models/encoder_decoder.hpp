@@ -5,7 +5,7 @@
 #include <switchyard/layers/cross_entropy.hpp>
 #include <switchyard/layers/embedding.hpp>
 #include <switchyard/models/batch.hpp>
-#include <switchyard/models/stack.hpp>
+#include <switchyard/models/blocks/stack.hpp>
 
 namespace switchyard {
 
@@ -99,7 +99,7 @@ void encode(const ModelWeights& weights, const BlockOptions& options, const Toke
             const Mode& mode, Keep keep, SidePass<Scalar>& pass, Context& context) {
   position_bias_forward(weights.encoder.blocks[0].position_bias, options.positions, false,
                         tokens.layout.longest(), pass.bias);
-  const MatrixView<Scalar> x = pass.states.reshape(tokens.layout.rows(), options.d_model);
+  const MatrixView<Scalar> x = pass.states.reuse_as(tokens.layout.rows(), options.d_model);
   embedding_forward(weights.embedding, tokens.ids, tokens.layout, x, context);
   stack_forward<Scalar>(weights.encoder, options, {&tokens.layout, pass.bias}, mode.at("encoder"), keep, x,
                         pass.stack, context);
@@ -110,11 +110,11 @@ template <ActivationScalar Scalar>
 void decode(const ModelWeights& weights, const ModelOptions& options, std::span<const Token> ids,
             const BlockInputs<Scalar>& inputs, const Mode& mode, Keep keep, SidePass<Scalar>& pass,
             Matrix<RealOf<Scalar>>& logits, Context& context) {
-  const MatrixView<Scalar> x = pass.states.reshape(inputs.layout->rows(), options.block.d_model);
+  const MatrixView<Scalar> x = pass.states.reuse_as(inputs.layout->rows(), options.block.d_model);
   embedding_forward(weights.decoder_embedding(), ids, *inputs.layout, x, context);
   stack_forward(weights.decoder, options.block, inputs, mode.at("decoder"), keep, x, pass.stack, context);
   detail::scale_for_head(options, x, context);
-  kernels::linear_forward(weights.head(), x, logits.reshape(x.rows, options.vocabulary), context);
+  kernels::linear_forward(weights.head(), x, logits.reuse_as(x.rows, options.vocabulary), context);
 }
 
 template <ActivationScalar Scalar>

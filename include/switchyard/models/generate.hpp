@@ -6,11 +6,11 @@
 #include <map>
 #include <optional>
 
-#include <switchyard/models/beam_search.hpp>
-#include <switchyard/models/decoding.hpp>
+#include <switchyard/models/decoding/beam_search.hpp>
+#include <switchyard/models/decoding/hypotheses.hpp>
 #include <switchyard/models/decoding/options.hpp>
+#include <switchyard/models/decoding/sampling.hpp>
 #include <switchyard/models/decoding/token_rules.hpp>
-#include <switchyard/models/sampling.hpp>
 
 namespace switchyard {
 

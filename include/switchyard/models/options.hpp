@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <optional>
 
-#include <switchyard/core/list.hpp>
-#include <switchyard/layers/position_bias.hpp>
+#include <switchyard/core/basics/list.hpp>
+#include <switchyard/layers/attention/position_bias.hpp>
 #include <switchyard/layers/switch.hpp>
 
 namespace switchyard {

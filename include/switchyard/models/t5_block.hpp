@@ -5,7 +5,7 @@
 
 #include <switchyard/core/interop.hpp>
 #include <switchyard/core/module.hpp>
-#include <switchyard/models/block.hpp>
+#include <switchyard/models/blocks/block.hpp>
 
 namespace switchyard {
 
@@ -129,7 +129,7 @@ class DecoderBlock : public detail::LoneBlock<Scalar, Side::decoder> {
     pass.memory_layout = rows.layout(
         memory_mask, XtensorData<Memory> ? 0 : rows.view().rows / std::max<Index>(sequences, 1), this->name);
     this->without_padding(rows.view(), pass.memory_layout,
-                          pass.memory.reshape(rows.view().rows, rows.view().cols), *context);
+                          pass.memory.reuse_as(rows.view().rows, rows.view().cols), *context);
     return this->run_forward(x, mode, call, std::move(pass), *context);
   }
 

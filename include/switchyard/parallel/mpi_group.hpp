@@ -10,8 +10,8 @@
 
 #include <mpi.h>
 
-#include <switchyard/core/list.hpp>
-#include <switchyard/core/process_group.hpp>
+#include <switchyard/core/basics/list.hpp>
+#include <switchyard/core/distributed/process_group.hpp>
 
 namespace switchyard {
 

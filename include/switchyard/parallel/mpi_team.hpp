@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/parallel_layout.hpp>
+#include <switchyard/core/distributed/parallel_layout.hpp>
 #include <switchyard/parallel/mpi_group.hpp>
 
 namespace switchyard {

@@ -9,8 +9,8 @@
 #include <limits>
 #include <string>
 
-#include <switchyard/core/scalar.hpp>
-#include <switchyard/core/size.hpp>
+#include <switchyard/core/basics/scalar.hpp>
+#include <switchyard/core/basics/size.hpp>
 
 namespace switchyard {
 

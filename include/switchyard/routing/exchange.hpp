@@ -6,7 +6,7 @@
 #include <span>
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/partition.hpp>
+#include <switchyard/core/distributed/partition.hpp>
 #include <switchyard/routing/plan.hpp>
 
 namespace switchyard {

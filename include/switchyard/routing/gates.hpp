@@ -1,7 +1,7 @@
 // Gates: the probability of the expert that each choice reached. This is how the router learns from the task.
 #pragma once
 
-#include <switchyard/core/list.hpp>
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/matrix.hpp>
 #include <switchyard/routing/plan.hpp>
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <span>
 
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/list.hpp>
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/routing/options.hpp>
 

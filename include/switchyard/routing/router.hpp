@@ -63,7 +63,7 @@ template <class Real>
 void router_softmax(RouterPass<Real>& pass, const TokenLayout& layout, Context& context,
                     const Real* bias = nullptr) {
   const Index experts = pass.logits.cols();
-  const MatrixView<Real> probabilities = pass.probabilities.reshape(layout.rows(), experts);
+  const MatrixView<Real> probabilities = pass.probabilities.reuse_as(layout.rows(), experts);
   pass.logsumexp.reset(layout.rows());
   context.for_each_row(layout.rows(), 8 * experts, [&](Index row) {
     if (!layout.is_real(row)) return fill(probabilities.slice({row, row + 1}), 0);
@@ -93,7 +93,7 @@ void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayou
   pass.random = mode.random.at("jitter");
   pass.in_bfloat16 = in_bfloat16;
 
-  const MatrixView<Real> input = pass.input.reshape(x.rows, x.cols);
+  const MatrixView<Real> input = pass.input.reuse_as(x.rows, x.cols);
   context.for_each_row(x.rows, x.cols, [&](Index row) {
     if (!layout.is_real(row)) return fill(input.slice({row, row + 1}), 0);
     const auto noise = kernels::jitter(pass.jitter, layout.stream_of(row, pass.random));
@@ -102,7 +102,7 @@ void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayou
   });
   Scratch scratch = context.scratch();
   kernels::linear_forward(detail::router_weight(weights.weight, pass, scratch, context.isa()), input,
-                          pass.logits.reshape(x.rows, experts), context);
+                          pass.logits.reuse_as(x.rows, experts), context);
   auto* bias = scratch.array<Real>(experts);
   if (weights.bias.exists()) {
     require_shape(weights.bias.shape(), {1, experts}, "router", "a bias");

@@ -7,8 +7,8 @@
 #include <numeric>
 #include <span>
 
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/list.hpp>
 #include <switchyard/core/matrix.hpp>
 #include <switchyard/kernels/rows.hpp>
 #include <switchyard/routing/plan.hpp>

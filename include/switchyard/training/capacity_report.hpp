@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <string>
 
-#include <switchyard/io/csv.hpp>
-#include <switchyard/io/report.hpp>
-#include <switchyard/training/capacity_json.hpp>
-#include <switchyard/training/capacity_sweep.hpp>
+#include <switchyard/io/files/report.hpp>
+#include <switchyard/io/formats/csv.hpp>
+#include <switchyard/training/experiments/capacity_json.hpp>
+#include <switchyard/training/experiments/capacity_sweep.hpp>
 
 namespace switchyard {
 
@@ -33,7 +33,7 @@ inline void write_capacity_report(const std::filesystem::path& folder, const Lis
   LinePlot loss =
       loss_plot(trained ? "Training loss at each capacity factor" : "Loss by capacity factor", {});
   LinePlot drops = drops_plot("Tokens that found no slot", {});
-  LoadPlot load{"First choices on the held-out text"};
+  HeatMap load{"First choices on the held-out text"};
   auto curves = nlohmann::ordered_json::array();
   for (const CapacityRun& run : runs) {
     const std::string label = run.capacity.label();
@@ -53,7 +53,7 @@ inline void write_capacity_report(const std::filesystem::path& folder, const Lis
                         {"loss", point.y},
                         {"dropped_share", drops.series.back().points[i].y / 100}});
     }
-    for (LoadRow& row : expert_demand(run.heldout.routing))
+    for (TokenCounts& row : expert_demand(run.heldout.routing))
       load.rows.push_back({label + ", " + row.name, std::move(row.tokens)});
   }
   if (!trained) loss.x_label = drops.x_label = "slots for each token";

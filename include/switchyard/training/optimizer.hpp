@@ -6,10 +6,10 @@
 #include <map>
 #include <variant>
 
-#include <switchyard/training/adafactor.hpp>
-#include <switchyard/training/adamw.hpp>
-#include <switchyard/training/schedule.hpp>
-#include <switchyard/training/trained_tensor.hpp>
+#include <switchyard/training/optimizers/adafactor.hpp>
+#include <switchyard/training/optimizers/adamw.hpp>
+#include <switchyard/training/optimizers/schedule.hpp>
+#include <switchyard/training/optimizers/trained_tensor.hpp>
 
 namespace switchyard {
 

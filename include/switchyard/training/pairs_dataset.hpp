@@ -6,9 +6,9 @@
 #include <utility>
 
 #include <switchyard/io/tokenizer.hpp>
+#include <switchyard/training/data/dataset.hpp>
 #include <switchyard/training/data/unknown_text.hpp>
-#include <switchyard/training/dataset.hpp>
-#include <switchyard/training/pairs_file.hpp>
+#include <switchyard/training/pairs/pairs_file.hpp>
 
 namespace switchyard {
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <tuple>
 
-#include <switchyard/training/metrics.hpp>
-#include <switchyard/training/run_folder.hpp>
-#include <switchyard/training/trainer_state.hpp>
+#include <switchyard/training/runs/metrics.hpp>
+#include <switchyard/training/runs/run_folder.hpp>
+#include <switchyard/training/runs/trainer_state.hpp>
 
 namespace switchyard {
 

@@ -2,9 +2,9 @@
 // drops.
 #pragma once
 
-#include <switchyard/core/parallel_layout.hpp>
+#include <switchyard/core/distributed/parallel_layout.hpp>
 #include <switchyard/models/summary.hpp>
-#include <switchyard/training/dataset.hpp>
+#include <switchyard/training/data/dataset.hpp>
 #include <switchyard/training/optimizer.hpp>
 
 namespace switchyard {

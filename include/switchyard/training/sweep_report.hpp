@@ -5,10 +5,10 @@
 #include <filesystem>
 #include <string>
 
-#include <switchyard/io/csv.hpp>
-#include <switchyard/io/report.hpp>
-#include <switchyard/training/capacity_json.hpp>
-#include <switchyard/training/sweep_summary.hpp>
+#include <switchyard/io/files/report.hpp>
+#include <switchyard/io/formats/csv.hpp>
+#include <switchyard/training/experiments/capacity_json.hpp>
+#include <switchyard/training/experiments/sweep_summary.hpp>
 
 namespace switchyard {
 namespace detail {

@@ -8,10 +8,10 @@
 #include <utility>
 
 #include <switchyard/io/tokenizer.hpp>
-#include <switchyard/training/corpus.hpp>
+#include <switchyard/training/data/corpus.hpp>
+#include <switchyard/training/data/dataset.hpp>
+#include <switchyard/training/data/span_corruption.hpp>
 #include <switchyard/training/data/unknown_text.hpp>
-#include <switchyard/training/dataset.hpp>
-#include <switchyard/training/span_corruption.hpp>
 
 namespace switchyard {
 namespace detail {

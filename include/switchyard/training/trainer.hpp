@@ -6,12 +6,12 @@
 #include <span>
 #include <utility>
 
-#include <switchyard/core/timing.hpp>
+#include <switchyard/core/basics/timing.hpp>
 #include <switchyard/kernels/convert.hpp>
 #include <switchyard/models/encoder_decoder.hpp>
-#include <switchyard/training/dataset.hpp>
-#include <switchyard/training/evaluate.hpp>
+#include <switchyard/training/data/dataset.hpp>
 #include <switchyard/training/optimizer.hpp>
+#include <switchyard/training/runs/evaluate.hpp>
 
 namespace switchyard {
 

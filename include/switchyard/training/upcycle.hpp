@@ -7,7 +7,7 @@
 
 #include <switchyard/kernels/convert.hpp>
 #include <switchyard/models/encoder_decoder.hpp>
-#include <switchyard/training/gate_scale.hpp>
+#include <switchyard/training/runs/gate_scale.hpp>
 
 namespace switchyard {
 

@@ -7,7 +7,7 @@
 
 #include <zlib.h>
 
-#include <switchyard/io/descriptor.hpp>
+#include <switchyard/io/files/descriptor.hpp>
 
 namespace switchyard::detail {
 

@@ -9,7 +9,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include <switchyard/io/descriptor.hpp>
+#include <switchyard/io/files/descriptor.hpp>
 
 namespace switchyard::detail {
 

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <span>
 
-#include <switchyard/core/partition.hpp>
+#include <switchyard/core/distributed/partition.hpp>
 
 namespace switchyard::detail {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include <switchyard/io/pickle.hpp>
+#include <switchyard/io/formats/pickle.hpp>
 
 namespace switchyard::detail {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include <switchyard/core/list.hpp>
-#include <switchyard/io/byte_reader.hpp>
+#include <switchyard/core/basics/list.hpp>
+#include <switchyard/io/files/byte_reader.hpp>
 
 namespace switchyard::detail {
 

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include <switchyard/models/batch.hpp>
-#include <switchyard/models/sampling.hpp>
+#include <switchyard/models/decoding/sampling.hpp>
 #include <switchyard/routing/capacity.hpp>
 
 namespace switchyard {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include <switchyard/core/size.hpp>
+#include <switchyard/core/basics/size.hpp>
 
 namespace switchyard {
 

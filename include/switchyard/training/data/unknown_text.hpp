@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include <switchyard/io/files/utf8.hpp>
 #include <switchyard/io/tokenizer.hpp>
-#include <switchyard/io/utf8.hpp>
 
 namespace switchyard {
 

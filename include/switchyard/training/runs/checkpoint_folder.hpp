@@ -10,7 +10,7 @@
 #include <utility>
 
 #include <switchyard/io/files/checksum.hpp>
-#include <switchyard/io/json.hpp>
+#include <switchyard/io/formats/json.hpp>
 
 namespace switchyard {
 

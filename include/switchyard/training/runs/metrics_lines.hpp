@@ -7,8 +7,8 @@
 #include <initializer_list>
 #include <string_view>
 
-#include <switchyard/core/function_ref.hpp>
-#include <switchyard/io/json.hpp>
+#include <switchyard/core/basics/function_ref.hpp>
+#include <switchyard/io/formats/json.hpp>
 
 namespace switchyard::detail {
 

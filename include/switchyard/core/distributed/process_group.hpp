@@ -1,0 +1,58 @@
+// The sums and exchanges that span processes. In one process they are all trivial.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+#include <switchyard/core/basics/size.hpp>
+
+namespace switchyard {
+
+/// Members that make the same calls in the same order. This base class is the group of one.
+class ProcessGroup {
+ public:
+  ProcessGroup() = default;
+  ProcessGroup(const ProcessGroup&) = delete;
+  ProcessGroup& operator=(const ProcessGroup&) = delete;
+  virtual ~ProcessGroup() = default;
+
+  [[nodiscard]] virtual Index size() const { return 1; }
+  [[nodiscard]] virtual Index rank() const { return 0; }
+
+  /// Replaces each value by its sum over all members, with the same bits on each.
+  virtual void sum(std::span<float> /*values*/) {}
+  virtual void sum(std::span<double> /*values*/) {}
+  virtual void sum(std::span<Index> /*values*/) {}
+  /// Replaces each value by its sum over the members before this one.
+  virtual void sum_before(std::span<Index> values) { std::fill(values.begin(), values.end(), 0); }
+  /// Sends the next sent_rows[m] rows to each member m, and receives received_rows[m] from each, in order.
+  virtual void all_to_all(const std::byte* sent, std::span<const Index> sent_rows, std::byte* received,
+                          std::span<const Index> /*received_rows*/, Index row_bytes) {
+    std::copy_n(sent, sent_rows[0] * row_bytes, received);
+  }
+
+  template <class Number>
+  Number total(Number value) {
+    sum(std::span<Number>(&value, 1));
+    return value;
+  }
+  Index total_before(Index value) {
+    sum_before({&value, 1});
+    return value;
+  }
+  /// Returns once every member has got here.
+  void wait_for_all() { total(Index{0}); }
+};
+
+/// The groups that one process belongs to, when processes form a grid of data × expert × model.
+/// A null group is this process alone.
+struct Team {
+  ProcessGroup* batch = nullptr;     ///< Data × expert: they hold different sequences, in the batch's order.
+  ProcessGroup* experts = nullptr;   ///< They own different experts, and send each other tokens.
+  ProcessGroup* replicas = nullptr;  ///< Data: they own the same experts.
+  ProcessGroup* model = nullptr;     ///< They hold the same tokens, and different heads and parts of d_ff.
+  ProcessGroup* all = nullptr;
+};
+
+}  // namespace switchyard

@@ -1,0 +1,138 @@
+// The processors and the memory that this process may use, which in a container are not the machine's.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <limits>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include <unistd.h>
+#ifdef __linux__
+#include <sched.h>
+#endif
+
+#include <switchyard/core/basics/list.hpp>
+
+namespace switchyard {
+namespace detail {
+
+/// What a Linux control group allows, where that group or one above it sets a limit.
+struct GroupLimit {
+  double amount = std::numeric_limits<double>::max();
+  std::string folder{};  ///< Of the group that sets it. All processes in that group share the amount.
+};
+
+/// Reads both versions of the control groups' files, from their usual places below `root`.
+class ControlGroups {
+ public:
+  explicit ControlGroups(const std::string& root = "")
+      : mount_(root + "/sys/fs/cgroup"), memberships_(text_of(root + "/proc/self/cgroup")) {}
+
+  /// In processors: the time allowed in each period, over the period.
+  [[nodiscard]] GroupLimit processors() const {
+    return tightest("cpu", [](const std::string& folder) {
+      const std::string version_2 = text_of(folder + "/cpu.max");
+      const std::string both =
+          version_2.empty() ? text_of(folder + "/cpu.cfs_quota_us") + text_of(folder + "/cpu.cfs_period_us")
+                            : version_2;
+      char* rest = nullptr;
+      const double quota = std::strtod(both.c_str(), &rest);
+      return quota / std::max(1.0, std::strtod(rest, nullptr));
+    });
+  }
+
+  /// In bytes.
+  [[nodiscard]] GroupLimit memory() const {
+    return tightest("memory", [](const std::string& folder) {
+      return std::strtod(
+          (text_of(folder + "/memory.max") + text_of(folder + "/memory.limit_in_bytes")).c_str(), nullptr);
+    });
+  }
+
+ private:
+  /// Empty where there is no such file.
+  static std::string text_of(const std::string& path) {
+    std::string text(4096, '\0');
+    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+    text.resize(file ? std::fread(text.data(), 1, text.size(), file.get()) : 0);
+    return text;
+  }
+
+  /// A membership is a line "number:controllers:/group", with no controllers in version 2. A container often
+  /// sees its own group at the top, where the walk upwards ends. "max" and −1 read as no limit.
+  GroupLimit tightest(const std::string& controller, double (*limit_in)(const std::string&)) const {
+    GroupLimit limit;
+    for (std::string_view rest = memberships_; rest.find('\n') != std::string_view::npos;
+         rest.remove_prefix(rest.find('\n') + 1)) {
+      std::string_view line = rest.substr(0, rest.find('\n'));
+      line.remove_prefix(line.find(':') + 1);
+      const std::string controllers(line.substr(0, line.find(':')));
+      if (!controllers.empty() &&
+          concat(',', controllers, ',').find(concat(',', controller, ',')) == std::string::npos)
+        continue;
+      const std::string top = controllers.empty() ? mount_ : concat(mount_, '/', controller);
+      for (std::string folder = concat(top, line.substr(line.find(':') + 1)); folder.size() >= top.size();
+           folder.resize(folder.rfind('/'))) {
+        const double amount = limit_in(folder);
+        if (amount > 0 && amount <= limit.amount) limit = {amount, folder};
+      }
+    }
+    return limit;
+  }
+
+  std::string mount_;
+  std::string memberships_;
+};
+
+/// Read once, since each call without a context asks for it.
+inline const GroupLimit& processor_quota() {
+  static const GroupLimit quota = ControlGroups().processors();
+  return quota;
+}
+
+/// The numbers of the processors in this thread's affinity mask.
+inline List<Index> allowed_processors() {
+  List<Index> processors;
+#ifdef __linux__
+  cpu_set_t mask;
+  const bool has_mask = sched_getaffinity(0, sizeof mask, &mask) == 0;
+  for (std::size_t i = 0; has_mask && processors.size() < CPU_COUNT(&mask); ++i) {
+    if (CPU_ISSET(i, &mask)) processors.push_back(static_cast<Index>(i));
+  }
+  if (has_mask) return processors;
+#endif
+  while (processors.size() < Index{std::thread::hardware_concurrency()})
+    processors.push_back(processors.size());
+  return processors;
+}
+
+/// For a share of the processors and of a quota. A part of a quota is worth a thread, since all threads are
+/// stopped together when it runs out. A part of a processor is not: its other user would hold up each job.
+inline Index threads_for(double processors, double quota) {
+  return static_cast<Index>(std::max(1.0, std::min(std::floor(processors + 1e-9), std::ceil(quota - 1e-9))));
+}
+
+/// Refuses at once what the system would grant piece by piece, only to kill the process later.
+inline void require_memory(double bytes, std::string_view what) {
+  static const double allowed = ControlGroups().memory().amount;
+  static const double physical =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  require(bytes <= std::min(allowed, physical), "out of memory", what, " need ", bytes / 1e9, " GB, and ",
+          allowed < physical ? "this process's container or job may use " : "this machine has ",
+          std::min(allowed, physical) / 1e9, " GB");
+}
+
+}  // namespace detail
+
+/// The processors that this process may run on, or fewer where its control group has a quota.
+inline Index available_threads() {
+  return detail::threads_for(static_cast<double>(detail::allowed_processors().size()),
+                             detail::processor_quota().amount);
+}
+
+}  // namespace switchyard

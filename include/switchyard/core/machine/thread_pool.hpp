@@ -1,0 +1,159 @@
+// A fork-join pool that wakes quickly enough for one-token decoding and allocates nothing per job.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <unistd.h>
+
+#include <switchyard/core/basics/function_ref.hpp>
+#include <switchyard/core/basics/size.hpp>
+
+namespace switchyard::detail {
+
+/// Threads that share out the tasks of one job after another. The caller is worker 0.
+class Workers {
+ public:
+  using Task = FunctionRef<void(Index task, Index worker)>;
+
+  explicit Workers(Index threads) : threads_(threads) {}
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers() {
+    announce(stopped);
+    for (std::thread& worker : workers_) worker.join();
+  }
+
+  /// Runs every task once. If some throw, the exception of the lowest task is rethrown here.
+  void run(Index tasks, Task task) {
+    while (std::ssize(workers_) + 1 < threads_) {
+      try {
+        workers_.emplace_back([this, worker = std::ssize(workers_) + 1] { serve(worker); });
+      } catch (const std::system_error& error) {
+        fail("Context", "could start only ", workers_.size() + 1, " of ", threads_,
+             " threads: ", error.what());
+      }
+    }
+    task_ = task;
+    tasks_ = tasks;
+    next_task_ = 0;
+    announce(++last_job_);
+    drain(0);
+    // Closing the job first means that we wait only for workers that joined it, never for a sleeping one.
+    open_job_ = none;
+    while (busy_ != 0) std::this_thread::yield();
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  static constexpr std::int64_t none = 0;
+  static constexpr std::int64_t stopped = -1;
+  static constexpr int polls_before_sleep = 2000;  // about a millisecond: the gaps within a step
+
+  void announce(std::int64_t job) {
+    {
+      const std::lock_guard lock(mutex_);
+      open_job_ = job;
+    }
+    wake_.notify_all();
+  }
+
+  void serve(Index worker) {
+    for (std::int64_t job = await_job_after(none); job != stopped; job = await_job_after(job)) {
+      ++busy_;
+      if (open_job_ == job) drain(worker);
+      --busy_;
+    }
+  }
+
+  std::int64_t await_job_after(std::int64_t done) {
+    std::int64_t job = none;
+    const auto arrived = [&] {
+      job = open_job_;
+      return job != none && job != done;
+    };
+    while (true) {
+      for (int poll = 0; poll < polls_before_sleep; ++poll) {
+        if (arrived()) return job;
+        std::this_thread::yield();
+      }
+      // Any announcement ends the sleep, even of a job that has closed since: more are likely to follow.
+      std::unique_lock lock(mutex_);
+      if (!arrived()) wake_.wait(lock);
+    }
+  }
+
+  void drain(Index worker) {
+    for (Index i = next_task_++; i < tasks_; i = next_task_++) {
+      try {
+        task_(i, worker);
+      } catch (...) {
+        next_task_ = tasks_;
+        const std::lock_guard lock(mutex_);
+        if (!error_ || i < failed_task_) {
+          error_ = std::current_exception();
+          failed_task_ = i;
+        }
+      }
+    }
+  }
+
+  Index threads_;
+  std::vector<std::thread> workers_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+
+  Task task_;
+  Index tasks_ = 0;
+  std::int64_t last_job_ = none;
+  std::atomic<std::int64_t> open_job_ = none;
+  std::atomic<Index> next_task_ = 0;
+  std::atomic<Index> busy_ = 0;
+  std::exception_ptr error_;
+  Index failed_task_ = 0;
+};
+
+/// Starts its workers with the first job that has more than one task, and again after a fork().
+class ThreadPool {
+ public:
+  explicit ThreadPool(Index threads) : threads_(threads) {}
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() { abandon_if_forked(); }
+
+  void run(Index tasks, Workers::Task task) {
+    if (tasks <= 1 || threads_ == 1) {
+      for (Index i = 0; i < tasks; ++i) task(i, 0);
+      return;
+    }
+    abandon_if_forked();
+    if (!workers_) {
+      workers_ = std::make_unique<Workers>(threads_);
+      process_ = getpid();
+    }
+    workers_->run(tasks, task);
+  }
+
+ private:
+  /// A child process has none of its parent's threads, and their locks may be held for ever. So it can
+  /// neither join them nor destroy what they shared.
+  void abandon_if_forked() {
+    if (workers_ && process_ != getpid()) std::ignore = workers_.release();
+  }
+
+  Index threads_;
+  std::unique_ptr<Workers> workers_;
+  pid_t process_ = 0;
+};
+
+}  // namespace switchyard::detail

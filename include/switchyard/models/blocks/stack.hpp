@@ -1,0 +1,101 @@
+// An encoder or a decoder: dropout, blocks that share one table of position biases, a norm, dropout.
+#pragma once
+
+#include <cstdint>
+
+#include <switchyard/layers/attention/position_bias.hpp>
+#include <switchyard/models/blocks/block.hpp>
+
+namespace switchyard {
+
+struct StackWeights {
+  List<BlockWeights> blocks{};
+  Tensor final_norm{};
+
+  [[nodiscard]] Side side() const { return blocks[0].side(); }
+
+  static StackWeights declare(const ModelOptions& options, Side side) {
+    StackWeights stack{.final_norm = Tensor::declared(1, options.block.d_model)};
+    for (Index i = 0; i < options.stack(side).blocks; ++i) {
+      stack.blocks.push_back(BlockWeights::declare(options.block, side, options.is_sparse(side, i), i == 0));
+    }
+    return stack;
+  }
+
+  static void visit(auto& self, const Path& path, const auto& visitor) {
+    for (Index i = 0; i < self.blocks.size(); ++i)
+      BlockWeights::visit(self.blocks[i], path.child("block.", i), visitor);
+    visitor(Parameter{path.child("final_layer_norm.weight"), Role::norm}, self.final_norm);
+  }
+};
+
+/// Without the activations there is no backward pass, and all blocks share the memory of one.
+enum class Keep : std::uint8_t { activations, results };
+
+/// The routing of one of a model's Switch layers.
+struct LayerRouting {
+  Side side = Side::encoder;
+  Index block = 0;
+  RoutingStatistics statistics{};
+
+  [[nodiscard]] std::string name() const { return concat(name_of(side), " ", block); }
+};
+
+template <class Scalar>
+struct StackPass {
+  List<BlockPass<Scalar>> blocks;
+  NormPass<Scalar> final_norm;
+  List<LayerRouting> routing;
+  Mode mode;
+};
+
+/// Updates `x` [rows, d_model] in place.
+template <ActivationScalar Scalar>
+void stack_forward(const StackWeights& weights, const BlockOptions& options,
+                   const BlockInputs<Scalar>& inputs, const Mode& mode, Keep keep, Out<Scalar> x,
+                   StackPass<Scalar>& pass, Context& context) {
+  const TokenLayout& layout = *inputs.layout;
+  const auto is_sparse = [](const BlockWeights& block) { return block.is_sparse(); };
+  pass.mode = mode;
+  pass.blocks.resize(weights.blocks.size());
+  pass.routing.resize(std::count_if(weights.blocks.begin(), weights.blocks.end(), is_sparse));
+
+  dropout(options.dropout, x, layout, mode.at("input"), x, context);
+  for (Index i = 0, layer = 0; i < weights.blocks.size(); ++i) {
+    BlockPass<Scalar>& block = pass.blocks[keep == Keep::activations ? i : 0];
+    block_forward(weights.blocks[i], options, inputs, mode.at(i), x, block, context);
+    if (!weights.blocks[i].is_sparse()) continue;
+    LayerRouting& routing = pass.routing[layer++];
+    routing.side = weights.side();
+    routing.block = i;
+    routing.statistics = block.sparse.routing;
+  }
+  norm_forward(weights.final_norm, options.norm_epsilon, x, layout, x, pass.final_norm, context);
+  dropout(options.dropout, x, layout, mode.at("output"), x, context);
+}
+
+/// Turns `d` from dy into dx, in place. Adds to `gradients` and, in a decoder, to `d_memory`.
+template <ActivationScalar Scalar>
+void stack_backward(const StackWeights& weights, const BlockOptions& options,
+                    const BlockInputs<Scalar>& inputs, const StackPass<Scalar>& pass, Out<Scalar> d,
+                    StackWeights& gradients, Out<Scalar> d_memory, Context& context, double loss_weight) {
+  using Real = RealOf<Scalar>;
+  require(gradients.blocks.size() == weights.blocks.size(), "backward", "expected gradients for ",
+          weights.blocks.size(), " blocks, got ", gradients.blocks.size());
+  const TokenLayout& layout = *inputs.layout;
+  Scratch scratch = context.scratch();
+  const MatrixView<Real> d_bias = scratch.matrix<Real>(inputs.bias.rows, inputs.bias.cols);
+  fill(d_bias, 0);
+
+  dropout(options.dropout, d, layout, pass.mode.at("output"), d, context);
+  norm_backward(weights.final_norm, pass.final_norm, layout, d, gradients.final_norm, d, context);
+  for (Index i = weights.blocks.size() - 1; i >= 0; --i) {
+    block_backward(weights.blocks[i], options, inputs, pass.blocks[i], d, gradients.blocks[i], d_bias,
+                   d_memory, context, loss_weight);
+  }
+  dropout(options.dropout, d, layout, pass.mode.at("input"), d, context);
+  position_bias_backward<Real>(options.positions, weights.side() == Side::decoder, d_bias,
+                               gradients.blocks[0].position_bias);
+}
+
+}  // namespace switchyard

@@ -1,0 +1,52 @@
+// AdamW (Loshchilov and Hutter), as PyTorch computes it.
+#pragma once
+
+#include <cmath>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/kernels/updates.hpp>
+#include <switchyard/training/optimizers/trained_tensor.hpp>
+
+namespace switchyard {
+
+struct AdamW {
+  double beta1 = 0.9;
+  double beta2 = 0.98;
+  double epsilon = 1e-8;
+  /// A factor on the rate of embeddings and position biases. They start some thirty times larger than the
+  /// matrices, so a rate that keeps the routers stable barely moves them.
+  double table_rate = 1;
+
+  void validate() const {
+    require_fraction(beta1, "AdamW", "beta1");
+    require_fraction(beta2, "AdamW", "beta2");
+    require(is_finite(epsilon) && epsilon > 0, "AdamW", "epsilon must be above 0, got ", epsilon);
+    require_not_negative(table_rate, "AdamW", "table_rate");
+  }
+
+  static List<Moment> moments_for(const Piece& weight) {
+    return {{"first_moment", weight}, {"second_moment", weight}};
+  }
+
+  template <class Real>
+  void update(List<TrainedTensor>& tensors, const UpdateStep& step, Context& context) const {
+    const auto real = [](double value) { return static_cast<Real>(value); };
+    const auto t = static_cast<double>(step.number);
+    context.parallel_for(tensors.size(), [&](Index i, Index /*worker*/) {
+      TrainedTensor& tensor = tensors[i];
+      const kernels::AdamStep<Real> factors{
+          real(step.gradient_scale),
+          real(beta1),
+          real(beta2),
+          real(epsilon),
+          real(step.rate * (tensor.is_table ? table_rate : 1) / (1 - std::pow(beta1, t))),
+          real(1 / std::sqrt(1 - std::pow(beta2, t))),
+          real(step.shrink(tensor))};
+      kernels::adamw_update(context.isa(), factors, tensor.gradient->values<Real>().data,
+                            tensor.moment<Real>(0).data, tensor.moment<Real>(1).data,
+                            tensor.weight->edit_now<Real>().data, tensor.weight->size());
+    });
+  }
+};
+
+}  // namespace switchyard

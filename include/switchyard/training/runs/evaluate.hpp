@@ -1,0 +1,85 @@
+// A model's loss and routing on a dataset.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include <switchyard/models/encoder_decoder.hpp>
+#include <switchyard/training/data/dataset.hpp>
+#include <switchyard/training/step_cost.hpp>
+
+namespace switchyard {
+
+/// The routing of all Switch layers, over any number of calls.
+struct ModelRouting {
+  List<LayerRouting> layers;
+
+  template <class Scalar>
+  void add(const ModelPass<Scalar>& pass) {
+    Index i = 0;
+    pass.for_each_switch_layer([&](const LayerRouting& layer) {
+      if (i == layers.size()) layers.push_back({layer.side, layer.block});
+      layers[i++].statistics += layer.statistics;
+    });
+  }
+
+  /// All layers together. Its balancing loss means nothing: that is a sum over layers.
+  [[nodiscard]] RoutingStatistics pooled() const {
+    RoutingStatistics all;
+    for (const LayerRouting& layer : layers) all += layer.statistics;
+    return all;
+  }
+};
+
+struct Evaluation {
+  CrossEntropy cross_entropy{};
+  ModelRouting routing{};
+};
+
+/// The sequences of one call that this process takes.
+inline Range own_sequences(Index sequences, Context& context) {
+  return Part{context.group().rank(), context.group().size()}.of(sequences);
+}
+
+/// Drops depend on the size of the group. So this gives held-out examples that fill whole batches: at most
+/// `most`, but one batch at least, for which a very small set is repeated.
+inline std::pair<Dataset, Index> in_whole_batches(Dataset data, Index batch_size, Index most) {
+  require_positive(batch_size, "evaluate", "the batch size");
+  require_positive(std::min(data.size, most), "evaluate", "the number of held-out examples");
+  data.add = [add = data.add, size = data.size](Index i, RandomStream noise, Batch& batch) {
+    add(i % size, noise, batch);
+  };
+  data.size = std::max(data.size, batch_size);
+  return {data, std::max(batch_size, std::min(most, data.size) / batch_size * batch_size)};
+}
+
+/// Runs up to `most` examples, `batch_size` to a call. Each comes from a random place in its stretch of the
+/// data, since equal steps may meet only one class. The places and the noise are the same every time.
+template <ActivationScalar Scalar>
+Evaluation evaluate(const EncoderDecoder<Scalar>& model, const Dataset& data, Index batch_size,
+                    Context& context, Index most = std::numeric_limits<Index>::max()) {
+  require_positive(batch_size, "evaluate", "the batch size");
+  const Index count = std::min(most, data.size);
+  detail::require_memory_for_batches<Scalar>(model.options(), data, std::clamp<Index>(count, 0, batch_size),
+                                             1, Keep::results, context);
+  const RandomStream noise = RandomStream(0).at("evaluation");
+  Evaluation result;
+  ModelPass<Scalar> pass;
+  Batch batch;
+  for (Index first = 0; first < count; first += batch_size) {
+    const Range own = own_sequences(std::min(batch_size, count - first), context);
+    batch.clear(own.begin);
+    for (Index i = first + own.begin; i < first + own.end; ++i) {
+      const Range stretch = even_part(data.size, count, i);
+      const Index example = stretch.begin + noise.at("place").below(stretch.size(), i);
+      data.add(example, noise.at(example), batch);
+    }
+    require_unchanged(model.weights());
+    result.cross_entropy += model.forward(batch, evaluation, pass, context, Keep::results).cross_entropy;
+    result.routing.add(pass);
+  }
+  require_unchanged(model.weights());
+  return result;
+}
+
+}  // namespace switchyard

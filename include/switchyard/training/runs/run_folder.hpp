@@ -1,0 +1,245 @@
+// The folder of a training run. At every moment it holds one whole checkpoint, once it has held any:
+//
+//   checkpoint-<step>/   a model folder, with optimizer.safetensors and training.json
+//   config.json, …       that checkpoint's model and tokenizer again; the weights are a hard link
+//   metrics.jsonl, *.svg
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <system_error>
+
+#include <switchyard/core/basics/list.hpp>
+#include <switchyard/io/files/output_file.hpp>
+#include <switchyard/io/folders/adapter_files.hpp>
+#include <switchyard/training/runs/checkpoint_folder.hpp>
+#include <switchyard/training/runs/metrics_lines.hpp>
+
+namespace switchyard {
+
+/// What to do where a folder already holds a run or a model.
+enum class IfExists : std::uint8_t { refuse, resume, overwrite };
+
+class RunFolder {
+  using Path = std::filesystem::path;
+  using Checkpoint = detail::CheckpointFolder;
+
+ public:
+  static constexpr const char* optimizer_file = Checkpoint::optimizer_file;
+  static constexpr const char* state_file = Checkpoint::state_file;
+  static constexpr const char* metrics_file = "metrics.jsonl";
+  static constexpr const char* loss_plot_file = "loss.svg";
+  static constexpr const char* drops_plot_file = "drops.svg";
+  static constexpr const char* load_plot_prefix = "expert_load_";
+
+  /// Makes the folder, and keeps other runs out of it for as long as this object lives. What is overwritten
+  /// is only set aside, and comes back unless a checkpoint or a whole model takes its place.
+  RunFolder(const Path& path, IfExists if_exists)
+      : path_(made(path)), lock_(path / ".running", detail::IfHeld::refuse) {
+    // Resuming an overwrite that was killed before its first checkpoint starts it again.
+    if (if_exists == IfExists::resume && exists(path_ / replaced) && !has_model())
+      if_exists = IfExists::overwrite;
+    tidy();
+    const List<Path> earlier = claimed_entries();
+    if (earlier.empty() || (if_exists == IfExists::resume && latest_checkpoint(path))) return;
+    require(if_exists != IfExists::refuse, path.string(), "already holds a run or a model (",
+            earlier[0].filename().string(),
+            "): ", latest_checkpoint(path) ? "resume it, overwrite it," : "overwrite it",
+            " or choose another folder");
+    if (if_exists == IfExists::resume) require_only_a_log(earlier);
+    make_folder(path_ / moving);
+    for (const Path& entry : earlier) std::filesystem::rename(entry, path_ / moving / entry.filename());
+    std::filesystem::rename(path_ / moving, path_ / replaced);
+  }
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder() {
+    try {
+      tidy();
+    } catch (const std::exception&) {
+      // The next run in this folder tries again.
+    }
+  }
+
+  static std::optional<Path> latest_checkpoint(const Path& run) {
+    const List<Checkpoint> all = checkpoints_in(run);
+    return all.empty() ? std::nullopt : std::optional(std::ranges::max(all, {}, &Checkpoint::step).path());
+  }
+
+  /// A run could neither save under such a name, nor tell which of the two is the latest.
+  static void require_no_foreign_checkpoint(const Path& run) {
+    for (const Path& entry : entries_of(run)) {
+      require(!Checkpoint::step_in_name(entry) || Checkpoint::at(entry), entry.string(),
+              "is another tool's checkpoint, or has lost its ", state_file,
+              ": move it away, or choose another folder");
+    }
+  }
+
+  /// Refuses any file that the run would replace or be confused with, unless the run wrote it.
+  void require_own_files() const {
+    const List<Checkpoint> checkpoints = checkpoints_in(path_);
+    for (const Path& entry : claimed_entries()) {
+      const std::string name = entry.filename().string();
+      // The log is checked as it is read. Further tokenizer files are left as they are.
+      if (name == metrics_file || Checkpoint::step_in_name(entry) || is_among(name, other_tokenizer_files))
+        continue;
+      const auto has_saved = [&](const Checkpoint& checkpoint) { return checkpoint.has_saved(entry); };
+      require(is_plot(name) ? is_our_drawing(entry) : std::ranges::any_of(checkpoints, has_saved),
+              entry.string(), "this run did not write it, and will not replace it: move it away, and resume");
+    }
+  }
+
+  /// Where the next checkpoint is written.
+  static Path staging(const Path& run) { return run / ".saving"; }
+
+  /// One rename makes the staged files the latest checkpoint. Only then do the earlier ones go.
+  void commit(Index step) const {
+    const Path checkpoint = path_ / Checkpoint::name_for(step);
+    std::filesystem::rename(staging(path_), checkpoint);
+    detail::sync_folder(path_);
+    require_own_files();
+    publish(checkpoint);
+    tidy();
+  }
+
+  /// Makes the run's folder itself open as the model of `checkpoint`, and removes the other checkpoints.
+  void publish(const Path& checkpoint) const {
+    for (const char* name : Checkpoint::model_files) {
+      if (!exists(checkpoint / name)) continue;
+      // Small files are copied, so that an edit to one cannot reach the checkpoint.
+      if (name == std::string_view(Checkpoint::weights_file) && link(checkpoint / name, path_ / name))
+        continue;
+      OutputFile copy(path_ / name);
+      detail::for_each_stretch(checkpoint / name, [&](std::string_view bytes) { copy.write(bytes); });
+      copy.commit();
+    }
+    for (const Checkpoint& other : checkpoints_in(path_)) {
+      if (other.path() == checkpoint) continue;
+      rescue_foreign_files(other);
+      discard(other.path());
+    }
+  }
+
+ private:
+  static constexpr const char* replaced = ".replaced";  ///< Has all of the earlier run.
+  static constexpr const char* moving = ".moving";      ///< Has some of it, and the rest is in place.
+  static constexpr std::array other_tokenizer_files{"tokenizer.json", "added_tokens.json",
+                                                    "special_tokens_map.json"};
+
+  static const Path& made(const Path& path) {
+    make_writable_folder(path);
+    require_no_adapter(path);
+    return path;
+  }
+
+  static bool is_among(const std::string& name, std::span<const char* const> names) {
+    return std::ranges::count(names, name) > 0;
+  }
+
+  static bool is_plot(const std::string& name) {
+    return name == loss_plot_file || name == drops_plot_file ||
+           (name.starts_with(load_plot_prefix) && name.ends_with(".svg"));
+  }
+
+  /// By the attributes with which each of our plots opens.
+  static bool is_our_drawing(const Path& file) {
+    return MappedFile(file).text().substr(0, 256).find(R"(font-size="12" fill="#333">)"
+                                                       "\n<title>") != std::string_view::npos;
+  }
+
+  /// In order, and none where there is no such folder.
+  static List<Path> entries_of(const Path& folder) {
+    List<Path> entries;
+    if (!is_directory(folder)) return entries;
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) entries.push_back(entry.path());
+    std::sort(entries.begin(), entries.end());
+    return entries;
+  }
+
+  static List<Checkpoint> checkpoints_in(const Path& folder) {
+    List<Checkpoint> found;
+    for (const Path& entry : entries_of(folder)) {
+      if (std::optional<Checkpoint> checkpoint = Checkpoint::at(entry))
+        found.push_back(std::move(*checkpoint));
+    }
+    return found;
+  }
+
+  /// False where the file system has no hard links.
+  static bool link(const Path& file, const Path& second_name) {
+    const Path partial = OutputFile::partial_name(second_name);
+    std::error_code cannot_link;
+    create_hard_link(file, partial, cannot_link);
+    if (cannot_link) return false;
+    std::filesystem::rename(partial, second_name);
+    std::filesystem::remove(partial);  // renaming a file onto a link to itself does nothing
+    return true;
+  }
+
+  [[nodiscard]] bool has_model() const {
+    return latest_checkpoint(path_) || exists(path_ / Checkpoint::model_files.back());
+  }
+
+  /// What a run would replace or be confused with. The user's other files are left alone.
+  [[nodiscard]] List<Path> claimed_entries() const {
+    List<Path> entries = entries_of(path_);
+    std::erase_if(entries, [](const Path& entry) {
+      const std::string name = entry.filename().string();
+      return !is_plot(name) && name != metrics_file && !is_among(name, Checkpoint::model_files) &&
+             !is_among(name, other_tokenizer_files) && !Checkpoint::at(entry);
+    });
+    return entries;
+  }
+
+  /// A run that was stopped before its first checkpoint has left its log, and nothing else.
+  void require_only_a_log(const List<Path>& entries) const {
+    std::string names;
+    for (const Path& entry : entries) names += (names.empty() ? "" : ", ") + entry.filename().string();
+    require(names == metrics_file, path_.string(), "holds ", names, " but no checkpoint to resume from");
+    detail::for_each_metrics_line(entries[0], [](std::string_view, const nlohmann::json&) {});
+  }
+
+  /// Moves what a user has put into a checkpoint to from-checkpoint-<step>/, before the checkpoint goes.
+  void rescue_foreign_files(const Checkpoint& checkpoint) const {
+    Path rescued = path_ / ("from-" + Checkpoint::name_for(checkpoint.step()));
+    for (const Path& entry : entries_of(checkpoint.path())) {
+      if (Checkpoint::has_file_named(entry.filename().string())) continue;
+      while (exists(rescued / entry.filename())) rescued += "-again";
+      make_folder(rescued);
+      std::filesystem::rename(entry, rescued / entry.filename());
+    }
+  }
+
+  /// Renamed first, so that a crash leaves no half of a checkpoint under its name.
+  void discard(const Path& entry) const {
+    std::filesystem::rename(entry, path_ / ".discarded");
+    std::filesystem::remove_all(path_ / ".discarded");
+  }
+
+  /// Clears up after an earlier run, however that ended, or after this one.
+  void tidy() const {
+    std::filesystem::remove_all(staging(path_));
+    std::filesystem::remove_all(path_ / ".discarded");
+    for (const char* name : Checkpoint::model_files)
+      std::filesystem::remove(OutputFile::partial_name(path_ / name));
+    if (exists(path_ / replaced) && has_model()) {
+      for (const Checkpoint& checkpoint : checkpoints_in(path_ / replaced)) rescue_foreign_files(checkpoint);
+      discard(path_ / replaced);
+    } else if (exists(path_ / replaced)) {
+      for (const Path& entry : claimed_entries()) discard(entry);
+      std::filesystem::rename(path_ / replaced, path_ / moving);
+    }
+    for (const Path& entry : entries_of(path_ / moving))
+      std::filesystem::rename(entry, path_ / entry.filename());
+    std::filesystem::remove(path_ / moving);
+  }
+
+  Path path_;
+  detail::LockedFile lock_;
+};
+
+}  // namespace switchyard
