@@ -20,11 +20,13 @@ struct NewFolderCommand : Command {
     output.require_apart_from(source.folder());
     const std::optional<sy::Tokenizer> tokenizer = source.tokenizer_if_any();
     const sy::RunFolder claimed(output.folder, output.if_exists());
+    const std::filesystem::path staging = sy::RunFolder::staging(output.folder);
     if (tokenizer) {
       note_if_transformers_refuses(*tokenizer);
-      tokenizer->save(output.folder);
+      tokenizer->save(staging);
     }
-    sy::save_model(output.folder, model.options(), model.weights(), source.generation_settings());
+    sy::save_model(staging, model.options(), model.weights(), source.generation_settings());
+    claimed.commit_model();
     const Index parameters = sy::count_parameters(model.weights());
     print({{"out", output.folder}, {"parameters", parameters}},
           fmt::format("Wrote {} parameters to {}\n", parameters, output.folder));

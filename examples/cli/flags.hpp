@@ -20,7 +20,7 @@ void override_with(const std::optional<Value>& flag, Target& target) {
 /// A flag whose value is the name_of() one of `choices`. For a list of choices, it is a list of names.
 template <class Choice, class Target>
 CLI::Option* add_choice(CLI::App& app, const std::string& flag, Target& target,
-                        std::initializer_list<Choice> choices, const std::string& help) {
+                        std::span<const Choice> choices, const std::string& help) {
   constexpr bool is_list = std::ranges::range<Target>;
   using Given = std::conditional_t<is_list, std::vector<std::string>, std::string>;
   std::vector<std::string> names;
@@ -35,6 +35,12 @@ CLI::Option* add_choice(CLI::App& app, const std::string& flag, Target& target,
     }
   };
   return app.add_option_function<Given>(flag, choose, help)->check(CLI::IsMember(names));
+}
+
+template <class Choice, class Target>
+CLI::Option* add_choice(CLI::App& app, const std::string& flag, Target& target,
+                        std::initializer_list<Choice> choices, const std::string& help) {
+  return add_choice<Choice>(app, flag, target, std::span<const Choice>(choices), help);
 }
 
 /// For a flag that takes a number or one other word.

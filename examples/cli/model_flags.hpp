@@ -111,7 +111,7 @@ struct NewModelFlags {
     return sy::train_tokenizer(corpus, *pieces);
   }
 
-  void record_in(sy::RunOptions& run) const { run.recipe["vocab_size"] = pieces.value_or(0); }
+  void record_in(sy::RunOptions& run) const { run.identity["vocab_size"] = pieces.value_or(0); }
 };
 
 /// A saved model. Activations are float32 whatever the weights' type.

@@ -24,7 +24,7 @@ class Ranks {
       switchyard::require(expert_parallel * model_parallel <= 1, "parallel layout",
                           "start the command with mpirun -n ", expert_parallel * model_parallel,
                           ", or a multiple of that");
-      layout_ = switchyard::ParallelLayout::of(1, expert_parallel, model_parallel);
+      switchyard::ParallelLayout::of(1, expert_parallel, model_parallel);  // refuses numbers below 1
       return;
     }
 #ifdef SWITCHYARD_WITH_MPI
@@ -35,7 +35,6 @@ class Ranks {
     require_one_job();
     team_.emplace(MPI_COMM_WORLD, switchyard::Parallelism{expert_parallel, model_parallel});
     options_ = team_->context_options();
-    layout_ = team_->layout();
     rank_ = team_->rank();
 #else
     switchyard::fail("mpirun", "this switchyard was built without MPI");
@@ -43,7 +42,6 @@ class Ranks {
   }
 
   [[nodiscard]] const switchyard::ContextOptions& context_options() const { return options_; }
-  [[nodiscard]] switchyard::Partition partition() const { return layout_.partition(rank_); }
   /// The one that prints.
   [[nodiscard]] bool is_first() const { return rank_ == 0; }
 
@@ -80,7 +78,6 @@ class Ranks {
   std::optional<switchyard::MpiTeam> team_;
 #endif
   switchyard::ContextOptions options_;
-  switchyard::ParallelLayout layout_;
   switchyard::Index rank_ = 0;
 };
 

@@ -1,7 +1,10 @@
 // The flags for capacity and routing.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -57,8 +60,10 @@ inline void refuse_expert_flags(const CLI::App& app, const sy::ModelOptions& mod
   }
 }
 
-inline constexpr const char* began_with_look_ahead =
-    "This run began under format version 1, whose decoder looked ahead. Its losses from then are too low";
+inline void say_it_began_with_look_ahead(const std::string& run) {
+  remarks["began_with_look_ahead"] = true;
+  note(run + " began under format version 1, whose decoder looked ahead. Its losses from then are too low");
+}
 
 inline void say_if_looking_ahead(const sy::ModelOptions& model) {
   if (!model.decoder_looks_ahead() || remarks.contains("look_ahead")) return;
@@ -66,68 +71,57 @@ inline void say_if_looking_ahead(const sy::ModelOptions& model) {
   note("The decoder fills its slots with look-ahead, so later labels leak into each loss");
 }
 
+/// The kind of flag follows the option's type.
+template <class T>
+CLI::Option* add_flag_for(CLI::App& app, const std::string& name, T& option, const std::string& help) {
+  if constexpr (std::same_as<T, bool>) {
+    return app.add_flag(name, option, help);
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    return app.add_option(name, option, help);
+  } else if constexpr (std::is_enum_v<T>) {
+    return add_choice<T>(app, name, option, std::span<const T>(choices_for(option)), help);
+  } else if constexpr (std::is_enum_v<typename T::value_type>) {
+    using Choice = typename T::value_type;
+    return add_choice<Choice>(app, name, option, std::span<const Choice>(choices_for(Choice{})), help);
+  } else {
+    sy::fail(name, "this option has flags of its own");
+  }
+}
+
 /// Everything about routing but the capacity.
 struct RoutingFlags {
-  std::optional<sy::Group> group;
-  std::optional<sy::Priority> priority;
-  std::optional<Index> top_k;
-  std::optional<Index> reroute_rounds;
-  bool renormalize = false;
-  std::optional<double> balance_weight;
-  std::optional<double> z_weight;
-  std::optional<double> jitter;
-  std::optional<sy::Filling> filling;
-  std::optional<double> gate_scale;
+  sy::RoutingOptions given;
+  std::map<std::string_view, const CLI::Option*> flags;
 
-  void add_to(CLI::App& app, bool for_training) {
-    add(app, "--top-k", top_k, "Experts for each token");
-    add_order_to(app);
-    if (!for_training) return;
-    add(app, "--balance-weight", balance_weight, "Weight of the balancing loss (0.01)");
-    add_regularizers_to(app);
+  /// The command has flags of its own for the options that it names in `left_out`.
+  void add_to(CLI::App& app, bool for_training, const std::set<std::string_view>& left_out = {}) {
+    using Flag = sy::RoutingField::Flag;
+    sy::RoutingOptions::for_each_field([&](const sy::RoutingField& field, auto member) {
+      if (field.flag == Flag::none || (field.flag == Flag::in_training && !for_training) ||
+          left_out.contains(field.key))
+        return;
+      std::string name = "--" + std::string(field.key);
+      std::ranges::replace(name, '_', '-');
+      flags[field.key] = add_flag_for(app, name, given.*member, std::string(field.help))
+                             ->default_str("")
+                             ->group(routing_group);
+    });
   }
 
-  void add_order_to(CLI::App& app) {
-    add_choice(app, "--group", group, {sy::Group::batch, sy::Group::sequence},
-               "The tokens that compete for slots")
-        ->group(routing_group);
-    add_choice(app, "--priority", priority, {sy::Priority::position, sy::Priority::probability},
-               "Who is served first, in the encoder")
-        ->group(routing_group);
-    add_choice(app, "--filling", filling, {sy::Filling::causal, sy::Filling::look_ahead},
-               "Whether a later token can take a token's slot (default: causal in the decoder only)")
-        ->group(routing_group);
-    add(app, "--gate-scale", gate_scale, "Multiplies the gates");
-    app.add_flag("--renormalize", renormalize, "Divide a token's gates by their sum")->group(routing_group);
-    add(app, "--reroute-rounds", reroute_rounds, "Further choices that an overflowed token may try");
-  }
-
-  void add_regularizers_to(CLI::App& app) {
-    add(app, "--z-weight", z_weight, "Weight of the router z-loss (0)");
-    add(app, "--jitter", jitter, "Noise on the router's input (0.01)");
-  }
-
-  static CLI::Option* add(CLI::App& app, const std::string& flag, auto& value, const std::string& help) {
-    return app.add_option(flag, value, help)->group(routing_group);
+  [[nodiscard]] bool has(std::string_view key) const {
+    return flags.contains(key) && flags.at(key)->count() > 0;
   }
 
   void apply(sy::RoutingOptions& routing) const {
-    override_with(group, routing.group);
-    override_with(priority, routing.priority);
-    routing.renormalize = routing.renormalize || renormalize;
-    override_with(top_k, routing.top_k);
-    override_with(reroute_rounds, routing.reroute_rounds);
-    override_with(balance_weight, routing.balance_weight);
-    override_with(z_weight, routing.z_weight);
-    override_with(jitter, routing.jitter);
-    override_with(filling, routing.filling);
-    override_with(gate_scale, routing.gate_scale);
+    sy::RoutingOptions::for_each_field([&](const sy::RoutingField& field, auto member) {
+      if (has(field.key)) routing.*member = given.*member;
+    });
   }
 
   /// Keeps the size of a trained model's outputs where the flags change its gates. False if no scale does.
   template <class Scalar>
   bool fit_gate_scale(const sy::EncoderDecoder<Scalar>& trained, sy::RoutingOptions& routing) const {
-    if (gate_scale || !trained.options().has_switch_layers()) return true;
+    if (has("gate_scale") || !trained.options().has_switch_layers()) return true;
     routing.validate(trained.options().block.experts.value_or(0));
     const std::optional<double> scale = sy::gate_scale_for(trained, routing);
     if (scale && *scale != routing.gate_scale) {

@@ -75,8 +75,7 @@ struct SweepCommand : Command {
                    "The most held-out examples to evaluate on");
     optimizer.add_to(app);
     model.add_to(app);
-    routing.add_order_to(app);
-    routing.add_regularizers_to(app);
+    routing.add_to(app, true, {"top_k", "balance_weight"});
   }
 
   [[nodiscard]] sy::List<sy::Setting> settings() {
@@ -124,7 +123,7 @@ struct SweepCommand : Command {
     for (const sy::SettingResult& result : results) {
       for (const sy::SeedResult& seed : result.runs) {
         if (seed.began_with_look_ahead)
-          note(fmt::format("{}, seed {}: {}", result.label, seed.seed, began_with_look_ahead));
+          say_it_began_with_look_ahead(fmt::format("{}, seed {},", result.label, seed.seed));
       }
       for (const std::string& error : result.divergences) note(result.label + ": " + error);
     }

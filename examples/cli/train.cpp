@@ -1,6 +1,5 @@
 // switchyard train, finetune and distill: three ways to set up one run.
-#include <switchyard/training/distill.hpp>
-#include <switchyard/training/run.hpp>
+#include <switchyard/training/jobs.hpp>
 
 #include "data_flags.hpp"
 #include "interrupt.hpp"
@@ -18,7 +17,6 @@ struct RunCommand : Command {
   sy::RunOptions run_options;
   sy::TrainerOptions trainer_options;
   sy::DType dtype = sy::DType::float32;
-  sy::Stage stage = sy::Stage::pretraining;
   OptimizerFlags optimizer;
   std::optional<double> dropout;
   std::optional<double> expert_dropout;
@@ -64,8 +62,7 @@ struct RunCommand : Command {
   }
 
   /// Comes first, since only one rank speaks from here on.
-  void start(sy::Stage which) {
-    stage = which;
+  void start() {
     ranks.emplace(expert_parallel, model_parallel);
     context.emplace(context_options(ranks->context_options()));
     is_quiet = !ranks->is_first();
@@ -84,20 +81,21 @@ struct RunCommand : Command {
     return model;
   }
 
-  /// The same for a trained model, which must keep its function. A resumed run keeps the gate scale that its
-  /// recipe has under `key`.
+  /// A trained model under that routing, with which it must keep its function.
   template <class Scalar>
-  [[nodiscard]] sy::ModelOptions routed(const sy::EncoderDecoder<Scalar>& trained,
-                                        const std::string& key) const {
+  [[nodiscard]] sy::EncoderDecoder<Scalar> load_routed(const ModelFlags& source) {
+    output.require_apart_from(source.folder());
+    sy::EncoderDecoder<Scalar> trained = source.load<Scalar>(*context);
+    run_options.generation_settings = source.generation_settings();
     sy::ModelOptions model = routed(trained.options());
-    if (checkpoint() && !routing.gate_scale) {
-      const nlohmann::json recipe = sy::read_checkpoint_notes(*checkpoint()).at("recipe").flatten();
-      model.block.routing.gate_scale = recipe.value("/" + key + "/switchyard/routing/gate_scale", 1.0);
+    if (checkpoint() && !routing.has("gate_scale")) {
+      model.block.routing.gate_scale = sy::gate_scale_of_run(*checkpoint());
     } else if (!routing.fit_gate_scale(trained, model.block.routing)) {
       sy::fail("routing", RoutingFlags::other_gates,
                ". Leave them out, or add --gate-scale 1 to train on from there");
     }
-    return model;
+    trained.set_options(model);
+    return trained;
   }
 
   /// Calls `body(Scalar{})`.
@@ -106,18 +104,12 @@ struct RunCommand : Command {
   }
 
   template <class Scalar>
-  void train(sy::ModelOptions model, std::optional<sy::ModelWeights> weights, const sy::Dataset& examples,
-             const sy::Tokenizer& tokenizer, sy::Objective<Scalar> objective = {}) {
-    override_with(dropout, model.block.dropout);
-    override_with(expert_dropout, model.block.expert_dropout);
-    trainer_options.optimizer = optimizer.options(stage, model.block.d_model, run_options.steps);
-    sy::require(tokenizer.size() <= model.vocabulary, "tokenizer", "it has ", tokenizer.size(),
-                " ids, and the model's vocabulary only ", model.vocabulary);
+  void train(sy::Job<Scalar> job, const sy::Dataset& examples, const sy::Tokenizer& tokenizer) {
+    override_with(dropout, job.model.block.dropout);
+    override_with(expert_dropout, job.model.block.expert_dropout);
+    trainer_options.optimizer = optimizer.options(job.stage, job.model.block.d_model, run_options.steps);
     const sy::DataSplit split = sy::hold_out(examples);
-    const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
-    sy::Trainer<Scalar> trainer(model, weights ? std::move(*weights) : sy::ModelWeights::declare(model),
-                                trainer_options, *context);
-    trainer.objective = std::move(objective);
+    const Index parameters = sy::count_parameters(sy::ModelWeights::declare(job.model));
     note(fmt::format(
         "Training {} parameters on {} examples, with {} held out. Ranks: {}, threads in each: {}", parameters,
         split.training.size, split.heldout.size, context->group(&sy::Team::all).size(), context->threads()));
@@ -137,14 +129,14 @@ struct RunCommand : Command {
     };
     if (output.resume && !checkpoint())
       note(fmt::format("{} has no checkpoint, so the run starts at step 0", output.folder));
-    const sy::RunResult run = sy::train(trainer, split, run_options);
+    const sy::RunResult run = sy::train(std::move(job), trainer_options, split, run_options, *context);
     progress.erase();
     result["parameters"] = parameters;
     if (ranks->is_first()) report(run);
   }
 
   void report(const sy::RunResult& run) {
-    if (run.began_with_look_ahead) note(began_with_look_ahead);
+    if (run.began_with_look_ahead) say_it_began_with_look_ahead("This run");
     const bool finished = run.last_step >= run_options.steps;
     result.update({{"out", output.folder},
                    {"first_step", run.first_step},
@@ -177,7 +169,7 @@ struct TrainCommand : RunCommand {
   }
 
   void run() {
-    start(sy::Stage::pretraining);
+    start();
     sy::require(dense || new_model.options().has_switch_layers(), "train",
                 "every second block is sparse, so give at least 2 blocks, or --dense");
     sy::ModelOptions model = routed(dense ? new_model.options().dense() : new_model.options());
@@ -187,7 +179,8 @@ struct TrainCommand : RunCommand {
     new_model.record_in(run_options);
     const sy::Dataset examples =
         data.text_dataset(std::move(corpus), data.text_length(), tokenizer, DataUse::training);
-    with_scalar([&]<class Scalar>(Scalar) { train<Scalar>(model, {}, examples, tokenizer); });
+    with_scalar(
+        [&]<class Scalar>(Scalar) { train(sy::pretraining_job<Scalar>(model), examples, tokenizer); });
   }
 };
 
@@ -203,16 +196,11 @@ struct FinetuneCommand : RunCommand {
   }
 
   void run() {
-    start(sy::Stage::finetuning);
-    output.require_apart_from(source.folder());
-    sy::EncoderDecoder<float> model = source.load(*context);
-    const sy::Tokenizer tokenizer = source.tokenizer();
-    run_options.generation_settings = source.generation_settings();
-    run_options.recipe["starting_weights"] = sy::hexadecimal(sy::fingerprint_of(model.weights()));
-    const sy::ModelOptions options = sy::with_finetuning_dropout(routed(model, "model"));
-    const sy::Dataset examples = data.dataset(tokenizer, DataUse::training);
+    start();
     with_scalar([&]<class Scalar>(Scalar) {
-      train<Scalar>(options, std::move(model.weights()), examples, tokenizer);
+      sy::Job<Scalar> job = sy::finetuning_job(load_routed<Scalar>(source));
+      const sy::Tokenizer tokenizer = source.tokenizer();
+      train(std::move(job), data.dataset(tokenizer, DataUse::training), tokenizer);
     });
   }
 };
@@ -230,23 +218,13 @@ struct DistillCommand : RunCommand {
   }
 
   void run() {
-    start(sy::Stage::finetuning);
+    start();
     for (const char* flag : {"--expert-dropout", "--balance-weight", "--z-weight", "--jitter"})
       sy::require(flags->count(flag) == 0, flag, "the student is dense, and the teacher is not trained");
-    output.require_apart_from(source.folder());
-    const sy::Tokenizer tokenizer = source.tokenizer();
-    run_options.generation_settings = source.generation_settings();
-    const sy::Dataset examples = data.dataset(tokenizer, DataUse::training);
-    run_options.recipe["teacher_share"] = teacher_share;
     with_scalar([&]<class Scalar>(Scalar) {
-      const sy::EncoderDecoder<Scalar> whole = source.load<Scalar>(*context);
-      const sy::Partition partition = ranks->partition();
-      const sy::ModelOptions teaching = routed(whole, "teacher");
-      const sy::EncoderDecoder<Scalar> teacher(teaching, sy::share_of(whole.weights(), partition), partition);
-      run_options.recipe["teacher"] = sy::to_json(teaching);
-      run_options.recipe["teacher_weights"] = sy::hexadecimal(sy::fingerprint_of(whole.weights()));
-      train<Scalar>(teaching.dense(), sy::student_weights(teaching, whole.weights()), examples, tokenizer,
-                    sy::distillation(teacher, teacher_share));
+      sy::Job<Scalar> job = sy::distillation_job(load_routed<Scalar>(source), teacher_share, *context);
+      const sy::Tokenizer tokenizer = source.tokenizer();
+      train(std::move(job), data.dataset(tokenizer, DataUse::training), tokenizer);
     });
   }
 };

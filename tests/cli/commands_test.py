@@ -16,7 +16,9 @@ TRAIN = ["train", "--text", "text.txt", *SMALL]
 
 class Capacity(CommandTest):
     def test_the_sweep_learns_and_shows_the_trade_off(self):
-        runs = self.result("capacity", *SMALL, "--batch-tokens", 256, "--steps", 150, "--out", "out")["runs"]
+        runs = self.result(
+            "capacity", "--text", "text.txt", *SMALL, "--batch-tokens", 256, "--steps", 150, "--out", "out"
+        )["runs"]
         self.assertEqual([run["capacity_factor"] for run in runs], [1, 1.25, 2, None])
         self.assertEqual([run["capacity"] for run in runs], [64, 80, 128, 256])
         drops = [run["dropped_share"] for run in runs]
@@ -28,8 +30,13 @@ class Capacity(CommandTest):
         for plot in ("loss", "drops", "expert_load"):
             self.assertIn("dropless", "".join(ElementTree.parse(self.folder / f"out/{plot}.svg").getroot().itertext()))
 
+    def test_it_has_a_text_of_its_own(self):
+        self.assertEqual(len(self.result("capacity", *SMALL, "--steps", 1, "--factors", 1)["runs"]), 1)
+
     def test_progress_keeps_the_factors_apart(self):
-        progress = self.finish(self.start("capacity", *SMALL, "--steps", 5, "--factors", "0.25,dropless"))[2]
+        progress = self.finish(
+            self.start("capacity", "--text", "text.txt", *SMALL, "--steps", 5, "--factors", "0.25,dropless")
+        )[2]
         self.assertRegex(progress, r"factor 0.25, step 5/5 .* dropped 7\d\.\d%")
         self.assertRegex(progress, r"factor dropless, step 5/5 .* dropped 0\.0%")
 

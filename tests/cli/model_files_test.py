@@ -50,6 +50,12 @@ class ModelFiles(CommandTest):
     def test_an_adapter_alone_names_its_base(self):
         self.refuses("adapter without its base model, owner/t5", "generate", "--model", REFERENCE / "brought/t5", "a")
 
+    def test_an_adapter_in_a_subfolder_is_named(self):
+        self.bring()
+        shutil.copytree(REFERENCE / "brought/t5", self.folder / "model/summaries")
+        notes = self.finish(self.start("convert", "--model", "model", "--out", "out"))[2]
+        self.assertIn("The adapter in model/summaries is not applied", notes)
+
     def test_convert_writes_no_infinity(self):
         self.bring(first_of_wo=1e5)
         self.refuses(WO, "convert", "--model", "model", "--dtype", "float16", "--out", "out")

@@ -23,7 +23,7 @@ class Released(CommandTest):
             with self.subTest(command):
                 self.restore()
                 as_then = ["--filling", "look-ahead"] if command == RESUME_TOP_2 else []
-                result = self.result(*command.split(), *as_then)
+                result = self.result(*command.replace(" --z-weight 0.01", "").split(), *as_then)
                 found = result["settings"][0]["heldout_loss"] if "settings" in result else result["loss"]
                 self.assertAlmostEqual(found, loss, delta=1e-4)
                 self.assertEqual(result.get("first_step", 6), 6)
@@ -40,6 +40,7 @@ class Released(CommandTest):
             self.assertEqual(status, 0, err)
             self.assertIn("whose decoder looked ahead", err)
             self.assertNotIn("look_ahead", json.loads(out))
+            self.assertTrue(json.loads(out)["began_with_look_ahead"])
 
     def test_foreign_weights_are_refused_with_or_without_the_hard_link(self):
         self.restore()

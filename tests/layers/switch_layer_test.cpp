@@ -75,7 +75,7 @@ TEST_CASE("a layer's default capacity follows the mode") {
   const SwitchLayer<float> layer(small_switch());
   const Matrix<float> x(24, 6);
   CHECK(layer.forward(x, training(0, 0)).routing.capacity == 10);
-  CHECK(layer(x).routing.capacity == 16);
+  CHECK(layer(x).routing.capacity == 24);
 }
 
 TEST_CASE("a bfloat16 layer takes float's routes and stays close to its results") {

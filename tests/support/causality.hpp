@@ -54,10 +54,13 @@ inline Index count_leaks(const RoutingOptions& routing, const Mode& mode, Contex
     const Index first = (changed - own.begin) * 2 * half;
     return values_of(pass.logits.view().slice({first, first + half}));
   };
+  // The order of MPI's sums depends on a row's place among its expert's, which later tokens can move.
+  const double rounding = partition.model.count > 1 ? 1e-12 : 0;
   Index leaks = 0;
   for (Index trial = 0; trial < 24; ++trial) {
     const Values before = logits_of_first_half(trial, 0);
-    leaks += logits_of_first_half(trial, 1) == before ? 0 : 1;
+    const Values after = logits_of_first_half(trial, 1);
+    leaks += !before.empty() && difference(after, before) > rounding ? 1 : 0;
   }
   return leaks;
 }

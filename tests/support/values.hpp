@@ -40,7 +40,7 @@ Matrix<T> matrix_of(const List<List<double>>& rows) {
 template <class T>
 Tensor tensor_of(const Matrix<T>& values) {
   Tensor tensor = Tensor::zeros(values.rows(), values.cols(), dtype_of<T>());
-  copy(values.view(), tensor.edit_now<T>());
+  copy(values.view(), tensor.edit<T>());
   return tensor;
 }
 

@@ -1,6 +1,8 @@
 // What the layer, the block and the model have in common: options, and weights that fit them.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <string_view>
 #include <utility>
 
@@ -8,6 +10,25 @@
 #include <switchyard/core/parameters.hpp>
 
 namespace switchyard {
+
+namespace detail {
+
+/// It moves with its module. A copy of a module may go on to other weights, and so gets a new one.
+struct UniqueId {
+  UniqueId() = default;
+  UniqueId(const UniqueId& /*other*/) {}
+  UniqueId(UniqueId&&) = default;
+  UniqueId& operator=(UniqueId other) noexcept {
+    value = other.value;
+    return *this;
+  }
+  ~UniqueId() = default;
+
+  static inline std::atomic<std::uint64_t> made = 0;
+  ModuleId value{++made};
+};
+
+}  // namespace detail
 
 /// Const while it runs, so one module serves many threads, and nothing piles up between calls.
 template <ActivationScalar ScalarType, class OptionsType, class WeightsType>
@@ -55,13 +76,13 @@ class Module {
   }
 
  protected:
-  /// For a pass to record, and for require_own() to compare. It stays the same when the module is moved.
-  [[nodiscard]] const void* identity() const { return weights_.first().view().data; }
+  /// For a pass to record, and for require_own() to compare.
+  [[nodiscard]] ModuleId id() const { return id_.value; }
 
   /// Refuses a pass that another module has filled, and gradients of another structure.
   template <class Gradients>
-  void require_own(const void* filled_by, const Gradients& gradients, std::string_view operation) const {
-    require(filled_by == identity(), operation,
+  void require_own(ModuleId filled_by, const Gradients& gradients, std::string_view operation) const {
+    require(filled_by == id(), operation,
             "backward needs a pass that forward has filled, with these weights");
     const Index expected = count_parameters(weights_);
     const Index got = count_parameters(gradients);
@@ -79,6 +100,7 @@ class Module {
   Options options_;
   Weights weights_;
   Partition partition_;
+  detail::UniqueId id_;
 };
 
 }  // namespace switchyard

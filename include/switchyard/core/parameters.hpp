@@ -10,6 +10,7 @@
 
 #include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/context.hpp>
+#include <switchyard/core/gradient.hpp>
 #include <switchyard/core/random.hpp>
 #include <switchyard/core/tensor.hpp>
 
@@ -44,6 +45,9 @@ struct Path {
     return number < 0 ? text : text + std::to_string(number);
   }
 };
+
+/// Tells which layer, block or model has filled a pass.
+enum class ModuleId : std::uint64_t { none };
 
 enum class Role : std::uint8_t { projection, embedding, position_bias, norm, router, router_bias };
 
@@ -136,7 +140,7 @@ template <class Weights>
 void replace_gradients(Weights& gradients, Context& context, FunctionRef<void()> backward) {
   Index count = 0;
   for_each_parameter(gradients, [&](const Parameter&, Tensor& tensor) {
-    tensor.make_stale();
+    Gradient(tensor).put_off_clearing();
     ++count;
   });
   try {
@@ -149,7 +153,7 @@ void replace_gradients(Weights& gradients, Context& context, FunctionRef<void()>
   auto* tensors = scratch.array<Tensor*>(count);
   count = 0;
   for_each_parameter(gradients, [&](const Parameter&, Tensor& tensor) { tensors[count++] = &tensor; });
-  context.parallel_for(count, [&](Index i, Index /*worker*/) { tensors[i]->settle(); });
+  context.parallel_for(count, [&](Index i, Index /*worker*/) { Gradient(*tensors[i]).finish_clearing(); });
 }
 
 /// Zeroes gradients, to which each backward pass adds.

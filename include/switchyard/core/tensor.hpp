@@ -1,61 +1,20 @@
-// Row-major matrices whose element type is known at run time: weights and their gradients.
+// Weights and their gradients: row-major matrices whose element type is known at run time.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 
 #include <switchyard/core/basics/scalar.hpp>
 #include <switchyard/core/basics/size.hpp>
+#include <switchyard/core/basics/tensor_view.hpp>
 #include <switchyard/core/machine/memory.hpp>
 #include <switchyard/core/matrix.hpp>
 
 namespace switchyard {
-
-/// What kernels read. Nothing needs to be aligned, since a mapped file promises no alignment.
-struct TensorView {
-  const std::byte* data = nullptr;
-  DType dtype = DType::float32;
-  Index rows = 0;
-  Index cols = 0;
-  Index stride = cols;                    ///< Elements from one row to the next.
-  const std::byte* row_scales = nullptr;  ///< int8 only: one float32 a row; value = scale · stored.
-
-  template <class T>
-  static TensorView of(MatrixView<T> view) {
-    return {reinterpret_cast<const std::byte*>(view.data), dtype_of<T>(), view.rows, view.cols, view.stride};
-  }
-
-  [[nodiscard]] Shape shape() const { return {rows, cols}; }
-  [[nodiscard]] Index row_bytes() const { return stride * size_of(dtype); }
-  [[nodiscard]] const std::byte* row(Index i) const { return data + i * row_bytes(); }
-  [[nodiscard]] float scale(Index i) const {
-    float value = 1;
-    if (row_scales != nullptr) std::memcpy(&value, row_scales + i * Index{sizeof value}, sizeof value);
-    return value;
-  }
-  [[nodiscard]] TensorView block(Range down, Range across) const {
-    if (down.size() == 0) return {data, dtype, 0, across.size(), stride};
-    const std::byte* scales =
-        row_scales == nullptr ? nullptr : row_scales + down.begin * Index{sizeof(float)};
-    return {
-        row(down.begin) + across.begin * size_of(dtype), dtype, down.size(), across.size(), stride, scales};
-  }
-  [[nodiscard]] TensorView slice(Range down) const { return block(down, {0, cols}); }
-
-  /// One element, slowly.
-  double operator()(Index i, Index j) const {
-    return with_type(dtype, [&]<class T>(std::type_identity<T>) {
-      T stored{};
-      std::memcpy(static_cast<void*>(&stored), row(i) + j * Index{sizeof stored}, sizeof stored);
-      return static_cast<double>(static_cast<RealOf<T>>(stored) * scale(i));
-    });
-  }
-};
 
 /// A file whose bytes are read in place, so that whoever writes to it changes them.
 class WatchedFile {
@@ -76,7 +35,7 @@ struct Origin {
 };
 
 /// A weight [out, in] or a gradient, over memory that is its own, a mapped file's or the caller's.
-/// A copy has values of its own, unless the memory is shared or the caller's: then it views the same.
+/// A copy has values of its own if the tensor has. Otherwise it views the same memory.
 class Tensor {
  public:
   /// No tensor: an option that is switched off.
@@ -85,12 +44,13 @@ class Tensor {
   /// A shape without values, to be initialised, loaded or only counted.
   static Tensor declared(Index rows, Index cols) {
     checked_product(rows, cols);
-    return {{nullptr, DType::float32, rows, cols}, State::read_only};
+    return Tensor({nullptr, DType::float32, rows, cols});
   }
 
   static Tensor zeros(Index rows, Index cols, DType dtype = DType::float32) {
     require(dtype != DType::int8, "Tensor::zeros", "an int8 tensor is made by quantize()");
-    Tensor tensor({nullptr, dtype, rows, cols}, State::written);
+    Tensor tensor({nullptr, dtype, rows, cols});
+    tensor.is_writable_ = tensor.zeros_.sees_every_write = true;
     tensor.allocate();
     tensor.clear();
     return tensor;
@@ -101,13 +61,15 @@ class Tensor {
   static Tensor borrow(MatrixView<T> values) {
     require(values.stride == values.cols, "Tensor::borrow", "rows must be contiguous, got ", values.cols,
             " columns with a stride of ", values.stride);
-    return {TensorView::of(values), std::is_const_v<T> ? State::read_only : State::exposed};
+    Tensor tensor(TensorView::of(values));
+    tensor.is_writable_ = !std::is_const_v<T>;
+    return tensor;
   }
 
   /// Read-only memory that `keeper` holds on to. For part of a mapped file, it holds on to `origin` too.
   static Tensor shared(TensorView values, std::shared_ptr<const void> keeper,
                        const Origin* origin = nullptr) {
-    Tensor tensor(values, State::read_only);
+    Tensor tensor(values);
     tensor.keeper_ = std::move(keeper);
     tensor.origin_ = origin;
     return tensor;
@@ -119,16 +81,19 @@ class Tensor {
     return shared(keeper->view().block(rows, cols), keeper, keeper->origin());
   }
 
-  /// Follows this tensor's values, and must not outlive it. A copy of the loan keeps them as they are.
-  [[nodiscard]] Tensor lend() const {
-    if (!is_copied_whole() && !is_writable()) return *this;
-    return {view_, State::lent};
+  /// The same for all of it, so that copies cost nothing.
+  static Tensor shared(Tensor whole) {
+    const Shape shape = whole.shape();
+    return whole.has_values() ? shared(std::move(whole), {0, shape.rows}, {0, shape.cols}) : whole;
   }
 
   Tensor(const Tensor& other)
-      : view_(other.view_), keeper_(other.keeper_), origin_(other.origin_), state_(other.state_) {
-    if (!other.is_copied_whole()) return;
-    if (state_ == State::lent) state_ = State::written;
+      : view_(other.view_),
+        keeper_(other.keeper_),
+        origin_(other.origin_),
+        is_writable_(other.is_writable_),
+        zeros_(other.zeros_) {
+    if (other.memory_.data() == nullptr) return;
     allocate();
     std::memcpy(memory_.data(), other.view_.data, static_cast<std::size_t>(bytes()));
   }
@@ -141,7 +106,7 @@ class Tensor {
 
   [[nodiscard]] bool exists() const { return view_.rows > 0; }
   [[nodiscard]] bool has_values() const { return view_.data != nullptr; }
-  [[nodiscard]] bool is_writable() const { return state_ != State::read_only && state_ != State::lent; }
+  [[nodiscard]] bool is_writable() const { return is_writable_; }
   [[nodiscard]] DType dtype() const { return view_.dtype; }
   [[nodiscard]] Shape shape() const { return view_.shape(); }
   [[nodiscard]] Index rows() const { return view_.rows; }
@@ -174,59 +139,41 @@ class Tensor {
   /// The values for writing. The view stays good for as long as the tensor lives.
   template <class T>
   [[nodiscard]] MatrixView<T> edit() {
-    const MatrixView<T> writable = edit_now<T>();
-    state_ = State::exposed;
-    return writable;
-  }
-
-  /// As edit(), for a view that is dropped before the next clear().
-  template <class T>
-  [[nodiscard]] MatrixView<T> edit_now() {
-    const MatrixView<const T> readable = values<T>();
-    require(is_writable(), "Tensor", "these values are read-only: convert() makes a writable copy");
-    if (is_stale_) clear();
-    if (state_ == State::zero) state_ = State::written;
-    return {const_cast<T*>(readable.data), rows(), cols()};
-  }
-
-  /// For a first contribution, which must set every value: the values of a tensor that counts as zero,
-  /// without the cost of clearing them. Any other tensor gives nothing, and is added to through edit_now().
-  template <class T>
-  [[nodiscard]] std::optional<MatrixView<T>> replace_now() {
-    if (!std::exchange(is_stale_, false) && !is_known_zero()) return std::nullopt;
-    return edit_now<T>();
-  }
-
-  /// A clear() that is put off until the next write, or until settle(). See replace_gradients().
-  void make_stale() { is_stale_ = has_values(); }
-  void settle() {
-    if (is_stale_) clear();
+    if (zeros_.are_due) clear();
+    zeros_ = {};
+    return writable<T>();
   }
 
   /// True only if nothing can have written since the last clear(), as for an idle expert's gradient.
-  [[nodiscard]] bool is_known_zero() const { return state_ == State::zero; }
+  [[nodiscard]] bool is_known_zero() const { return zeros_.are_known; }
 
   /// Sets every value to zero. It is free where they are known to be zero already.
   void clear() {
-    is_stale_ = false;
+    zeros_.are_due = false;
     if (!has_values() || is_known_zero()) return;
     require(is_writable(), "Tensor::clear", "these values are read-only");
     std::memset(const_cast<std::byte*>(view_.data), 0, static_cast<std::size_t>(bytes()));
-    if (state_ == State::written) state_ = State::zero;
+    zeros_.are_known = zeros_.sees_every_write;
   }
 
  private:
-  enum class State : std::uint8_t {
-    read_only,
-    lent,
-    zero,
-    written,
-    exposed,  ///< The caller may hold a pointer, so nothing is ever known about the values.
+  friend class Gradient;
+
+  /// What Gradient needs to skip work.
+  struct LazyZeros {
+    bool sees_every_write = false;  ///< False where someone else may hold a pointer to the values.
+    bool are_known = false;
+    bool are_due = false;  ///< A clear() has been put off.
   };
 
-  Tensor(TensorView view, State state) : view_(view), state_(state) {}
+  explicit Tensor(TensorView view) : view_(view) {}
 
-  [[nodiscard]] bool is_copied_whole() const { return memory_.data() != nullptr || state_ == State::lent; }
+  template <class T>
+  MatrixView<T> writable() {
+    const MatrixView<const T> readable = values<T>();
+    require(is_writable(), "Tensor", "these values are read-only: convert() makes a writable copy");
+    return {const_cast<T*>(readable.data), rows(), cols()};
+  }
 
   void allocate() {
     memory_ = detail::Memory(checked_product(checked_product(rows(), cols()), size_of(dtype())));
@@ -238,16 +185,16 @@ class Tensor {
     std::swap(memory_, other.memory_);
     std::swap(keeper_, other.keeper_);
     std::swap(origin_, other.origin_);
-    std::swap(state_, other.state_);
-    std::swap(is_stale_, other.is_stale_);
+    std::swap(is_writable_, other.is_writable_);
+    std::swap(zeros_, other.zeros_);
   }
 
   TensorView view_;
   detail::Memory memory_;
   std::shared_ptr<const void> keeper_;
   const Origin* origin_ = nullptr;
-  State state_ = State::read_only;
-  bool is_stale_ = false;
+  bool is_writable_ = false;
+  LazyZeros zeros_;
 };
 
 }  // namespace switchyard

@@ -18,20 +18,6 @@
 namespace switchyard {
 namespace detail {
 
-/// Calls `body(j, value)` along row `i`. Every stored type widens to double exactly.
-template <class Body>
-void for_each_in_row(const TensorView& from, Index i, const Body& body) {
-  const std::byte* row = from.row(i);
-  const float scale = from.scale(i);
-  with_type(from.dtype, [&, cols = from.cols]<class Stored>(std::type_identity<Stored>) {
-    for (Index j = 0; j < cols; ++j) {
-      Stored stored{};
-      std::memcpy(static_cast<void*>(&stored), row + j * Index{sizeof stored}, sizeof stored);
-      body(j, static_cast<RealOf<Stored>>(stored) * scale);
-    }
-  });
-}
-
 /// Whether `count` values of any alignment are all finite. It reads their exponents' bits, which is quick,
 /// and holds under -ffast-math.
 template <class T>
@@ -97,7 +83,7 @@ inline Tensor quantize(const Tensor& tensor, Context& context) {
   std::byte* scales = memory->data() + tensor.size();
   context.for_each_row(from.rows, from.cols, [&](Index i) {
     double largest = 0;
-    detail::for_each_in_row(from, i, [&](Index j, double value) {
+    from.for_each_in_row(i, {0, from.cols}, [&](Index j, double value) {
       if (!is_finite(value) || std::abs(value) > std::numeric_limits<float>::max()) {
         fail("quantize", "weights must be finite in float32, got ", value, " at ", Shape{i, j});
       }
@@ -107,7 +93,7 @@ inline Tensor quantize(const Tensor& tensor, Context& context) {
     std::memcpy(scales + i * Index{sizeof scale}, &scale, sizeof scale);
     auto* row = reinterpret_cast<std::int8_t*>(memory->data()) + i * from.cols;
     const double steps = 1.0 / scale;
-    detail::for_each_in_row(from, i, [&](Index j, double value) {
+    from.for_each_in_row(i, {0, from.cols}, [&](Index j, double value) {
       row[j] = static_cast<std::int8_t>(value * steps + std::copysign(0.5, value));
     });
   });
@@ -124,9 +110,9 @@ inline Tensor convert(const Tensor& tensor, DType dtype, Context& context) {
   const bool may_overflow = dtype != from.dtype && (size_of(dtype) == 2 || from.dtype == DType::float64);
   Tensor copy = Tensor::zeros(from.rows, from.cols, dtype);
   with_type(dtype, [&]<class T>(std::type_identity<T>) {
-    const MatrixView<T> to = copy.edit_now<T>();
+    const MatrixView<T> to = copy.edit<T>();
     context.for_each_row(from.rows, from.cols, [&](Index i) {
-      detail::for_each_in_row(from, i, [row = to.row(i)](Index j, auto value) {
+      from.for_each_in_row(i, {0, from.cols}, [row = to.row(i)](Index j, auto value) {
         row[j] = static_cast<T>(static_cast<RealOf<T>>(value));
       });
       if (may_overflow) detail::require_no_overflow(from, copy.view(), i);

@@ -9,7 +9,7 @@
 
 #include <switchyard/core/basics/function_ref.hpp>
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/tensor.hpp>
+#include <switchyard/core/gradient.hpp>
 #include <switchyard/kernels/product.hpp>
 #include <switchyard/kernels/schedule.hpp>
 
@@ -101,11 +101,11 @@ void grouped_weight_gradient(MatrixView<Y> dy, MatrixView<X> x, Offsets offsets,
         require_shape(gradient.shape(), {dy.cols, x.cols}, "grouped_weight_gradient", "a gradient");
         const Index rows = rows_of(offsets, group).size();
         if (rows == 0 || !gradient.has_values()) return ProductSize{};
-        const auto fresh = gradient.replace_now<Real>();
+        const auto fresh = Gradient(gradient).to_replace<Real>();
         values += gradient.size();
         destinations[group] =
             fresh ? Destination{*fresh, values > cached_values ? Write::stream : Write::replace}
-                  : Destination{gradient.edit_now<Real>(), Write::add};
+                  : Destination{Gradient(gradient).to_add_to<Real>(), Write::add};
         return ProductSize{dy.cols, x.cols, rows};
       },
       [&](Index group, Range down, Range across, Index worker) {

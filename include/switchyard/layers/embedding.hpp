@@ -5,7 +5,7 @@
 #include <span>
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/tensor.hpp>
+#include <switchyard/core/gradient.hpp>
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/kernels/rows.hpp>
 
@@ -46,7 +46,7 @@ void embedding_backward(std::span<const Token> ids, const TokenLayout& layout, I
   detail::require_ids(ids, layout, gradient.rows());
   require_shape(dy.shape(), {layout.rows(), gradient.cols()}, "embedding", "dy");
   if (!gradient.has_values()) return;
-  const auto d_table = gradient.edit_now<RealOf<Scalar>>();
+  const auto d_table = Gradient(gradient).to_add_to<RealOf<Scalar>>();
   for (Index row = 0; row < dy.rows; ++row) {
     if (layout.is_real(row))
       kernels::add_row(context.isa(), dy.row(row), d_table.row(ids.data()[row]), dy.cols);

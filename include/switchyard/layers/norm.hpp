@@ -3,7 +3,7 @@
 #pragma once
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/core/tensor.hpp>
+#include <switchyard/core/gradient.hpp>
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/kernels/rms_norm.hpp>
 
@@ -74,7 +74,7 @@ void norm_backward(const Tensor& weight, const NormPass<Scalar>& pass, const Tok
     }
   });
   if (!gradient.has_values()) return;
-  Real* dw = gradient.edit_now<Real>().data;
+  Real* dw = Gradient(gradient).to_add_to<Real>().data;
   for (Index task = 0; task < partial.rows; ++task)
     kernels::add_row(context.isa(), partial.row(task), dw, dy.cols);
 }

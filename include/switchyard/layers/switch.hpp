@@ -43,8 +43,6 @@ struct SwitchWeights {
   RouterWeights router{};
   List<FeedForwardWeights> experts{};
 
-  [[nodiscard]] const Tensor& first() const { return router.weight; }
-
   static SwitchWeights declare(const SwitchOptions& options) {
     options.validate();
     return {
@@ -74,22 +72,35 @@ struct SwitchPass {
   Matrix<Scalar> expert_inputs;   ///< [rows of this process's experts, d_model]
   Matrix<Scalar> expert_outputs;  ///< [slots, d_model], before the gates
   ExpertsPass<Scalar> experts;
-  const void* filled_by = nullptr;
+  ModuleId filled_by = ModuleId::none;
 };
 
 namespace detail {
 
-/// Expert dropout draws by token and expert, and so does not depend on the slot that a token gets.
-inline void slot_streams(const RoutingPlan& plan, const TokenLayout& layout, const Mode& mode,
-                         Out<RandomStream> streams) {
-  const RandomStream site = mode.random.at("experts");
-  for (Index slot = 0; slot < plan.slots(); ++slot) {
-    const Index choice = plan.choice_in_slot[slot];
-    streams(slot, 0) = choice == RoutingPlan::none
+/// The dropout stream of each of the experts' rows. It is drawn by token and expert, and so does not depend
+/// on the slot that a token gets.
+struct ExpertNoise {
+  template <class Scalar>
+  ExpertNoise(const SwitchPass<Scalar>& pass, double rate, const Mode& mode, Scratch& scratch,
+              Context& context)
+      : streams(scratch.matrix<RandomStream>(pass.exchange.rows(), 1, pass.exchange.most_rows())) {
+    if (rate == 0) return;
+    const RoutingPlan& plan = pass.plan;
+    const RandomStream site = mode.random.at("experts");
+    const MatrixView<RandomStream> slots = pass.exchange.slots_for(streams, scratch);
+    for (Index slot = 0; slot < plan.slots(); ++slot) {
+      const Index choice = plan.choice_in_slot[slot];
+      slots(slot, 0) = choice == RoutingPlan::none
                            ? site
-                           : layout.stream_of(choice / plan.top_k, site).at(plan.expert[choice]);
+                           : pass.layout.stream_of(choice / plan.top_k, site).at(plan.expert[choice]);
+    }
+    pass.exchange.send_to_experts(slots, streams, context);
   }
-}
+
+  RandomStream operator()(Index row) const { return streams(row, 0); }
+
+  MatrixView<RandomStream> streams;
+};
 
 }  // namespace detail
 
@@ -100,36 +111,34 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
                     Context& context) {
   require_shape(x.shape(), {layout.rows(), options.d_model}, "SwitchLayer", "tokens");
   require_shape(y.shape(), x.shape(), "SwitchLayer", "an output");
-  const RoutingPlan& plan = pass.plan;
+  const RoutingOptions& routing = options.routing;
+  RouterPass<RealOf<Scalar>>& router = pass.router;
+  RoutingPlan& plan = pass.plan;
+  ExpertExchange& exchange = pass.exchange;
   pass.layout = layout;
 
-  router_forward<Scalar>(weights.router, x, layout, options.routing.jitter, mode, pass.router, context,
-                         options.routing.bfloat16_router);
-  plan_routing<RealOf<Scalar>>(pass.router.logits, pass.router.probabilities, layout, options.routing, mode,
-                               pass.plan, context);
-  gates_forward(pass.router.probabilities, plan, options.routing.renormalize, pass.gates,
-                options.routing.gate_scale);
-  measure_routing(pass.router, plan, options.routing.group, pass.routing, context);
-
-  const ExpertExchange& exchange = pass.exchange;
-  pass.exchange.prepare(plan, context);
-  const MatrixView<Scalar> inputs =
-      pass.expert_inputs.reuse_as(exchange.rows(), x.cols, exchange.most_rows());
-  exchange.send(inputs, context, [&](Out<Scalar> slots) { dispatch(plan, x, slots, context); });
+  // p = softmax(W_r x), the experts that serve each token, and their gates
+  router_forward<Scalar>(weights.router, x, layout, routing.jitter, mode, router, context,
+                         routing.bfloat16_router);
+  plan_routing<RealOf<Scalar>>(router.logits, router.probabilities, layout, routing, mode, plan, context);
+  gates_forward(router.probabilities, plan, routing.renormalize, pass.gates, routing.gate_scale);
+  measure_routing(router, plan, routing.group, pass.routing, context);
+  exchange.prepare(plan, context);
 
   Scratch scratch = context.scratch();
-  const double dropout = mode.noise(options.expert_dropout);
-  const auto streams = scratch.matrix<RandomStream>(exchange.rows(), 1, exchange.most_rows());
-  if (dropout > 0) {
-    exchange.send(streams, context,
-                  [&](Out<RandomStream> slots) { detail::slot_streams(plan, layout, mode, slots); });
-  }
-  const auto stream_of = [&](Index row) { return streams(row, 0); };
-  const MatrixView<Scalar> outputs = pass.expert_outputs.reuse_as(plan.slots(), x.cols, plan.most_slots());
-  exchange.receive(outputs, context, [&](Out<Scalar> rows) {
-    experts_forward(exchange.own(weights.experts), {options.activation, dropout, exchange.most_rows()},
-                    inputs, exchange.offsets(), rows, pass.experts, context, stream_of);
-  });
+  const auto inputs = pass.expert_inputs.reuse_as(exchange.rows(), x.cols, exchange.most_rows());
+  const auto outputs = pass.expert_outputs.reuse_as(plan.slots(), x.cols, plan.most_slots());
+  const auto slots = exchange.slots_for(inputs, scratch);
+  const auto results = exchange.rows_for(outputs, scratch);
+  const ExpertOptions experts{options.activation, mode.noise(options.expert_dropout), exchange.most_rows()};
+  const detail::ExpertNoise noise(pass, experts.dropout, mode, scratch, context);
+
+  // y = Σ gate · E(x)
+  dispatch(plan, x, slots, context);
+  exchange.send_to_experts(slots, inputs, context);
+  experts_forward(exchange.own(weights.experts), experts, inputs, exchange.offsets(), results, pass.experts,
+                  context, noise);
+  exchange.send_to_tokens(results, outputs, context);
   combine(plan, outputs, y, context, pass.gates);
 }
 
@@ -144,27 +153,30 @@ void switch_backward(const SwitchWeights& weights, const SwitchOptions& options,
   require(!plan.offsets.empty(), "SwitchLayer", "backward needs a pass that forward has filled");
   require_shape(dy.shape(), {plan.rows(), options.d_model}, "SwitchLayer", "dy");
   require_shape(dx.shape(), dy.shape(), "SwitchLayer", "dx");
-  Scratch scratch = context.scratch();
-
-  auto* d_gates = scratch.array<Real>(pass.gates.size());
-  combine_gate_gradient<Scalar>(plan, pass.expert_outputs, dy, d_gates, context);
+  const RoutingOptions& routing = options.routing;
   const ExpertExchange& exchange = pass.exchange;
-  const MatrixView<Scalar> d_outputs = scratch.matrix<Scalar>(exchange.rows(), dy.cols, exchange.most_rows());
-  exchange.send(d_outputs, context,
-                [&](Out<Scalar> slots) { dispatch(plan, dy, slots, context, pass.gates); });
-  const MatrixView<Scalar> d_slots = scratch.matrix<Scalar>(plan.slots(), dy.cols, plan.most_slots());
-  exchange.receive(d_slots, context, [&](Out<Scalar> d_inputs) {
-    experts_backward(exchange.own(weights.experts), pass.experts, pass.expert_inputs, exchange.offsets(),
-                     d_outputs, exchange.own(gradients.experts), d_inputs, context);
-  });
+  Scratch scratch = context.scratch();
+  auto* d_gates = scratch.array<Real>(pass.gates.size());
+  const auto d_results = scratch.matrix<Scalar>(exchange.rows(), dy.cols, exchange.most_rows());
+  const auto d_slots = scratch.matrix<Scalar>(plan.slots(), dy.cols, plan.most_slots());
+  const auto d_outputs = exchange.slots_for(d_results, scratch);
+  const auto d_inputs = exchange.rows_for(d_slots, scratch);
+
+  // d_gate = dy · E(x), and dx = E′(gate · dy)
+  combine_gate_gradient<Scalar>(plan, pass.expert_outputs, dy, d_gates, context);
+  dispatch(plan, dy, d_outputs, context, pass.gates);
+  exchange.send_to_experts(d_outputs, d_results, context);
+  experts_backward(exchange.own(weights.experts), pass.experts, pass.expert_inputs, exchange.offsets(),
+                   d_results, exchange.own(gradients.experts), d_inputs, context);
+  exchange.send_to_tokens(d_inputs, d_slots, context);
   combine(plan, d_slots, dx, context);
 
+  // The gates and both losses add to dp, and the router adds to dx.
   const auto d_router = RouterGradient<Real>::zeros(pass.router, scratch);
-  gates_backward(pass.router.probabilities, plan, options.routing.renormalize, d_gates,
-                 d_router.d_probabilities, options.routing.gate_scale);
-  balance_loss_backward(pass.routing, pass.layout, loss_weight * options.routing.balance_weight, d_router,
-                        context);
-  z_loss_backward(pass.routing, pass.router, loss_weight * options.routing.z_weight, d_router);
+  gates_backward(pass.router.probabilities, plan, routing.renormalize, d_gates, d_router.d_probabilities,
+                 routing.gate_scale);
+  balance_loss_backward(pass.routing, pass.layout, loss_weight * routing.balance_weight, d_router, context);
+  z_loss_backward(pass.routing, pass.router, loss_weight * routing.z_weight, d_router);
   router_backward(weights.router, pass.router, pass.layout, d_router, gradients.router, dx, context);
 }
 

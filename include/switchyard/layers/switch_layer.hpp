@@ -54,9 +54,9 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
   void forward(In<Scalar> x, const TokenLayout& layout, const Mode& mode, Out<Scalar> y, Pass& pass,
                Context& context) const {
     this->require_share_of(context);
-    pass.filled_by = nullptr;  // until the pass is whole
+    pass.filled_by = ModuleId::none;  // until the pass is whole
     switch_forward(this->weights(), this->options(), x, layout, mode, y, pass, context);
-    pass.filled_by = this->identity();
+    pass.filled_by = this->id();
   }
 
   /// `loss_weight` scales the router's losses, as when several micro-batches make one step.

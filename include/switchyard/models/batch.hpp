@@ -12,8 +12,16 @@
 
 namespace switchyard {
 
-inline constexpr Token pad_token = 0;  ///< Also starts the decoder.
+// The ids of T5's tokenizers, and of ours.
+inline constexpr Token pad_token = 0;
 inline constexpr Token end_token = 1;
+
+/// The ids that mean something to a model itself. A checkpoint brings its own.
+struct SpecialTokens {
+  Token pad = pad_token;    ///< The decoder reads it in place of an ignored label.
+  Token start = pad_token;  ///< The decoder reads it first.
+  Token end = end_token;    ///< It ends a generated text.
+};
 
 /// Attention takes time in the square of the length, so a sequence far beyond this would only seem to hang.
 inline constexpr Index longest_sequence = 65'536;
@@ -81,6 +89,17 @@ struct Batch {
       previous = label == ignored_label ? pad_token : label;
     }
     decoder_inputs.layout.add_sequence(std::ssize(target));
+  }
+
+  /// add() gives the decoder T5's special ids. A model calls this on its copy of the batch, with its own.
+  void use(const SpecialTokens& special) {
+    for (Index row = 0; row < std::min(labels.size(), decoder_inputs.ids.size()); ++row) {
+      if (decoder_inputs.layout.position_of(row) == 0) {
+        decoder_inputs.ids[row] = special.start;
+      } else if (labels[row - 1] == ignored_label) {
+        decoder_inputs.ids[row] = special.pad;
+      }
+    }
   }
 
   /// From padded matrices, as transformers takes them: [batch, input length] twice, and [batch, label

@@ -6,6 +6,8 @@
 #include <switchyard/layers/embedding.hpp>
 #include <switchyard/models/batch.hpp>
 #include <switchyard/models/blocks/stack.hpp>
+#include <switchyard/models/model.hpp>
+#include <switchyard/models/options.hpp>
 
 namespace switchyard {
 
@@ -16,7 +18,10 @@ struct ModelWeights {
   Tensor untied_head{};  ///< [vocabulary, d_model], or none, as is the next
   Tensor unshared_embedding{};
 
-  [[nodiscard]] const Tensor& first() const { return embedding; }
+  [[nodiscard]] const StackWeights& stack(Side side) const {
+    return side == Side::encoder ? encoder : decoder;
+  }
+  [[nodiscard]] StackWeights& stack(Side side) { return side == Side::encoder ? encoder : decoder; }
   [[nodiscard]] const Tensor& head() const { return untied_head.exists() ? untied_head : embedding; }
   [[nodiscard]] Tensor& head() { return untied_head.exists() ? untied_head : embedding; }
 
@@ -30,8 +35,11 @@ struct ModelWeights {
   static ModelWeights declare(const ModelOptions& options) {
     options.validate();
     const Tensor table = Tensor::declared(options.vocabulary, options.block.d_model);
-    return {table, StackWeights::declare(options, Side::encoder),
-            StackWeights::declare(options, Side::decoder), options.tied_head ? Tensor() : table,
+    const auto stack_of = [&](Side side) {
+      return StackWeights::declare(options.block.on(side), options.stack(side).blocks,
+                                   [&](Index i) { return options.is_sparse(side, i); });
+    };
+    return {table, stack_of(Side::encoder), stack_of(Side::decoder), options.tied_head ? Tensor() : table,
             options.shared_embedding ? Tensor() : table};
   }
 
@@ -44,18 +52,10 @@ struct ModelWeights {
   }
 };
 
-struct Losses {
-  CrossEntropy cross_entropy{};
-  double balance = 0;  ///< Unweighted, and summed over the Switch layers, as is `z`.
-  double z = 0;
-  double total = 0;  ///< The mean cross-entropy, plus the weighted router losses.
-};
-
 /// One side of the model, from ids to final states.
 template <class Scalar>
 struct SidePass {
   StackPass<Scalar> stack;
-  Matrix<RealOf<Scalar>> bias;
   Matrix<Scalar> states;  ///< [rows, d_model]
 };
 
@@ -67,7 +67,7 @@ struct ModelPass {
   SidePass<Scalar> encoder;
   SidePass<Scalar> decoder;
   Keep kept = Keep::results;
-  const void* filled_by = nullptr;
+  ModuleId filled_by = ModuleId::none;
 
   /// Calls `body(const LayerRouting&)` for each Switch layer, the encoder's first.
   void for_each_switch_layer(const auto& body) const {
@@ -75,9 +75,9 @@ struct ModelPass {
     for (const LayerRouting& layer : decoder.stack.routing) body(layer);
   }
 
-  [[nodiscard]] BlockInputs<Scalar> encoder_inputs() const { return {&batch.inputs.layout, encoder.bias}; }
-  [[nodiscard]] BlockInputs<Scalar> decoder_inputs() const {
-    return {&batch.decoder_inputs.layout, decoder.bias, encoder.states, &batch.inputs.layout};
+  [[nodiscard]] StackInputs<Scalar> encoder_inputs() const { return {&batch.inputs.layout}; }
+  [[nodiscard]] StackInputs<Scalar> decoder_inputs() const {
+    return {&batch.decoder_inputs.layout, encoder.states, &batch.inputs.layout};
   }
 };
 
@@ -97,22 +97,21 @@ void scale_for_head(const ModelOptions& options, MatrixView<Scalar> x, Context& 
 template <ActivationScalar Scalar>
 void encode(const ModelWeights& weights, const BlockOptions& options, const TokenSequences& tokens,
             const Mode& mode, Keep keep, SidePass<Scalar>& pass, Context& context) {
-  position_bias_forward(weights.encoder.blocks[0].position_bias, options.positions, false,
-                        tokens.layout.longest(), pass.bias);
   const MatrixView<Scalar> x = pass.states.reuse_as(tokens.layout.rows(), options.d_model);
   embedding_forward(weights.embedding, tokens.ids, tokens.layout, x, context);
-  stack_forward<Scalar>(weights.encoder, options, {&tokens.layout, pass.bias}, mode.at("encoder"), keep, x,
-                        pass.stack, context);
+  stack_forward<Scalar>(weights.encoder, options, {&tokens.layout}, mode.at("encoder"), keep, x, pass.stack,
+                        context);
 }
 
 /// Embeds `ids`, and runs the decoder and the head. `pass.states` is left holding the head's input.
 template <ActivationScalar Scalar>
 void decode(const ModelWeights& weights, const ModelOptions& options, std::span<const Token> ids,
-            const BlockInputs<Scalar>& inputs, const Mode& mode, Keep keep, SidePass<Scalar>& pass,
+            const StackInputs<Scalar>& inputs, const Mode& mode, Keep keep, SidePass<Scalar>& pass,
             Matrix<RealOf<Scalar>>& logits, Context& context) {
   const MatrixView<Scalar> x = pass.states.reuse_as(inputs.layout->rows(), options.block.d_model);
   embedding_forward(weights.decoder_embedding(), ids, *inputs.layout, x, context);
-  stack_forward(weights.decoder, options.block, inputs, mode.at("decoder"), keep, x, pass.stack, context);
+  stack_forward(weights.decoder, options.block.on(Side::decoder), inputs, mode.at("decoder"), keep, x,
+                pass.stack, context);
   detail::scale_for_head(options, x, context);
   kernels::linear_forward(weights.head(), x, logits.reuse_as(x.rows, options.vocabulary), context);
 }
@@ -131,24 +130,16 @@ class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
     const ModelWeights& weights = this->weights();
     this->require_share_of(context);
     pass.kept = Keep::results;  // until the pass is whole
-    pass.filled_by = this->identity();
+    pass.filled_by = this->id();
     pass.batch = batch;
+    pass.batch.use(options.tokens);
     encode(weights, options.block, batch.inputs, mode, keep, pass.encoder, context);
-    position_bias_forward(weights.decoder.blocks[0].position_bias, options.block.positions, true,
-                          batch.decoder_inputs.layout.longest(), pass.decoder.bias);
-    decode(weights, options, batch.decoder_inputs.ids, pass.decoder_inputs(), mode, keep, pass.decoder,
+    decode(weights, options, pass.batch.decoder_inputs.ids, pass.decoder_inputs(), mode, keep, pass.decoder,
            pass.logits, context);
-
-    Losses& losses = pass.losses = {cross_entropy<Real>(pass.logits, batch.labels, context)};
-    pass.for_each_switch_layer([&](const LayerRouting& layer) {
-      losses.balance += layer.statistics.balance_loss();
-      losses.z += layer.statistics.z_loss();
-    });
-    const RoutingOptions& routing = options.block.routing;
-    losses.total =
-        losses.cross_entropy.mean() + routing.balance_weight * losses.balance + routing.z_weight * losses.z;
+    pass.losses =
+        losses_of(pass, cross_entropy<Real>(pass.logits, batch.labels, context), options.block.routing);
     pass.kept = keep;
-    return losses;
+    return pass.losses;
   }
 
   /// Adds the gradient of `weight` · losses.total to `gradients`.
@@ -179,8 +170,8 @@ class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
     kernels::linear_backward(weights.head(), pass.decoder.states.view(), d_logits, gradients.head(), d,
                              context);
     detail::scale_for_head(options, d, context);
-    stack_backward(weights.decoder, options.block, pass.decoder_inputs(), pass.decoder.stack, d,
-                   gradients.decoder, d_memory, context, router_weight);
+    stack_backward(weights.decoder, options.block.on(Side::decoder), pass.decoder_inputs(),
+                   pass.decoder.stack, d, gradients.decoder, d_memory, context, router_weight);
     embedding_backward<Scalar>(batch.decoder_inputs.ids, batch.decoder_inputs.layout, d,
                                gradients.decoder_embedding(), context);
     kernels::sum_over_model(d_memory, context);

@@ -1,4 +1,4 @@
-// The shapes and settings of a T5 block and of a whole encoder-decoder.
+// The shapes and settings of a whole encoder-decoder.
 #pragma once
 
 #include <algorithm>
@@ -6,67 +6,10 @@
 #include <optional>
 
 #include <switchyard/core/basics/list.hpp>
-#include <switchyard/layers/attention/position_bias.hpp>
-#include <switchyard/layers/switch.hpp>
+#include <switchyard/models/batch.hpp>
+#include <switchyard/models/blocks/block_options.hpp>
 
 namespace switchyard {
-
-enum class Side : std::uint8_t { encoder, decoder };
-
-constexpr std::string_view name_of(Side side) { return side == Side::encoder ? "encoder" : "decoder"; }
-
-struct BlockOptions {
-  Index d_model = 0;
-  Index d_ff = 0;
-  Index heads = 0;
-  Index d_kv = 64;                 ///< heads · d_kv need not equal d_model.
-  std::optional<Index> experts{};  ///< Unset: the feed-forward sublayer is dense.
-  Activation activation = Activation::relu;
-  RoutingOptions routing{};
-  bool router_bias = false;
-  double dropout = 0;
-  std::optional<double> expert_dropout{};  ///< Unset: as `dropout`.
-  double norm_epsilon = 1e-6;
-  PositionBuckets positions{};
-
-  /// A decoder fills slots causally, and so in token order, unless the caller asks for look-ahead.
-  [[nodiscard]] SwitchOptions switch_options(Side side) const {
-    SwitchOptions options{d_model,
-                          d_ff,
-                          experts.value_or(0),
-                          activation,
-                          routing,
-                          router_bias,
-                          expert_dropout.value_or(dropout)};
-    if (side == Side::decoder && !routing.filling) {
-      options.routing.filling = Filling::causal;
-      options.routing.priority = Priority::position;
-    }
-    return options;
-  }
-
-  /// A bound from above, which cannot overflow.
-  [[nodiscard]] double most_parameters() const {
-    const auto number = [](Index size) { return static_cast<double>(size); };
-    return number(d_model) *
-               (8 * number(heads) * number(d_kv) + 4 * number(d_ff) * number(experts.value_or(1))) +
-           number(positions.buckets) * number(heads);
-  }
-
-  void validate() const {
-    constexpr std::string_view operation = "block";
-    require_positive(d_model, operation, "d_model");
-    require_positive(d_ff, operation, "d_ff");
-    require_positive(heads, operation, "heads");
-    require_positive(d_kv, operation, "d_kv");
-    require_fraction(dropout, operation, "dropout");
-    require(is_finite(norm_epsilon) && norm_epsilon > 0, operation, "norm_epsilon must be above 0, got ",
-            norm_epsilon);
-    positions.validate();
-    if (experts) switch_options(Side::encoder).validate();
-    require_countable(most_parameters(), operation);
-  }
-};
 
 inline constexpr Index most_blocks = 4096;
 
@@ -84,6 +27,7 @@ struct ModelOptions {
   bool tied_head = true;             ///< The head is the embedding table.
   std::optional<bool> scale_head{};  ///< Multiplies the head's input by d_model^-1/2. Unset: if it is tied.
   bool shared_embedding = true;      ///< False: the decoder has a table of its own, and the head is untied.
+  SpecialTokens tokens{};
 
   [[nodiscard]] const StackOptions& stack(Side side) const {
     return side == Side::encoder ? encoder : decoder;
@@ -106,7 +50,7 @@ struct ModelOptions {
 
   /// If so, its losses are too good to be true: a position's logits can tell something of later labels.
   [[nodiscard]] bool decoder_looks_ahead() const {
-    return switch_layers(Side::decoder) > 0 && block.switch_options(Side::decoder).routing.looks_ahead();
+    return switch_layers(Side::decoder) > 0 && block.on(Side::decoder).switch_options().routing.looks_ahead();
   }
 
   /// The same shapes, with a dense network in place of each Switch layer.
@@ -126,6 +70,8 @@ struct ModelOptions {
   void validate() const {
     require_positive(vocabulary, "model", "the vocabulary");
     require(shared_embedding || !tied_head, "model", "a tied head needs a shared embedding");
+    require(!block.causal && !block.cross_attention, "model",
+            "leave causal and cross_attention unset: the decoder has both, and the encoder neither");
     block.validate();
     for (const Side side : {Side::encoder, Side::decoder}) {
       const StackOptions& options = stack(side);
@@ -144,9 +90,8 @@ struct ModelOptions {
         block.experts.value_or(0) * (switch_layers(Side::encoder) + switch_layers(Side::decoder));
     require(experts <= most_experts, "model", "its layers may have at most ", most_experts,
             " experts in all, got ", experts);
-    const auto number = [](Index size) { return static_cast<double>(size); };
-    require_countable(3 * number(vocabulary) * number(block.d_model) +
-                          number(encoder.blocks + decoder.blocks) * block.most_parameters(),
+    require_countable(3 * as_double(vocabulary) * as_double(block.d_model) +
+                          as_double(encoder.blocks + decoder.blocks) * block.most_parameters(),
                       "model");
   }
 };

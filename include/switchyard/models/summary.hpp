@@ -40,7 +40,7 @@ inline ModelSummary summarize(const ModelOptions& options, const Partition& part
   summary.flops_per_output_token = 2 * weights.head().size();
   for (const Side side : {Side::encoder, Side::decoder}) {
     Index& flops = side == Side::encoder ? summary.flops_per_input_token : summary.flops_per_output_token;
-    for (const BlockWeights& block : (side == Side::encoder ? weights.encoder : weights.decoder).blocks) {
+    for (const BlockWeights& block : weights.stack(side).blocks) {
       Index network = count_parameters(block.dense);
       if (block.is_sparse()) {
         const Index first_own = partition.experts.of(block.sparse.experts.size()).begin;

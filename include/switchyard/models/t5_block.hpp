@@ -13,9 +13,15 @@ namespace switchyard {
 template <Side Of>
 struct LoneBlockWeights : BlockWeights {
   static LoneBlockWeights declare(const BlockOptions& options) {
-    return {BlockWeights::declare(options, Of, options.experts.has_value(), true)};
+    require(Of == Side::decoder || !options.cross_attention, "EncoderBlock",
+            "for cross-attention, use DecoderBlock");
+    return {BlockWeights::declare(completed(options), options.experts.has_value(), true)};
   }
-  [[nodiscard]] const Tensor& first() const { return position_bias; }
+
+  /// A DecoderBlock is causal, and has cross-attention.
+  static BlockOptions completed(const BlockOptions& options) {
+    return Of == Side::decoder ? options.on(Of) : options;
+  }
 };
 
 template <class Scalar>
@@ -25,7 +31,7 @@ struct LoneBlockPass {
   Matrix<RealOf<Scalar>> bias;
   Matrix<Scalar> memory;
   TokenLayout memory_layout;
-  const void* filled_by = nullptr;
+  ModuleId filled_by = ModuleId::none;
 
   /// Empty for a dense block.
   [[nodiscard]] const RoutingStatistics& routing() const { return block.sparse.routing; }
@@ -52,12 +58,12 @@ class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
     auto y = result_like<Data>(rows);
     WithOutput<Pass, decltype(y)> pass{std::move(started), std::move(y)};
     pass.layout = rows.layout(call.mask, call.length, name);
-    pass.filled_by = this->identity();
+    pass.filled_by = this->id();
+    const BlockOptions options = LoneBlockWeights<side>::completed(this->options());
     copy(rows.view(), rows_of(pass.y));
-    position_bias_forward(this->weights().position_bias, this->options().positions, side == Side::decoder,
+    position_bias_forward(this->weights().position_bias, options.positions, options.causal,
                           pass.layout.longest(), pass.bias);
-    block_forward(this->weights(), this->options(), pass.inputs(), mode, rows_of(pass.y), pass.block,
-                  context);
+    block_forward(this->weights(), options, pass.inputs(), mode, rows_of(pass.y), pass.block, context);
     return pass;
   }
 
@@ -67,13 +73,14 @@ class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
     this->require_own(pass.filled_by, gradients, name);
     const TokenRows<Scalar> rows(dy, name);
     rows.require_layout(pass.layout, name, "dy's [batch, length]");
+    const BlockOptions options = LoneBlockWeights<side>::completed(this->options());
     require_shape(rows.view().shape(), {pass.layout.rows(), this->options().d_model}, name, "dy");
     auto dx = result_like<Data>(rows);
     without_padding(rows.view(), pass.layout, rows_of(dx), context);
     Matrix<RealOf<Scalar>> d_bias(pass.bias.rows(), pass.bias.cols());
-    block_backward(this->weights(), this->options(), pass.inputs(), pass.block, rows_of(dx), gradients,
-                   d_bias, d_memory, context);
-    position_bias_backward<RealOf<Scalar>>(this->options().positions, side == Side::decoder, d_bias,
+    block_backward(this->weights(), options, pass.inputs(), pass.block, rows_of(dx), gradients, d_bias,
+                   d_memory, context);
+    position_bias_backward<RealOf<Scalar>>(options.positions, options.causal, d_bias,
                                            gradients.position_bias);
     return dx;
   }

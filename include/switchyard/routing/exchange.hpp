@@ -61,27 +61,35 @@ class ExpertExchange {
     return is_local() ? most_slots_ : round_up(rows(), most_slots_ / 2 + 1);
   }
 
-  /// `make(slots)` writes this process's slots, which then arrive in their experts' `rows`.
-  template <class T, class Make>
-  void send(MatrixView<T> rows, Context& context, const Make& make) const {
-    if (is_local()) return make(rows);
+  /// Room for this process's slots, on their way to the experts' `rows`.
+  template <class T>
+  MatrixView<T> slots_for(MatrixView<T> rows, Scratch& scratch) const {
+    return is_local() ? rows : scratch.matrix<T>(slots_, rows.cols, most_slots_);
+  }
+
+  /// Room for the rows of this process's experts, on their way to the tokens' `slots`.
+  template <class T>
+  MatrixView<T> rows_for(MatrixView<T> slots, Scratch& scratch) const {
+    return is_local() ? slots : scratch.matrix<T>(rows(), slots.cols, most_rows());
+  }
+
+  /// `slots` must come from slots_for(rows).
+  template <class T>
+  void send_to_experts(MatrixView<T> slots, MatrixView<T> rows, Context& context) const {
+    if (is_local()) return;
     Scratch scratch = context.scratch();
-    const MatrixView<T> slots = scratch.matrix<T>(slots_, rows.cols, most_slots_);
     const MatrixView<T> by_member = scratch.matrix<T>(rows.rows, rows.cols, most_rows());
-    make(slots);
     move(slots, sent_, by_member, received_, context);
     for_each_run(context,
                  [&](Range arrived, Range sorted) { copy<T>(by_member.slice(arrived), rows.slice(sorted)); });
   }
 
-  /// `make(rows)` writes the rows of this process's experts, which then arrive in their tokens' `slots`.
-  template <class T, class Make>
-  void receive(MatrixView<T> slots, Context& context, const Make& make) const {
-    if (is_local()) return make(slots);
+  /// `rows` must come from rows_for(slots).
+  template <class T>
+  void send_to_tokens(MatrixView<T> rows, MatrixView<T> slots, Context& context) const {
+    if (is_local()) return;
     Scratch scratch = context.scratch();
-    const MatrixView<T> rows = scratch.matrix<T>(this->rows(), slots.cols, most_rows());
     const MatrixView<T> by_member = scratch.matrix<T>(rows.rows, rows.cols, most_rows());
-    make(rows);
     for_each_run(context,
                  [&](Range arrived, Range sorted) { copy<T>(rows.slice(sorted), by_member.slice(arrived)); });
     move(by_member, received_, slots, sent_, context);

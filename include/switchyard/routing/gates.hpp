@@ -1,4 +1,5 @@
-// Gates: the probability of the expert that each choice reached. This is how the router learns from the task.
+// Routing's last step: each choice's gate is the probability of the expert that it reached. This is how the
+// router learns from the task.
 #pragma once
 
 #include <switchyard/core/basics/list.hpp>

@@ -1,6 +1,7 @@
 // Everything that decides where tokens go, and what the router is taught.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -31,6 +32,23 @@ constexpr std::string_view name_of(Filling filling) {
   return filling == Filling::causal ? "causal" : "look-ahead";
 }
 
+constexpr std::array<Group, 2> choices_for(Group /*kind*/) { return {Group::batch, Group::sequence}; }
+constexpr std::array<Priority, 2> choices_for(Priority /*kind*/) {
+  return {Priority::position, Priority::probability};
+}
+constexpr std::array<Filling, 2> choices_for(Filling /*kind*/) {
+  return {Filling::causal, Filling::look_ahead};
+}
+
+/// How files and command lines refer to a routing option.
+struct RoutingField {
+  enum class Flag : std::uint8_t { always, in_training, none };
+
+  std::string_view key;  ///< In JSON. Its flag has hyphens for the underscores.
+  Flag flag = Flag::none;
+  std::string_view help{};
+};
+
 struct RoutingOptions {
   std::optional<Capacity> capacity{};             ///< Unset: factor 1.25 in training, and dropless otherwise.
   std::optional<Capacity> evaluation_capacity{};  ///< Unset: as `capacity`.
@@ -46,6 +64,32 @@ struct RoutingOptions {
   bool bfloat16_router = false;      ///< Only for repeating the paper's comparison of precisions.
   std::optional<Filling> filling{};  ///< Unset: causal in a decoder, and look-ahead elsewhere.
   double gate_scale = 1;             ///< Multiplies the gates, after any renormalisation.
+
+  /// Calls `visitor(RoutingField, pointer to the member)` for each option.
+  static void for_each_field(const auto& visitor) {
+    using Field = RoutingField;
+    using Self = RoutingOptions;
+    constexpr auto always = Field::Flag::always;
+    constexpr auto in_training = Field::Flag::in_training;
+    visitor(Field{"capacity"}, &Self::capacity);
+    visitor(Field{"evaluation_capacity"}, &Self::evaluation_capacity);
+    visitor(Field{"group", always, "The tokens that compete for slots"}, &Self::group);
+    visitor(Field{"top_k", always, "Experts for each token"}, &Self::top_k);
+    visitor(Field{"renormalize", always, "Divide a token's gates by their sum"}, &Self::renormalize);
+    visitor(Field{"priority", always, "Who is served first, in the encoder"}, &Self::priority);
+    visitor(Field{"reroute_rounds", always, "Further choices that an overflowed token may try"},
+            &Self::reroute_rounds);
+    visitor(Field{"fixed_shape"}, &Self::fixed_shape);
+    visitor(Field{"jitter", in_training, "Noise on the router's input (0.01)"}, &Self::jitter);
+    visitor(Field{"balance_weight", in_training, "Weight of the balancing loss (0.01)"},
+            &Self::balance_weight);
+    visitor(Field{"z_weight", in_training, "Weight of the router z-loss (0)"}, &Self::z_weight);
+    visitor(Field{"bfloat16_router"}, &Self::bfloat16_router);
+    visitor(
+        Field{"filling", always, "Whether later tokens can take a slot first (default: not in the decoder)"},
+        &Self::filling);
+    visitor(Field{"gate_scale", always, "Multiplies the gates"}, &Self::gate_scale);
+  }
 
   [[nodiscard]] Capacity capacity_in(const Mode& mode) const {
     if (!mode.training && evaluation_capacity) return *evaluation_capacity;

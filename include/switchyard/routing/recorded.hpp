@@ -16,7 +16,7 @@ class RecordedRouting {
     require_positive(logits.cols(), "logits", "the number of experts");
     require_shape(logits.shape(), {layout_.rows(), logits.cols()}, "logits", "a matrix");
     router_.logits = std::move(logits);
-    router_softmax(router_, layout_, context);
+    score_experts(router_, layout_, context);
   }
 
   [[nodiscard]] RoutingStatistics at(const Capacity& capacity, RoutingOptions options,

@@ -8,7 +8,7 @@
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/kernels/grouped_products.hpp>
 #include <switchyard/kernels/noise.hpp>
-#include <switchyard/kernels/softmax.hpp>
+#include <switchyard/routing/score.hpp>
 
 namespace switchyard {
 
@@ -26,30 +26,13 @@ struct RouterWeights {
   }
 };
 
-/// Padding rows are zero throughout.
-template <class Real>
-struct RouterPass {
-  Matrix<Real> input;          ///< [rows, d_model], with jitter. The caller's tokens are left alone.
-  Matrix<Real> logits;         ///< [rows, experts]
-  Matrix<Real> probabilities;  ///< [rows, experts]
-  List<Real> logsumexp;        ///< [rows]
-  double jitter = 0;
-  RandomStream random;
-  bool in_bfloat16 = false;
-};
-
 namespace detail {
-
-template <class Real>
-void round_to_bfloat16(Real* values, Index size) {
-  for (Index i = 0; i < size; ++i) values[i] = static_cast<float>(bfloat16(static_cast<float>(values[i])));
-}
 
 /// The weight that the router multiplies by. A rounded copy lasts as long as `scratch`.
 template <class Real>
 Tensor router_weight(const Tensor& stored, const RouterPass<Real>& pass, Scratch& scratch,
                      InstructionSet isa) {
-  if (!pass.in_bfloat16) return stored.lend();
+  if (!pass.in_bfloat16) return Tensor::shared(stored.view(), nullptr);
   const MatrixView<Real> rounded = scratch.matrix<Real>(stored.rows(), stored.cols());
   for (Index e = 0; e < rounded.rows; ++e) kernels::read_row(isa, stored.view(), e, rounded.row(e));
   round_to_bfloat16(rounded.data, stored.size());
@@ -57,29 +40,6 @@ Tensor router_weight(const Tensor& stored, const RouterPass<Real>& pass, Scratch
 }
 
 }  // namespace detail
-
-/// The probabilities and logsumexp of `pass.logits`, after adding any bias to them.
-template <class Real>
-void router_softmax(RouterPass<Real>& pass, const TokenLayout& layout, Context& context,
-                    const Real* bias = nullptr) {
-  const Index experts = pass.logits.cols();
-  const MatrixView<Real> probabilities = pass.probabilities.reuse_as(layout.rows(), experts);
-  pass.logsumexp.reset(layout.rows());
-  context.for_each_row(layout.rows(), 8 * experts, [&](Index row) {
-    if (!layout.is_real(row)) return fill(probabilities.slice({row, row + 1}), 0);
-    Real* h = pass.logits.row(row);
-    if (bias != nullptr) kernels::add_row(context.isa(), bias, h, experts);
-    if (pass.in_bfloat16) detail::round_to_bfloat16(h, experts);
-    if (!std::all_of(h, h + experts, is_finite)) {
-      const Index sequence = layout.sequence_of(row);
-      throw NotFinite(concat(
-          "router: the logits of token ", row - layout.rows_of(sequence).begin, " of sequence ", sequence,
-          " are not finite: that token or the router's weights hold a NaN, an infinity or a huge value"));
-    }
-    pass.logsumexp[row] = kernels::softmax_row(context.isa(), h, probabilities.row(row), experts);
-    if (pass.in_bfloat16) detail::round_to_bfloat16(probabilities.row(row), experts);
-  });
-}
 
 /// `in_bfloat16` rounds the input, the weight, the logits, the probabilities and the logits' gradient.
 template <ActivationScalar Scalar>
@@ -108,7 +68,7 @@ void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayou
     require_shape(weights.bias.shape(), {1, experts}, "router", "a bias");
     kernels::read_row(context.isa(), weights.bias.view(), 0, bias);
   }
-  router_softmax(pass, layout, context, weights.bias.exists() ? bias : nullptr);
+  score_experts(pass, layout, context, weights.bias.exists() ? bias : nullptr);
 }
 
 /// What the gates and the losses add their gradients to, on the way back to the router.
@@ -142,7 +102,7 @@ void router_backward(const RouterWeights& weights, const RouterPass<RealOf<Scala
   });
   if (gradients.bias.has_values()) {
     require_shape(gradients.bias.shape(), {1, d_logits.cols}, "router", "a bias gradient");
-    Real* d_bias = gradients.bias.edit_now<Real>().data;
+    Real* d_bias = Gradient(gradients.bias).to_add_to<Real>().data;
     for (Index row = 0; row < dx.rows; ++row)
       kernels::add_row(context.isa(), d_logits.row(row), d_bias, d_logits.cols);
   }

@@ -129,7 +129,7 @@ class Optimizer {
     for (const bool experts : {false, true}) {
       for (TrainedTensor& tensor : tensors_) {
         if (tensor.is_expert != experts || holders_of(experts, context).size() == 1) continue;
-        const MatrixView<Real> gradient = tensor.gradient->edit_now<Real>();
+        const MatrixView<Real> gradient = Gradient(*tensor.gradient).to_add_to<Real>();
         holders_of(experts, context).sum(std::span<Real>(gradient.data, gradient.row(gradient.rows)));
       }
     }

@@ -4,7 +4,6 @@
 
 #include <switchyard/core/distributed/parallel_layout.hpp>
 #include <switchyard/models/summary.hpp>
-#include <switchyard/training/data/dataset.hpp>
 #include <switchyard/training/optimizer.hpp>
 
 namespace switchyard {
@@ -36,8 +35,7 @@ inline StepCost step_cost(const ModelOptions& options, const OptimizerOptions& o
   checked_product(step.batch_size, layout.ranks());
   require_positive(step.input_length, "step_cost", "the input length");
   require_positive(step.target_length, "step_cost", "the target length");
-  const auto number = [](Index value) { return static_cast<double>(value); };
-  const double scalar = number(size_of(step.dtype));
+  const double scalar = as_double(size_of(step.dtype));
   const double real = std::max(scalar, 4.0);
   const Index last_rank = layout.ranks() - 1;  // where a split is uneven, its part is the larger
   const Partition partition = layout.partition(last_rank);
@@ -48,7 +46,7 @@ inline StepCost step_cost(const ModelOptions& options, const OptimizerOptions& o
   StepCost cost;
   const ModelWeights whole = ModelWeights::declare(options);
   for_each_piece(whole, partition, [&](const Parameter& parameter, const Piece& piece) {
-    const double size = number(piece.size());
+    const double size = as_double(piece.size());
     cost.weights += size * (real + (scalar < real && parameter.is_narrowable() ? scalar : 0));
     cost.gradients += size * real;
     cost.optimizer += (optimizer.values_for(piece) - 2 * size) * real;
@@ -56,15 +54,15 @@ inline StepCost step_cost(const ModelOptions& options, const OptimizerOptions& o
       cost.gradient_sums += size * real;
   });
 
-  const double sequences = number(layout.sequences(last_rank).of(step.batch_size).size());
-  const double inputs = sequences * number(step.input_length);
-  const double targets = sequences * number(step.target_length);
-  const double d = number(block.d_model);
-  const double inner = number(partition.model.of(block.heads).size() * block.d_kv);
+  const double sequences = as_double(layout.sequences(last_rank).of(step.batch_size).size());
+  const double inputs = sequences * as_double(step.input_length);
+  const double targets = sequences * as_double(step.target_length);
+  const double d = as_double(block.d_model);
+  const double inner = as_double(partition.model.of(block.heads).size() * block.d_kv);
   const double kept_hidden = block.activation == Activation::relu   ? 1
                              : block.activation == Activation::gelu ? 2
                                                                     : 3;
-  const double hidden = kept_hidden * number(partition.model.of(block.d_ff).size());
+  const double hidden = kept_hidden * as_double(partition.model.of(block.d_ff).size());
   double summed_rows = inputs;  // the gradient of the encoder's output
   for (const Side side : {Side::encoder, Side::decoder}) {
     const double tokens = side == Side::encoder ? inputs : targets;
@@ -72,47 +70,25 @@ inline StepCost step_cost(const ModelOptions& options, const OptimizerOptions& o
     cost.activations += tokens * 2 * d * scalar;
     for (Index i = 0; i < options.stack(side).blocks; ++i) {
       const double seen = side == Side::encoder ? tokens : tokens + inputs;
-      const double rows = options.is_sparse(side, i) ? tokens * number(block.routing.top_k) : tokens;
+      const double rows = options.is_sparse(side, i) ? tokens * as_double(block.routing.top_k) : tokens;
       cost.activations += scalar * (tokens * ((attentions + 1) * 2 * d + attentions * 2 * inner) +
                                     seen * 2 * inner + rows * hidden);
       summed_rows += 2 * (attentions * tokens + rows);
       if (!options.is_sparse(side, i)) continue;
-      cost.activations += tokens * (d + 2 * number(*block.experts)) * real + rows * 2 * d * scalar;
-      cost.tokens_sent += 4 * rows * d * scalar * (1 - 1 / number(layout.expert));
+      cost.activations += tokens * (d + 2 * as_double(*block.experts)) * real + rows * 2 * d * scalar;
+      cost.tokens_sent += 4 * rows * d * scalar * (1 - 1 / as_double(layout.expert));
     }
   }
-  cost.activations += 2 * targets * number(options.vocabulary) * real;
+  cost.activations += 2 * targets * as_double(options.vocabulary) * real;
   if (layout.model > 1) cost.model_sums = summed_rows * d * real;
   return cost;
 }
 
-namespace detail {
-
-/// Refuses at once batches that could not fit, judging by a few examples. Of `calls`, all hold their tokens
-/// at the same time, and one its activations.
-template <ActivationScalar Scalar>
-void require_memory_for_batches(const ModelOptions& model, const Dataset& data, Index batch_size, Index calls,
-                                Keep keep, Context& context) {
-  const Index examples = std::min<Index>(data.size, 16);
-  if (examples == 0 || batch_size == 0) return;
-  Batch sample;
-  for (Index i = 0; i < examples; ++i) data.add(even_part(data.size, examples, i).begin, {}, sample);
-  const auto mean_length = [&](const TokenSequences& side) {
-    return std::max<Index>(1, side.layout.rows() / examples);
-  };
-  const StepShape step{batch_size, mean_length(sample.inputs), mean_length(sample.decoder_inputs),
-                       dtype_of<Scalar>()};
-  const ParallelLayout layout = ParallelLayout::of(context);
-  const Index sharing = keep == Keep::results ? model.encoder.blocks + model.decoder.blocks : 1;
-  constexpr double token_bytes = 24;  // an id and its place
-  const double tokens = static_cast<double>(calls) *
-                        static_cast<double>(layout.sequences(0).of(batch_size).size()) *
-                        static_cast<double>(step.input_length + step.target_length);
-  require_memory(
-      step_cost(model, {}, step, layout).activations / static_cast<double>(sharing) + tokens * token_bytes,
-      concat("batches of ", batch_size, " sequences", calls > 1 ? concat(", ", calls, " to a step,") : ""));
+/// What a pass holds. Without a backward pass, all blocks share the memory of one.
+inline double activation_bytes(const ModelOptions& options, const StepShape& step, Keep keep,
+                               const ParallelLayout& layout) {
+  const Index sharing = keep == Keep::results ? options.encoder.blocks + options.decoder.blocks : 1;
+  return step_cost(options, {}, step, layout).activations / as_double(sharing);
 }
-
-}  // namespace detail
 
 }  // namespace switchyard

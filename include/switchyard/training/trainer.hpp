@@ -41,24 +41,26 @@ struct StepReport {
 };
 
 /// A loss of your own: writes `weight` times its gradient into `d_logits`, and returns its value.
-template <class Scalar>
-using Objective = std::function<double(const ModelPass<Scalar>& pass, double weight,
-                                       MatrixView<RealOf<Scalar>> d_logits, Context&)>;
+template <class Scalar, class Pass = ModelPass<Scalar>>
+using Objective =
+    std::function<double(const Pass& pass, double weight, MatrixView<RealOf<Scalar>> d_logits, Context&)>;
 
 /// With Scalar = bfloat16 this is the paper's selective precision: activations and matrices are bfloat16,
 /// while routers, sums, gradients and the master weights are float32.
-template <ActivationScalar Scalar>
+template <ActivationScalar Scalar, TrainableModel Model = EncoderDecoder<Scalar>>
 class Trainer {
  public:
   using Real = RealOf<Scalar>;
+  using Options = typename Model::Options;
+  using Weights = typename Model::Weights;
 
   /// From new weights.
-  Trainer(const ModelOptions& model, const TrainerOptions& options, Context& context)
-      : Trainer(model, ModelWeights::declare(model), options, context) {}
+  Trainer(const Options& model, const TrainerOptions& options, Context& context)
+      : Trainer(model, Weights::declare(model), options, context) {}
 
   /// From the whole model's weights, in any stored type. Those without values are initialised. A process
   /// copies only its own share, and a frozen weight is not copied at all.
-  Trainer(const ModelOptions& model, ModelWeights weights, const TrainerOptions& options, Context& context)
+  Trainer(const Options& model, Weights weights, const TrainerOptions& options, Context& context)
       : options_(validated(options)),
         context_(context),
         frozen_fingerprint_(fingerprint_of_frozen(weights)),
@@ -66,7 +68,7 @@ class Trainer {
         model_(model, working_weights(model), Partition::of(context)),
         gradients_(
             model_.zero_gradients([&](const Parameter& parameter) { return options.trains(parameter); })),
-        optimizer_(options.optimizer, gradients_, ModelWeights::declare(model), Partition::of(context)) {
+        optimizer_(options.optimizer, gradients_, Weights::declare(model), Partition::of(context)) {
     refresh_working_weights();
   }
   Trainer(const Trainer&) = delete;
@@ -74,14 +76,14 @@ class Trainer {
   ~Trainer() = default;
 
   /// Empty: the cross-entropy.
-  Objective<Scalar> objective{};
+  Objective<Scalar, typename Model::Pass> objective{};
 
   /// Trains on the next examples. Each pass through the data has its own order and noise.
   StepReport step(const Dataset& data) {
     require(data.size > 0, "Trainer", "the dataset is empty");
     if (batches_.empty()) {
-      detail::require_memory_for_batches<Scalar>(model_.options(), data, options_.batch_size,
-                                                 options_.accumulation, Keep::activations, context_);
+      detail::require_memory_for_batches(model_, data, options_.batch_size, options_.accumulation,
+                                         Keep::activations, context_);
     }
     const Stopwatch watch;
     const RandomStream random = RandomStream(options_.seed).at("data");
@@ -116,12 +118,12 @@ class Trainer {
     labels = context_.group().total(labels);
     report.tokens = context_.group().total(report.tokens);
     require(labels > 0, "Trainer", "step ", report.step, " has no labels to learn from");
-    require_unchanged(master_);
+    require_unchanged(master());
     replace_gradients(gradients_, context_, [&] {
       for (const Batch& batch : batches) accumulate(batch, labels, report);
     });
-    require_unchanged(master_);
-    report.gradient_norm = optimizer_.step(master_, gradients_, context_);
+    require_unchanged(master());
+    report.gradient_norm = optimizer_.step(master(), gradients_, context_);
     refresh_working_weights();
     report.seconds = watch.seconds();
     return report;
@@ -134,16 +136,16 @@ class Trainer {
   [[nodiscard]] std::uint64_t frozen_fingerprint() const { return frozen_fingerprint_; }
   [[nodiscard]] Context& context() const { return context_; }
   /// The model as it now stands, for evaluation and generation. A copy keeps these weights.
-  [[nodiscard]] const EncoderDecoder<Scalar>& model() const { return model_; }
+  [[nodiscard]] const Model& model() const { return model_; }
   /// The master weights: the ones to save.
-  [[nodiscard]] const ModelWeights& weights() const { return master_; }
-  void set_model_options(ModelOptions options) { model_.set_options(std::move(options)); }
+  [[nodiscard]] const Weights& weights() const { return rounds ? master_ : model_.weights(); }
+  void set_model_options(Options options) { model_.set_options(std::move(options)); }
 
   /// Calls `body(parameter, name, piece, values)` for each of the whole model's optimizer moments, in the
   /// same order on every process. `values` is null for an expert that is owned elsewhere.
   void for_each_moment(FunctionRef<void(const Parameter&, const std::string&, const Piece&, Tensor*)> body) {
     const std::map<std::string, Tensor*> own = optimizer_.moments();
-    const ModelWeights whole = ModelWeights::declare(model_.options());
+    const Weights whole = Weights::declare(model_.options());
     for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
       if (!options_.trains(parameter)) return;
       for (const Moment& moment :
@@ -156,21 +158,23 @@ class Trainer {
 
   /// Continues from step `steps`. `read(name, piece, values)` fills each trained weight and each moment.
   void restore(Index steps, FunctionRef<void(const std::string&, const Piece&, MatrixView<Real>)> read) {
-    const List<Tensor*> tensors = tensors_of(master_);
+    const List<Tensor*> tensors = tensors_of(master());
     Index i = 0;
-    const ModelWeights whole = ModelWeights::declare(model_.options());
+    const Weights whole = Weights::declare(model_.options());
     for_each_piece(whole, Partition::of(context_), [&](const Parameter& parameter, const Piece& piece) {
       Tensor& tensor = *tensors[i++];
-      if (options_.trains(parameter)) read(parameter.path.str(), piece, tensor.edit_now<Real>());
+      if (options_.trains(parameter)) read(parameter.path.str(), piece, tensor.edit<Real>());
     });
     for_each_moment([&](const Parameter&, const std::string& name, const Piece& piece, Tensor* values) {
-      if (values != nullptr) read(name, piece, values->edit_now<Real>());
+      if (values != nullptr) read(name, piece, values->edit<Real>());
     });
     optimizer_.set_steps(steps);
     refresh_working_weights();
   }
 
  private:
+  static constexpr bool rounds = !std::same_as<Scalar, Real>;
+
   static TrainerOptions validated(const TrainerOptions& options) {
     options.optimizer.validate();
     require_positive(options.batch_size, "Trainer", "the batch size");
@@ -179,19 +183,19 @@ class Trainer {
     return options;
   }
 
-  [[nodiscard]] std::uint64_t fingerprint_of_frozen(const ModelWeights& whole) const {
+  [[nodiscard]] std::uint64_t fingerprint_of_frozen(const Weights& whole) const {
     require_unchanged(whole);
     return fingerprint_of(whole, [&](const Parameter& parameter) { return !options_.trains(parameter); });
   }
 
-  [[nodiscard]] ModelWeights master_weights(ModelWeights whole) const {
+  [[nodiscard]] Weights master_weights(Weights whole) const {
     double values = 0;
     for_each_piece(whole, Partition::of(context_), [&](const Parameter& parameter, const Piece& piece) {
       if (options_.trains(parameter)) values += options_.optimizer.values_for(piece);
     });
     detail::require_memory(values * sizeof(Real), "the weights, their gradients and the optimizer's state");
-    ModelWeights own = initialized<Real>(std::move(whole), {options_.seed, options_.initial_scale}, context_,
-                                         Partition::of(context_));
+    Weights own = initialized<Real>(std::move(whole), {options_.seed, options_.initial_scale}, context_,
+                                    Partition::of(context_));
     for_each_parameter(own, [&](const Parameter& parameter, Tensor& tensor) {
       const bool is_ready = tensor.is_writable() && tensor.dtype() == dtype_of<Real>();
       if (options_.trains(parameter) && !is_ready)
@@ -201,48 +205,57 @@ class Trainer {
     return own;
   }
 
-  /// What the model computes with: the master weights themselves, or for bfloat16 rounded copies of the
-  /// matrices.
-  ModelWeights working_weights(const ModelOptions& model) {
-    ModelWeights working = share_of(ModelWeights::declare(model), Partition::of(context_));
-    require_weights(master_, working, "Trainer");
+  /// What the model computes with. Where that is the master weights themselves, they move into it.
+  Weights working_weights(const Options& model) {
+    require_weights(master_, share_of(Weights::declare(model), Partition::of(context_)), "Trainer");
+    if constexpr (!rounds) return std::move(master_);
+    for_each_parameter(master_, [&](const Parameter& parameter, Tensor& tensor) {
+      if (!options_.trains(parameter)) tensor = Tensor::shared(std::move(tensor));
+    });
+    Weights working = share_of(Weights::declare(model), Partition::of(context_));
     const List<Tensor*> masters = tensors_of(master_);
     Index i = 0;
     for_each_parameter(working, [&](const Parameter& parameter, Tensor& tensor) {
       const Tensor& master = *masters[i++];
-      if (std::same_as<Scalar, Real> || !parameter.is_narrowable() || !options_.trains(parameter)) {
-        tensor = master.lend();
-        return;
-      }
-      tensor = Tensor::zeros(master.rows(), master.cols(), dtype_of<Scalar>());
-      rounded_.push_back({master.values<Real>(), tensor.edit<Scalar>()});
+      const DType dtype = stored_type(parameter, dtype_of<Scalar>());
+      tensor = options_.trains(parameter) ? Tensor::zeros(master.rows(), master.cols(), dtype) : master;
     });
     return working;
   }
 
+  [[nodiscard]] Weights& master() { return rounds ? master_ : model_.weights(); }
+
+  /// Brings the model's copies of the trained weights up to date.
   void refresh_working_weights() {
-    context_.parallel_for(rounded_.size(), [&](Index i, Index /*worker*/) {
-      const auto& [master, copy] = rounded_[i];
-      kernels::scale_row(context_.isa(), master.data, 1, copy.data, copy.rows * copy.cols);
-    });
+    if constexpr (rounds) {
+      const List<Tensor*> masters = tensors_of(master_);
+      const List<Tensor*> copies = tensors_of(model_.weights());
+      context_.parallel_for(copies.size(), [&](Index i, Index /*worker*/) {
+        if (!copies[i]->is_writable()) return;  // frozen
+        const MatrixView<const Real> from = masters[i]->template values<Real>();
+        if (copies[i]->dtype() == dtype_of<Real>()) return copy<Real>(from, copies[i]->template edit<Real>());
+        kernels::scale_row(context_.isa(), from.data, 1, copies[i]->template edit<Scalar>().data,
+                           masters[i]->size());
+      });
+    }
   }
 
   void accumulate(const Batch& batch, Index all_labels, StepReport& report) {
     const Losses losses = model_.forward(batch, training(options_.seed, report.step), pass_, context_);
     if (!is_finite(losses.total)) {
-      require_unchanged(master_);
+      require_unchanged(master());
       throw NotFinite(concat("Trainer: the loss of step ", report.step, " is not finite"));
     }
     const double weight = static_cast<double>(losses.cross_entropy.labels) / static_cast<double>(all_labels);
+    Scratch scratch = context_.scratch();
+    const auto d_logits = scratch.matrix<Real>(pass_.logits.rows(), pass_.logits.cols());
     if (objective) {
-      Scratch scratch = context_.scratch();
-      const auto d_logits = scratch.matrix<Real>(pass_.logits.rows(), pass_.logits.cols());
       report.loss += weight * objective(pass_, weight, d_logits, context_);
-      model_.backward_from(pass_, d_logits, gradients_, context_, weight);
     } else {
       report.loss += weight * losses.cross_entropy.mean();
-      model_.backward(pass_, gradients_, context_, weight);
+      cross_entropy_backward(pass_.logits, batch.labels, losses.cross_entropy, weight, d_logits, context_);
     }
+    model_.backward_from(pass_, d_logits, gradients_, context_, weight);
     report.balance_loss += weight * losses.balance;
     report.routing.add(pass_);
   }
@@ -250,12 +263,11 @@ class Trainer {
   TrainerOptions options_;
   Context& context_;
   std::uint64_t frozen_fingerprint_;
-  List<std::pair<MatrixView<const Real>, MatrixView<Scalar>>> rounded_;
-  ModelWeights master_;
-  EncoderDecoder<Scalar> model_;
-  ModelWeights gradients_;
+  Weights master_;  // empty unless the model has rounded copies
+  Model model_;
+  Weights gradients_;
   Optimizer<Real> optimizer_;
-  ModelPass<Scalar> pass_;
+  typename Model::Pass pass_;
   List<Batch> batches_;
 };
 

@@ -35,23 +35,19 @@ EncoderDecoder<Scalar> upcycle(const EncoderDecoder<Scalar>& dense, const Upcycl
   require(options.has_switch_layers(), "upcycle",
           "every second block becomes sparse, but this model has only one a side");
 
-  const auto share = [](Tensor tensor) {
-    const Piece all = Piece::all(tensor.shape());
-    return tensor.exists() ? Tensor::shared(std::move(tensor), all.rows, all.cols) : Tensor();
-  };
-  for (StackWeights* stack : {&weights.encoder, &weights.decoder}) {
-    for (Index i = 0; i < stack->blocks.size(); ++i) {
-      BlockWeights& block = stack->blocks[i];
+  for (const Side side : {Side::encoder, Side::decoder}) {
+    for (Index i = 0; i < weights.stack(side).blocks.size(); ++i) {
+      BlockWeights& block = weights.stack(side).blocks[i];
       require(!block.is_sparse(), "upcycle", "the model has Switch layers already: start from a dense T5");
-      if (!options.is_sparse(stack->side(), i)) continue;
+      if (!options.is_sparse(side, i)) continue;
       FeedForwardWeights network = std::exchange(block.dense, {});
       Tensor scaled = convert(network.wo, dtype_of<Real>(), context);
-      Real* wo = scaled.edit_now<Real>().data;
+      Real* wo = scaled.edit<Real>().data;
       kernels::scale_row(context.isa(), wo, static_cast<Real>(how.experts), wo, scaled.size());
-      block.sparse = {
-          RouterWeights::declare(options.block.d_model, how.experts),
-          {how.experts,
-           {share(std::move(network.wi)), share(std::move(network.wi_linear)), share(std::move(scaled))}}};
+      block.sparse = {RouterWeights::declare(options.block.d_model, how.experts),
+                      {how.experts,
+                       {Tensor::shared(std::move(network.wi)), Tensor::shared(std::move(network.wi_linear)),
+                        Tensor::shared(std::move(scaled))}}};
     }
   }
   constexpr double tiny_router = 1e-7;  // logits of about 3e-4 times the normed input's size

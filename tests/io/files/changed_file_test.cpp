@@ -16,7 +16,7 @@ TEST_CASE("mapped weights notice a file that is written to, through copies and s
   const auto model = load_model(saved.path());
   Context context;
   const ModelWeights owned = converted(model.weights(), DType::float32, context);
-  const Tensor part = cut(model.weights().embedding.lend(), {{11, 6}, {0, 2}, {0, 6}});
+  const Tensor part = cut(model.weights().embedding, {{11, 6}, {0, 2}, {0, 6}});
   CHECK_NOTHROW(require_unchanged(model.weights()));
 
   SECTION("with the same size") { std::fstream(file).seekp(-1, std::ios::end).put('x'); }

@@ -73,7 +73,7 @@ TEST_CASE("attention's gradients match central differences") {
   AttentionPass<double> pass;
   const auto loss = [&] {
     project_keys(weights, source, source_layout, pass.seen, context);
-    attention_forward(weights, options, x, layout, y, pass, context);
+    attention_forward(weights, options, x, layout, pass.seen, y, pass, context);
     return inner(y, dy);
   };
   loss();

@@ -19,9 +19,9 @@ RUNS = {
     "run": f"train {SHAPE} --experts 2",
     "top_2": f"train {SHAPE} --experts 3 --top-k 2 --capacity-factor 0.8 --vocab-size 24 --optimizer adamw",
     "tuned": f"finetune --model upcycled {PAIRS} --top-k 2 --renormalize --freeze-experts",
-    "student": f"distill --teacher top_2 {PAIRS} --capacity-factor dropless",
+    "student": f"distill --teacher top_2 {PAIRS} --capacity-factor dropless --z-weight 0.01",
 }
-SWEEP = f"sweep {SHAPE} --vocab-size 24 --experts 2 --factors 1 --steps 4 --out sweep"
+SWEEP = f"sweep {SHAPE} --vocab-size 24 --experts 2 --factors 1 --steps 4 --eval-examples 4 --out sweep"
 
 
 def write_data(folder: Path) -> None:

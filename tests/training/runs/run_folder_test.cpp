@@ -109,6 +109,48 @@ TEST_CASE("what a user has put into a checkpoint outlives it") {
   CHECK(contents(folder.path() / "from-checkpoint-2/answers.txt") == "mine");
 }
 
+TEST_CASE("a checkpoint that the user has brought back is left alone") {
+  const TemporaryFolder folder;
+  const TemporaryFolder backup;
+  run({folder.path(), 2});
+  fs::copy(folder.path() / "checkpoint-2", backup.path());
+  run(resuming(folder));
+  fs::copy(backup.path(), folder.path() / "checkpoint-2");
+  CHECK(run(resuming(folder, 6)).first_step == 4);
+  CHECK(exists(folder.path() / "checkpoint-2/model.safetensors"));
+  CHECK_FALSE(exists(folder.path() / "checkpoint-4"));
+}
+
+TEST_CASE("files that appear after a killed overwrite cost neither themselves nor the earlier run") {
+  const TemporaryFolder folder;
+  const fs::path earlier = folder.write(".replaced/model.safetensors", "the earlier run");
+  folder.write("model.safetensors", "mine");
+  if (GENERATE(true, false)) folder.write("config.json", "{}");
+  CHECK_THROWS_WITH(run({.folder = folder.path(), .if_exists = GENERATE(IfExists::refuse, IfExists::resume)}),
+                    names("holds"));
+  CHECK(contents(folder.path() / "model.safetensors") == "mine");
+  CHECK(contents(folder.path() / "replaced-run" / earlier.filename()) == "the earlier run");
+}
+
+TEST_CASE("a log that is replaced during a run is not written into") {
+  const TemporaryFolder folder;
+  const bool in_place = GENERATE(true, false);
+  RunOptions options = resuming(folder);
+  options.on_step = [&](const StepReport&) {
+    if (!in_place) fs::remove(folder.path() / "metrics.jsonl");
+    std::ofstream(folder.path() / "metrics.jsonl") << "mine\n";
+  };
+  CHECK_THROWS_WITH(run(options), names("metrics.jsonl: is not the log"));
+  CHECK(contents(folder.path() / "metrics.jsonl") == "mine\n");
+}
+
+TEST_CASE("another command's plot is not taken for the run's") {
+  const TemporaryFolder folder;
+  run({folder.path(), 2});
+  folder.write("drops.svg", to_svg(drops_plot("Tokens that found no slot", {{"1.25"}})));
+  CHECK_THROWS_WITH(run(resuming(folder)), names("drops.svg: this run did not write it"));
+}
+
 TEST_CASE("reports that are written to one folder at once are all kept, each in one piece") {
   const TemporaryFolder folder;
   constexpr Index reports = 8;

@@ -44,6 +44,9 @@ inline void require_countable(double parameters, std::string_view operation) {
           " parameters, and the limit is ", most);
 }
 
+/// For counts and estimates that might overflow an Index.
+constexpr double as_double(Index size) { return static_cast<double>(size); }
+
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index multiple) { return ceil_div(a, multiple) * multiple; }
 

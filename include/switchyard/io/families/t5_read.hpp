@@ -1,43 +1,55 @@
-// A model's options from config.json and from the names of its tensors, which decide the layers.
+// A T5 or Switch model's options, from config.json and from the names of its tensors, which decide the
+// layers.
 #pragma once
 
-#include <algorithm>
 #include <charconv>
-#include <filesystem>
-#include <set>
 #include <string>
 
-#include <switchyard/io/families/t5_names.hpp>
-#include <switchyard/io/families/t5_write.hpp>
-#include <switchyard/io/folders/routing_json.hpp>
+#include <switchyard/io/families/t5_table.hpp>
+#include <switchyard/io/folders/own_settings.hpp>
+#include <switchyard/io/folders/special_ids.hpp>
 #include <switchyard/io/folders/weight_files.hpp>
 
 namespace switchyard::detail {
 
-/// Reads config.json, and refuses other architectures before any weight file is opened.
-inline JsonObject read_config(const std::filesystem::path& folder) {
-  require(is_folder(folder), folder.string(),
-          is_present(folder) ? "expected a model's folder, got a file" : "there is no such folder");
-  if (!is_present(folder / "config.json")) {
-    refuse_lone_adapter(folder);
-    const std::set<std::string> weights = likely_weight_files(folder);
-    require(std::ranges::none_of(weights, has_checkpoint_ending), folder.string(), "has ", listed(weights),
-            ", but no config.json: a training checkpoint needs its model's config and tokenizer beside it");
+/// The blocks that follow one another from 0. The tensors of any beyond a gap are refused as left over.
+inline StackOptions stored_stack(const StoredTensors& tensors, Side side) {
+  StackOptions stack{0, List<Index>{}};
+  for (; any_name_starts(tensors, concat(name_of(side), ".block.", stack.blocks, ".")); ++stack.blocks) {
+    const std::string layer = switch_layer_prefix(side, stack.blocks);
+    if (any_name_starts(tensors, layer + "router.") || any_name_starts(tensors, layer + "experts.")) {
+      stack.sparse->push_back(stack.blocks);
+    }
   }
-  JsonObject config = JsonObject::read(folder / "config.json");
-  const auto type = config.get<std::string>("model_type");
-  if (type != "switch_transformers" && type != "t5" && type != "switchyard") {
-    config.refuse("model_type", "switch_transformers, t5 or switchyard");
-  }
-  require_our_token_ids(config);
-  read_generation_settings(folder);  // has the ids again
-  return config;
+  return stack;
 }
 
-inline Index read_size(const JsonObject& config, const std::string& key, Index fallback) {
-  const auto size = config.get<Index>(key, fallback);
-  if (size < 1 || !std::in_range<std::int32_t>(size)) config.refuse(key, "from 1 to 2147483647");
-  return size;
+/// The encoder's embedding, under whichever of its names the file has. Null if there is none.
+inline const StoredTensor* stored_embedding(const StoredTensors& tensors, bool is_tied) {
+  // In an untied model, transformers 5 gives each stack a table of its own and never reads the shared one.
+  const std::array names{stack_embedding_names[0], embedding_name, stack_embedding_names[1]};
+  const StoredTensor* found = find_tensor(tensors, names);
+  if (!is_tied) return found;
+  if (found == nullptr) return find_tensor(tensors, head_names);
+  for (const char* name : names) {
+    if (!tensors.contains(name) || tensors.at(name).equals(*found)) continue;
+    fail(tensors.at(name).source(), "differs from ", found->name,
+         ", although tie_word_embeddings is not false");
+  }
+  return found;
+}
+
+/// The key of config.json that decides whether there is a tensor of this name, as the end of a message.
+inline std::string t5_deciding_keys(const std::string& name, const ModelOptions& options) {
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
+  if (has("classifier.bias"))
+    return concat(" (router_bias is ", options.block.router_bias ? "true)" : "false)");
+  if (has("lm_head.")) return " (tie_word_embeddings is false)";
+  const std::string experts =
+      has(".experts.") ? concat("num_experts is ", options.block.experts.value_or(0), ", and ") : "";
+  if (!has(".wi") && !has(".wo.")) return "";
+  return concat(" (", experts, "dense_act_fn and feed_forward_proj give ", name_of(options.block.activation),
+                ")");
 }
 
 inline Activation read_activation(const JsonObject& config, const StoredTensors& tensors) {
@@ -60,21 +72,12 @@ inline Activation read_activation(const JsonObject& config, const StoredTensors&
 }
 
 inline void read_routing(const JsonObject& config, BlockOptions& block) {
-  if (config.has("switchyard")) {
-    const JsonObject own = config.object("switchyard");
-    if (own.get<Index>("format_version") > config_format_version) {
-      own.refuse("format_version",
-                 concat("at most ", config_format_version, " for this version of Switchyard"));
-    }
-    require_known_keys(own, own_settings(block));
-    if (own.has("routing")) block.routing = read_routing_options(own.object("routing"));
-    block.expert_dropout = own.find<double>("expert_dropout");
-  } else if (block.experts) {
-    block.routing.jitter = config.get<double>("router_jitter_noise", block.routing.jitter);
-    if (!config.has("expert_capacity")) return;
-    block.routing.capacity = slots(read_size(config, "expert_capacity", 1));
-    block.routing.group = Group::sequence;
-  }
+  if (config.has("switchyard")) return read_own_settings(config.object("switchyard"), block);
+  if (!block.experts) return;
+  block.routing.jitter = config.get<double>("router_jitter_noise", block.routing.jitter);
+  if (!config.has("expert_capacity")) return;
+  block.routing.capacity = slots(read_size(config, "expert_capacity", 1));
+  block.routing.group = Group::sequence;
 }
 
 inline bool is_from_transformers_5(const JsonObject& config) {
@@ -120,23 +123,37 @@ inline void read_stacks(const JsonObject& config, const WeightFiles& files, Mode
   }
 }
 
+/// Comes before the weights are declared, so that a wild num_experts is refused by a tensor that it lacks.
+inline void require_stored_experts(const WeightFiles& files, const ModelOptions& options) {
+  for (const Side side : {Side::encoder, Side::decoder}) {
+    for (const Index block : options.stack(side).sparse.value_or(List<Index>())) {
+      for (Index e = 0; e < *options.block.experts; ++e) {
+        const std::string name = concat(switch_layer_prefix(side, block), "experts.expert_", e, ".wo.weight");
+        if (!files.tensors.contains(name))
+          fail(files.source, name, " is missing, and config.json calls for it",
+               t5_deciding_keys(name, options));
+      }
+    }
+  }
+}
+
 /// A missing size has transformers' default, which the tensors' shapes then confirm or contradict.
-/// The result is not yet validated.
-inline ModelOptions read_options(const JsonObject& config, const WeightFiles& files) {
+inline ModelOptions read_t5_options(const JsonObject& config, const WeightFiles& files) {
   const bool is_t5 = config.at("model_type") == "t5";
-  ModelOptions options{.vocabulary = read_size(config, "vocab_size", 32128),
-                       .block = {.d_model = read_size(config, "d_model", is_t5 ? 512 : 768),
-                                 .d_ff = read_size(config, "d_ff", 2048),
-                                 .heads = read_size(config, "num_heads", is_t5 ? 8 : 12),
-                                 .d_kv = read_size(config, "d_kv", 64),
-                                 .activation = read_activation(config, files.tensors),
-                                 .dropout = config.get<double>("dropout_rate", 0.1),
-                                 .norm_epsilon = config.get<double>("layer_norm_epsilon", 1e-6),
-                                 .positions = {read_size(config, "relative_attention_num_buckets", 32),
-                                               read_size(config, "relative_attention_max_distance", 128)}}};
+  ModelOptions options;
+  for_each_t5_key(options, [&]<class T>(const char* key, T& option, auto in_t5, auto in_switch) {
+    if constexpr (std::same_as<T, Index>) {
+      option = read_size(config, key, is_t5 ? in_t5 : in_switch);
+    } else {
+      option = config.get<T>(key, is_t5 ? in_t5 : in_switch);
+    }
+  });
+  options.block.activation = read_activation(config, files.tensors);
   read_stacks(config, files, options);
   read_routing(config, options.block);
   read_head(config, files.tensors, options);
+  require_stored_experts(files, options);
+  if (options.tied_head) stored_embedding(files.tensors, true);  // refuses copies that differ
   return options;
 }
 

@@ -1,17 +1,16 @@
-// A model's options as config.json, under the model_type whose class in transformers computes the same.
+// A T5 or Switch model's options as config.json, under the model_type whose class in transformers computes
+// the same.
 #pragma once
 
 #include <optional>
 #include <string>
 
-#include <switchyard/io/folders/generation_config.hpp>
-#include <switchyard/io/folders/routing_json.hpp>
+#include <switchyard/io/families/t5_table.hpp>
+#include <switchyard/io/folders/own_settings.hpp>
+#include <switchyard/io/folders/special_ids.hpp>
 #include <switchyard/models/options.hpp>
 
 namespace switchyard {
-
-/// The version of the `switchyard` key that is written, and the newest that is read.
-inline constexpr Index config_format_version = 2;
 
 namespace detail {
 
@@ -51,18 +50,6 @@ inline bool transformers_can_express(const ModelOptions& options) {
          sparse_layers_setting(options, Side::encoder) && sparse_layers_setting(options, Side::decoder);
 }
 
-/// transformers' Auto classes refuse this type, where they would load another and compute something else.
-inline void use_own_model_type(nlohmann::json& config) {
-  config["model_type"] = "switchyard";
-  config.erase("architectures");
-}
-
-inline nlohmann::json own_settings(const BlockOptions& block) {
-  return {{"format_version", config_format_version},
-          {"routing", to_json(block.routing)},
-          {"expert_dropout", block.expert_dropout ? nlohmann::json(*block.expert_dropout) : nullptr}};
-}
-
 }  // namespace detail
 
 /// The contents of config.json.
@@ -77,23 +64,15 @@ inline nlohmann::json to_json(const ModelOptions& options) {
       {"architectures",
        {is_dense ? "T5ForConditionalGeneration" : "SwitchTransformersForConditionalGeneration"}},
       {"is_encoder_decoder", true},
-      {"vocab_size", options.vocabulary},
-      {"d_model", block.d_model},
-      {"d_ff", block.d_ff},
-      {"d_kv", block.d_kv},
-      {"num_heads", block.heads},
       {"num_layers", options.encoder.blocks},
       {"num_decoder_layers", options.decoder.blocks},
       {"dense_act_fn", function},
       {"feed_forward_proj", is_gated ? "gated-gelu" : function},
       {"is_gated_act", is_gated},
-      {"dropout_rate", block.dropout},
-      {"layer_norm_epsilon", block.norm_epsilon},
-      {"relative_attention_num_buckets", block.positions.buckets},
-      {"relative_attention_max_distance", block.positions.max_distance},
       {"tie_word_embeddings", options.tied_head && !detail::writes_head_as_copy(options)},
       {"switchyard", detail::own_settings(block)}};
-  config.update(detail::special_token_ids());
+  detail::for_each_t5_key(options, [&](const char* key, auto option, auto, auto) { config[key] = option; });
+  config.update(detail::special_ids_json(options.tokens));
   if (options.scales_head() != options.tied_head) config["scale_decoder_outputs"] = options.scales_head();
   if (!is_dense) {
     config["num_experts"] = *block.experts;

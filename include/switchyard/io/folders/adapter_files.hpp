@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <string>
 
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/io/formats/json.hpp>
 
 namespace switchyard {
@@ -30,6 +31,16 @@ inline void require_no_adapter(const std::filesystem::path& folder) {
 }
 
 namespace detail {
+
+/// An adapter in a subfolder is one of perhaps several that the user keeps there, so none is applied.
+inline void note_unused_adapters(const std::filesystem::path& folder, List<std::string>& notes) {
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
+    if (has_adapter(entry))
+      notes.push_back(concat("The adapter in ", entry.path().string(),
+                             " is not applied: to merge it, put its files beside the model's"));
+  }
+}
 
 /// For a folder that lacks a model's config or weights.
 inline void refuse_lone_adapter(const std::filesystem::path& folder) {

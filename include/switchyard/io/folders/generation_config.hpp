@@ -6,29 +6,15 @@
 #include <filesystem>
 #include <string_view>
 
+#include <switchyard/io/families/t5_table.hpp>
+#include <switchyard/io/folders/special_ids.hpp>
 #include <switchyard/io/formats/json.hpp>
-#include <switchyard/models/batch.hpp>
 
 namespace switchyard {
 namespace detail {
 
 inline constexpr const char* generation_file = "generation_config.json";
 inline constexpr const char* model_config_file = "config.json";
-
-inline nlohmann::json special_token_ids() {
-  return {{"decoder_start_token_id", pad_token}, {"pad_token_id", pad_token}, {"eos_token_id", end_token}};
-}
-
-inline void require_our_token_ids(const JsonObject& config) {
-  const nlohmann::json ids = special_token_ids();
-  for (const auto& id : ids.items()) {
-    if (!config.has(id.key())) continue;
-    const nlohmann::json& given = config.at(id.key());
-    if (given != id.value() && given != nlohmann::json::array({id.value()})) {
-      config.refuse(id.key(), id.value().dump() + ", as in T5");
-    }
-  }
-}
 
 /// The settings of transformers that can change a text, with the values that it takes for missing ones.
 inline const nlohmann::json& generation_defaults() {
@@ -49,32 +35,15 @@ inline const nlohmann::json& generation_defaults() {
 
 /// Whether a key of config.json describes the weights or their files, and so may be untrue of a copy.
 inline bool describes_weights(std::string_view key) {
-  constexpr std::array starts{"_", "d_", "num_", "is_", "tie_", "transformers_", "relative_attention_"};
-  constexpr std::array names{"model_type",
-                             "architectures",
-                             "auto_map",
-                             "switchyard",
-                             "dtype",
-                             "torch_dtype",
-                             "quantization_config",
-                             "tokenizer_class",
-                             "vocab_size",
-                             "hidden_size",
-                             "head_dim",
-                             "pruned_heads",
-                             "dense_act_fn",
-                             "feed_forward_proj",
-                             "dropout_rate",
-                             "layer_norm_epsilon",
-                             "expert_capacity",
-                             "router_bias",
-                             "router_jitter_noise",
-                             "router_dtype",
-                             "encoder_sparse_step",
-                             "decoder_sparse_step",
-                             "scale_decoder_outputs"};
-  return std::ranges::any_of(starts, [&](const char* start) { return key.starts_with(start); }) ||
-         std::ranges::any_of(names, [&](const char* name) { return key == name; });
+  constexpr std::array starts{"_", "d_", "num_", "is_", "tie_", "transformers_"};
+  constexpr std::array names{
+      "model_type",          "architectures",   "auto_map",    "switchyard", "dtype",       "torch_dtype",
+      "quantization_config", "tokenizer_class", "hidden_size", "head_dim",   "pruned_heads"};
+  bool is_option = false;
+  const ModelOptions unused;
+  for_each_t5_key(unused, [&](const char* name, auto...) { is_option = is_option || key == name; });
+  return is_option || std::ranges::count(names, key) > 0 || std::ranges::count(t5_weight_keys, key) > 0 ||
+         std::ranges::any_of(starts, [&](const char* start) { return key.starts_with(start); });
 }
 
 }  // namespace detail
@@ -85,9 +54,8 @@ inline bool describes_weights(std::string_view key) {
 inline nlohmann::json read_generation_settings(const std::filesystem::path& folder) {
   const bool has_own_file = detail::is_present(folder / detail::generation_file);
   const JsonObject own_file = JsonObject::read_if_present(folder / detail::generation_file);
-  detail::require_our_token_ids(own_file);
   nlohmann::json settings = own_file.values();
-  const nlohmann::json ids = detail::special_token_ids();
+  const nlohmann::json ids = detail::special_ids_json({});
   for (const auto& id : ids.items()) settings.erase(id.key());
   for (const char* key : {"_from_model_config", "transformers_version", "use_cache", "output_attentions",
                           "output_hidden_states", detail::model_config_file}) {
@@ -109,8 +77,9 @@ inline nlohmann::json read_generation_settings(const std::filesystem::path& fold
 }
 
 /// `settings` is an object as read_generation_settings() gives, or null.
-inline void write_generation_settings(const std::filesystem::path& folder, nlohmann::json settings) {
-  settings.update(detail::special_token_ids());
+inline void write_generation_settings(const std::filesystem::path& folder, nlohmann::json settings,
+                                      const SpecialTokens& tokens = {}) {
+  settings.update(detail::special_ids_json(tokens));
   settings.erase(detail::model_config_file);
   write_json(folder / detail::generation_file, settings);
 }

@@ -51,7 +51,7 @@ struct Adaptation {
     Tensor sum = convert(start, dtype_of<Real>(), context);
     const Tensor down = convert(a->source(), a->matrix(), dtype_of<Real>(), context);
     const Tensor up = convert(b->source(), b->matrix(), dtype_of<Real>(), context);
-    const MatrixView<Real> w = sum.edit_now<Real>();
+    const MatrixView<Real> w = sum.edit<Real>();
     const MatrixView<const Real> rows = down.values<Real>();
     const MatrixView<const Real> factors = up.values<Real>();
     context.for_each_row(w.rows, down.size(), [&](Index i) {

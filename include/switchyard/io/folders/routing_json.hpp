@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <type_traits>
 
 #include <switchyard/io/formats/json.hpp>
 #include <switchyard/routing/options.hpp>
@@ -13,31 +14,55 @@ namespace detail {
 /// C, for a capacity made by slots().
 inline Index slot_count(const Capacity& capacity) { return capacity.per_expert(0, 1); }
 
-inline nlohmann::json capacity_json(const std::optional<Capacity>& capacity) {
-  if (!capacity) return nullptr;
-  if (capacity->kind() == Capacity::Kind::factor) return {{"factor", capacity->factor()}};
-  if (capacity->kind() == Capacity::Kind::slots) return {{"slots", slot_count(*capacity)}};
+inline nlohmann::json option_json(const Capacity& capacity) {
+  if (capacity.kind() == Capacity::Kind::factor) return {{"factor", capacity.factor()}};
+  if (capacity.kind() == Capacity::Kind::slots) return {{"slots", slot_count(capacity)}};
   return "dropless";
 }
 
-inline std::optional<Capacity> read_capacity(const JsonObject& routing, const std::string& key) {
-  if (!routing.has(key)) return std::nullopt;
-  if (routing.at(key) == "dropless") return dropless();
-  if (routing.at(key).is_object() && routing.at(key).size() == 1) {
-    const JsonObject given = routing.object(key);
+template <class T>
+nlohmann::json option_json(const T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    return name_of(value);
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+nlohmann::json option_json(const std::optional<T>& value) {
+  return value ? option_json(*value) : nullptr;
+}
+
+inline Capacity read_option(const JsonObject& object, const std::string& key,
+                            std::type_identity<Capacity> /*type*/) {
+  if (object.at(key) == "dropless") return dropless();
+  if (object.at(key).is_object() && object.at(key).size() == 1) {
+    const JsonObject given = object.object(key);
     if (const auto value = given.get<double>("factor", 0); value > 0) return factor(value);
     if (const auto count = given.get<Index>("slots", 0); count > 0) return slots(count);
   }
-  routing.refuse(key, R"("dropless", {"factor": F} or {"slots": C}, with a number above 0)");
+  object.refuse(key, R"("dropless", {"factor": F} or {"slots": C}, with a number above 0)");
 }
 
-/// `usual`, unless `key` is the name_of() `other`.
-template <class Choice>
-Choice read_choice(const JsonObject& object, const std::string& key, Choice usual, Choice other) {
-  const auto name = object.find<std::string>(key);
-  if (!name || *name == name_of(usual)) return usual;
-  if (*name != name_of(other)) object.refuse(key, concat(name_of(usual), " or ", name_of(other)));
-  return other;
+template <class T>
+T read_option(const JsonObject& object, const std::string& key, std::type_identity<T> /*type*/) {
+  if constexpr (std::is_enum_v<T>) {
+    std::string names;
+    for (const T choice : choices_for(T{})) {
+      if (object.get<std::string>(key) == name_of(choice)) return choice;
+      names += concat(names.empty() ? "" : " or ", name_of(choice));
+    }
+    object.refuse(key, names);
+  } else {
+    return object.get<T>(key);
+  }
+}
+
+template <class T>
+T read_option(const JsonObject& object, const std::string& key,
+              std::type_identity<std::optional<T>> /*type*/) {
+  return read_option(object, key, std::type_identity<T>{});
 }
 
 /// A misspelt option would otherwise fall back to its default unseen.
@@ -50,42 +75,22 @@ inline void require_known_keys(const JsonObject& given, const nlohmann::json& kn
 }  // namespace detail
 
 inline nlohmann::json to_json(const RoutingOptions& routing) {
-  return {{"capacity", detail::capacity_json(routing.capacity)},
-          {"evaluation_capacity", detail::capacity_json(routing.evaluation_capacity)},
-          {"group", name_of(routing.group)},
-          {"top_k", routing.top_k},
-          {"renormalize", routing.renormalize},
-          {"priority", name_of(routing.priority)},
-          {"reroute_rounds", routing.reroute_rounds},
-          {"fixed_shape", routing.fixed_shape},
-          {"jitter", routing.jitter},
-          {"balance_weight", routing.balance_weight},
-          {"z_weight", routing.z_weight},
-          {"bfloat16_router", routing.bfloat16_router},
-          {"filling", routing.filling ? nlohmann::json(name_of(*routing.filling)) : nullptr},
-          {"gate_scale", routing.gate_scale}};
+  nlohmann::json values;
+  RoutingOptions::for_each_field([&](const RoutingField& field, auto member) {
+    values[std::string(field.key)] = detail::option_json(routing.*member);
+  });
+  return values;
 }
 
 /// The reverse of to_json(). A missing key has its default.
 inline RoutingOptions read_routing_options(const JsonObject& given) {
-  const RoutingOptions usual;
-  detail::require_known_keys(given, to_json(usual));
-  return {.capacity = detail::read_capacity(given, "capacity"),
-          .evaluation_capacity = detail::read_capacity(given, "evaluation_capacity"),
-          .group = detail::read_choice(given, "group", Group::batch, Group::sequence),
-          .top_k = given.get<Index>("top_k", usual.top_k),
-          .renormalize = given.get<bool>("renormalize", usual.renormalize),
-          .priority = detail::read_choice(given, "priority", Priority::position, Priority::probability),
-          .reroute_rounds = given.get<Index>("reroute_rounds", usual.reroute_rounds),
-          .fixed_shape = given.get<bool>("fixed_shape", usual.fixed_shape),
-          .jitter = given.get<double>("jitter", usual.jitter),
-          .balance_weight = given.get<double>("balance_weight", usual.balance_weight),
-          .z_weight = given.get<double>("z_weight", usual.z_weight),
-          .bfloat16_router = given.get<bool>("bfloat16_router", usual.bfloat16_router),
-          .filling = given.has("filling") ? std::optional(detail::read_choice(
-                                                given, "filling", Filling::causal, Filling::look_ahead))
-                                          : std::nullopt,
-          .gate_scale = given.get<double>("gate_scale", usual.gate_scale)};
+  RoutingOptions routing;
+  detail::require_known_keys(given, to_json(routing));
+  RoutingOptions::for_each_field([&]<class T>(const RoutingField& field, T RoutingOptions::*member) {
+    const std::string key(field.key);
+    if (given.has(key)) routing.*member = detail::read_option(given, key, std::type_identity<T>{});
+  });
+  return routing;
 }
 
 }  // namespace switchyard

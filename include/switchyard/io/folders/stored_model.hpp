@@ -1,48 +1,47 @@
 // A model folder, mapped and checked: each parameter has one stored tensor, and no tensor is left over.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
+#include <span>
 #include <string>
-#include <utility>
 
-#include <switchyard/io/families/t5_read.hpp>
+#include <switchyard/io/families/family.hpp>
+#include <switchyard/io/folders/generation_config.hpp>
 #include <switchyard/io/folders/lora_adapter.hpp>
-#include <switchyard/models/encoder_decoder.hpp>
+#include <switchyard/io/folders/special_ids.hpp>
+#include <switchyard/io/folders/weight_files.hpp>
 
 namespace switchyard::detail {
 
-/// The keys of config.json that give a parameter's rows and columns.
-inline std::pair<std::string_view, std::string_view> shape_keys(const Parameter& parameter) {
-  const std::string name = parameter.path.str();
-  if (parameter.role == Role::norm) return {"", "d_model"};
-  if (parameter.role == Role::router_bias) return {"", "num_experts"};
-  if (parameter.role == Role::router) return {"num_experts", "d_model"};
-  if (parameter.role == Role::position_bias) return {"relative_attention_num_buckets", "num_heads"};
-  if (parameter.role == Role::embedding || name == head_name) return {"vocab_size", "d_model"};
-  if (name.ends_with(".o.weight")) return {"d_model", "num_heads * d_kv"};
-  if (name.ends_with(".wo.weight")) return {"d_model", "d_ff"};
-  return {name.find("Attention.") == std::string::npos ? "d_ff" : "num_heads * d_kv", "d_model"};
+/// Reads config.json, and refuses other architectures before any weight file is opened.
+inline JsonObject read_config(const std::filesystem::path& folder, std::span<const char* const> model_types) {
+  require(is_folder(folder), folder.string(),
+          is_present(folder) ? "expected a model's folder, got a file" : "there is no such folder");
+  if (!is_present(folder / "config.json")) {
+    refuse_lone_adapter(folder);
+    const std::set<std::string> weights = likely_weight_files(folder);
+    require(std::ranges::none_of(weights, has_checkpoint_ending), folder.string(), "has ", listed(weights),
+            ", but no config.json: a training checkpoint needs its model's config and tokenizer beside it");
+  }
+  JsonObject config = JsonObject::read(folder / "config.json");
+  if (std::ranges::count(model_types, config.get<std::string>("model_type")) > 0) return config;
+  std::string known;
+  for (const char* const& type : model_types)
+    known += concat(known.empty() ? "" : &type == &model_types.back() ? " or " : ", ", type);
+  config.refuse("model_type", known);
 }
 
-/// The key of config.json that decides whether there is a tensor of this name, as the end of a message.
-inline std::string deciding_key(const std::string& name, const ModelOptions& options) {
-  const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
-  if (has("classifier.bias"))
-    return concat(" (router_bias is ", options.block.router_bias ? "true)" : "false)");
-  if (has("lm_head.")) return " (tie_word_embeddings is false)";
-  const std::string experts =
-      has(".experts.") ? concat("num_experts is ", options.block.experts.value_or(0), ", and ") : "";
-  if (!has(".wi") && !has(".wo.")) return "";
-  return concat(" (", experts, "dense_act_fn and feed_forward_proj give ", name_of(options.block.activation),
-                ")");
-}
-
-class Checkpoint {
+template <class Options>
+class StoredModel {
  public:
-  explicit Checkpoint(const std::filesystem::path& folder) : Checkpoint(folder, read_config(folder)) {}
+  using Weights = typename Family<Options>::Weights;
 
-  [[nodiscard]] const ModelOptions& options() const { return options_; }
+  explicit StoredModel(const std::filesystem::path& folder)
+      : StoredModel(folder, read_config(folder, Family<Options>::model_types)) {}
+
+  [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const List<std::string>& notes() const { return files_.notes; }
   /// "file: name", with the name as the file spells it.
   [[nodiscard]] std::string source(const Parameter& parameter) const {
@@ -55,43 +54,30 @@ class Checkpoint {
   }
   /// Null where the adapter leaves the parameter as it is.
   [[nodiscard]] const Adaptation* adaptation(const Parameter& parameter) const {
-    const auto found = adapter_.find(spelled(parameter.path.str()));
+    const auto found = adapter_.find(names_.in_file(parameter.path.str()));
     return found == adapter_.end() ? nullptr : &found->second;
   }
 
  private:
-  Checkpoint(const std::filesystem::path& folder, const JsonObject& config)
+  using Rules = Family<Options>;
+
+  StoredModel(const std::filesystem::path& folder, const JsonObject& config)
       : files_(map_weight_files(folder, config)),
-        options_(read_options(config, files_)),
-        has_t5_names_(any_name_contains(files_.tensors, ".DenseReluDense.")),
+        options_(Rules::read(config, files_)),
+        names_(Rules::names(options_, files_)),
         adapter_(read_adapter(folder)) {
-    require_experts();
+    for (const JsonObject& file : {config, JsonObject::read_if_present(folder / generation_file)}) {
+      options_.tokens = read_special_ids(file, options_.tokens);
+      Rules::require_supported(options_.tokens, file.source());
+    }
     try {
       options_.validate();
     } catch (const Error& error) {
       fail(config.source(), error.what());
     }
-    // The other names of the embedding and the head, and a table that has no use.
-    std::set<std::string> used{embedding_name, unused_table_name};
-    used.insert(stack_embedding_names.begin(), stack_embedding_names.end());
-    for (const std::string name : head_names) {
-      if (options_.tied_head) used.insert({name, name + scales_suffix});
-    }
-
-    const ModelWeights declared = ModelWeights::declare(options_);
-    for_each_parameter(declared, [&](const Parameter& parameter, const Tensor& tensor) {
-      const StoredTensor& found = stored(parameter.path.str());
-      require_fit(found, parameter, tensor.shape());
-      used.insert(found.name);
-      if (found.type.dtype == DType::int8) used.insert(found.name + scales_suffix);
-    });
-    for (const auto& [name, tensor] : files_.tensors) {
-      if (used.contains(name)) continue;
-      const bool is_second_head = std::ranges::count(head_names, name) > 0;
-      if (is_second_head && tensor.equals(stored(head_name))) continue;
-      fail(tensor.source(), "the model in config.json has no place for this tensor",
-           deciding_key(name, options_));
-    }
+    const Weights declared = Weights::declare(options_);
+    require_one_tensor_each(declared);
+    note_unused_adapters(folder, files_.notes);
     if (adapter_.empty()) return;
     drop_adapted_copies_of_embedding();
     require_adapter_fit(declared);
@@ -99,25 +85,37 @@ class Checkpoint {
         concat("Merged the LoRA adapter in ", folder.string(), " into ", adapter_.size(), " tensors"));
   }
 
-  [[nodiscard]] std::string spelled(const std::string& name) const {
-    return has_t5_names_ ? t5_name(name) : name;
+  void require_one_tensor_each(const Weights& declared) const {
+    std::set<std::string> used = names_.passed_over;
+    for_each_parameter(declared, [&](const Parameter& parameter, const Tensor& tensor) {
+      const StoredTensor& found = stored(parameter.path.str());
+      require_fit(found, parameter, tensor.shape());
+      for (const std::string& name : candidates(parameter.path.str())) {
+        if (!used.contains(name) && files_.tensors.contains(name) && files_.tensors.at(name).equals(found))
+          used.insert(name);
+      }
+      if (found.type.dtype == DType::int8) used.insert(found.name + scales_suffix);
+    });
+    for (const auto& [name, tensor] : files_.tensors) {
+      if (used.contains(name)) continue;
+      fail(tensor.source(), "the model in config.json has no place for this tensor",
+           Rules::deciding_keys(name, options_));
+    }
   }
 
   /// peft may save the embedding with an adapter. A change under one of its names would untie it from the
   /// rest.
   void drop_adapted_copies_of_embedding() {
-    std::set<std::string> names{embedding_name, stack_embedding_names[0], stack_embedding_names[1]};
-    if (options_.tied_head) names.insert(head_names.begin(), head_names.end());
-    for (const std::string& name : names) {
+    for (const std::string& name : names_.embedding) {
       if (!adapter_.contains(name)) continue;
       const Adaptation& change = adapter_.at(name);
-      require(!change.a && options_.shared_embedding && change.whole->equals(stored(embedding_name)),
-              change.source(), "an adapter that changes the embedding, or a head tied to it, is not merged");
+      require(!change.a && change.whole->equals(stored(names_.embedding[0])), change.source(),
+              "an adapter that changes the embedding, or a head tied to it, is not merged");
       adapter_.erase(name);
     }
   }
 
-  void require_adapter_fit(const ModelWeights& declared) const {
+  void require_adapter_fit(const Weights& declared) const {
     std::set<const Adaptation*> used;
     for_each_parameter(declared, [&](const Parameter& parameter, const Tensor& tensor) {
       const Adaptation* change = adaptation(parameter);
@@ -130,36 +128,24 @@ class Checkpoint {
     }
   }
 
-  [[nodiscard]] const StoredTensor& stored(const std::string& name) const {
-    const StoredTensors& tensors = files_.tensors;
-    const std::string in_file = spelled(name);
-    const StoredTensor* found = name == embedding_name      ? stored_embedding(tensors, options_.tied_head)
-                                : name == head_name         ? find_tensor(tensors, head_names)
-                                : tensors.contains(in_file) ? &tensors.at(in_file)
-                                                            : nullptr;
-    if (found == nullptr) {
-      fail(files_.source, in_file, " is missing, and config.json calls for it", deciding_key(name, options_));
-    }
-    return *found;
+  /// The names that a parameter may have in the files, best first.
+  [[nodiscard]] List<std::string> candidates(const std::string& parameter) const {
+    return names_.aliases.contains(parameter) ? names_.aliases.at(parameter)
+                                              : List<std::string>{names_.in_file(parameter)};
   }
 
-  /// Comes first, so that a wild num_experts is refused by the name of a tensor that it lacks.
-  void require_experts() const {
-    if (!options_.block.experts) return;
-    for (const Side side : {Side::encoder, Side::decoder}) {
-      for (const Index block : *options_.stack(side).sparse) {
-        for (Index e = 0; e < *options_.block.experts; ++e) {
-          static_cast<void>(
-              stored(concat(switch_layer_prefix(side, block), "experts.expert_", e, ".wo.weight")));
-        }
-      }
+  [[nodiscard]] const StoredTensor& stored(const std::string& parameter) const {
+    for (const std::string& name : candidates(parameter)) {
+      if (files_.tensors.contains(name)) return files_.tensors.at(name);
     }
+    fail(files_.source, names_.in_file(parameter), " is missing, and config.json calls for it",
+         Rules::deciding_keys(parameter, options_));
   }
 
   static void require_fit(const StoredTensor& found, const Parameter& parameter, Shape shape) {
     const List<Index> expected = stored_shape(parameter, shape);
     if (found.shape != expected) {
-      const auto [rows, cols] = shape_keys(parameter);
+      const auto [part, rows, cols] = Rules::shape_keys(parameter.path.str());
       fail(found.source(), "has shape ", shape_text(found.shape), ", but config.json gives [", rows,
            rows.empty() ? "" : ", ", cols, "] = ", shape_text(expected));
     }
@@ -169,8 +155,8 @@ class Checkpoint {
   }
 
   WeightFiles files_;
-  ModelOptions options_;
-  bool has_t5_names_;
+  Options options_;
+  TensorNames names_;
   Adaptations adapter_;
 };
 

@@ -11,17 +11,9 @@
 #include <switchyard/kernels/noise.hpp>
 #include <switchyard/kernels/product.hpp>
 #include <switchyard/kernels/softmax.hpp>
+#include <switchyard/layers/attention/key_values.hpp>
 
 namespace switchyard {
-
-/// What the queries of each sequence look at.
-template <class Scalar>
-struct KeyValues {
-  Matrix<Scalar> keys;         ///< [rows, heads · d_kv]
-  Matrix<Scalar> values;       ///< [rows, heads · d_kv]
-  List<Range> rows_of;         ///< [sequences] A decoder's cache leaves room behind each.
-  List<std::uint8_t> is_real;  ///< [rows], or empty if none is padding.
-};
 
 template <class Real>
 struct AttendOptions {

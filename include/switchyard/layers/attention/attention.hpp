@@ -39,7 +39,7 @@ struct AttentionWeights {
 
 template <class Scalar>
 struct AttentionPass {
-  KeyValues<Scalar> seen;
+  KeyValues<Scalar> seen;  ///< Unless they are in a cache.
   Matrix<Scalar> queries;  ///< [rows, heads · d_kv]
   Matrix<Scalar> mixed;    ///< [rows, heads · d_kv], what `o` reads
 };
@@ -47,8 +47,8 @@ struct AttentionPass {
 /// The keys and values of `source`: the tokens themselves in self-attention, else the encoder's output.
 /// Its padding rows must be finite, as they are behind a norm.
 template <ActivationScalar Scalar>
-void project_keys(const AttentionWeights& weights, In<Scalar> source, const TokenLayout& layout,
-                  KeyValues<Scalar>& seen, Context& context) {
+const KeyValues<Scalar>& project_keys(const AttentionWeights& weights, In<Scalar> source,
+                                      const TokenLayout& layout, KeyValues<Scalar>& seen, Context& context) {
   require_shape(source.shape(), {layout.rows(), weights.k.cols()}, "attention", "a source");
   kernels::linear_forward(weights.k, source, seen.keys.reuse_as(source.rows, weights.k.rows()), context);
   kernels::linear_forward(weights.v, source, seen.values.reuse_as(source.rows, weights.k.rows()), context);
@@ -56,35 +56,34 @@ void project_keys(const AttentionWeights& weights, In<Scalar> source, const Toke
   for (Index s = 0; s < layout.sequences(); ++s) seen.rows_of[s] = layout.rows_of(s);
   seen.is_real.resize(layout.tokens() < layout.rows() ? layout.rows() : 0);
   for (Index row = 0; row < seen.is_real.size(); ++row) seen.is_real[row] = layout.is_real(row) ? 1 : 0;
+  return seen;
 }
 
-/// A decoding step: puts each sequence's one new token behind its earlier ones, where `seen` has left room.
+/// The same for tokens that continue their sequences. They get the last rows of each sequence in `seen`,
+/// which a KeyValueCache has made ready.
 template <ActivationScalar Scalar>
-void append_keys(const AttentionWeights& weights, In<Scalar> source, const TokenLayout& layout,
-                 KeyValues<Scalar>& seen, Context& context) {
-  require_shape(source.shape(), {seen.rows_of.size(), weights.k.cols()}, "attention",
-                "one token for each sequence");
+const KeyValues<Scalar>& append_keys(const AttentionWeights& weights, In<Scalar> source,
+                                     const TokenLayout& layout, KeyValues<Scalar>& seen, Context& context) {
   Scratch scratch = context.scratch();
   const auto keys = scratch.matrix<Scalar>(source.rows, seen.keys.cols());
   const auto values = scratch.matrix<Scalar>(source.rows, seen.keys.cols());
   kernels::linear_forward(weights.k, source, keys, context);
   kernels::linear_forward(weights.v, source, values, context);
   for (Index s = 0; s < layout.sequences(); ++s) {
-    require(seen.rows_of[s].end < seen.keys.rows(), "attention", "there is no room for another key");
-    const Index row = seen.rows_of[s].end++;
-    std::copy_n(keys.row(s), keys.cols, seen.keys.row(row));
-    std::copy_n(values.row(s), values.cols, seen.values.row(row));
+    const Range last{seen.rows_of[s].end - layout.rows_of(s).size(), seen.rows_of[s].end};
+    copy<Scalar>(keys.slice(layout.rows_of(s)), seen.keys.view().slice(last));
+    copy<Scalar>(values.slice(layout.rows_of(s)), seen.values.view().slice(last));
   }
+  return seen;
 }
 
-/// Lets `x` attend to `pass.seen`, which project_keys() has filled.
+/// Lets `x` attend to `seen`. For a backward pass, that must be `pass.seen`.
 template <ActivationScalar Scalar>
 void attention_forward(const AttentionWeights& weights, const AttendOptions<RealOf<Scalar>>& options,
-                       In<Scalar> x, const TokenLayout& layout, Out<Scalar> y, AttentionPass<Scalar>& pass,
-                       Context& context) {
+                       In<Scalar> x, const TokenLayout& layout, const KeyValues<Scalar>& seen, Out<Scalar> y,
+                       AttentionPass<Scalar>& pass, Context& context) {
   kernels::linear_forward(weights.q, x, pass.queries.reuse_as(x.rows, weights.q.rows()), context);
-  attend_forward(pass.queries, layout, pass.seen, options, pass.mixed.reuse_as(x.rows, weights.q.rows()),
-                 context);
+  attend_forward(pass.queries, layout, seen, options, pass.mixed.reuse_as(x.rows, weights.q.rows()), context);
   kernels::linear_forward(weights.o, pass.mixed.view(), y, context);
   kernels::sum_over_model(y, context);
 }

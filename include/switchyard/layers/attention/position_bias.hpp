@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <switchyard/core/gradient.hpp>
 #include <switchyard/core/matrix.hpp>
-#include <switchyard/core/tensor.hpp>
 
 namespace switchyard {
 
@@ -55,7 +55,7 @@ template <class Real>
 void position_bias_backward(const PositionBuckets& buckets, bool causal, In<Real> d_bias, Tensor& gradient) {
   require_shape(gradient.shape(), {buckets.buckets, d_bias.rows}, "position bias", "a gradient");
   if (!gradient.has_values()) return;
-  const MatrixView<Real> d_table = gradient.edit_now<Real>();
+  const MatrixView<Real> d_table = Gradient(gradient).to_add_to<Real>();
   for (Index column = 0; column < d_bias.cols; ++column) {
     const Index bucket = buckets.of(column - d_bias.cols / 2, causal);
     for (Index head = 0; head < d_bias.rows; ++head) d_table(bucket, head) += d_bias(head, column);

@@ -1,93 +1,40 @@
-// One T5 block, forward and backward. Each sublayer is x += dropout(f(norm(x))), where f is self-attention,
-// then attention to the encoder's output (in a decoder), then a Switch layer or a dense network.
+// One block, forward and backward. Each sublayer is x += dropout(f(norm(x))), where f is self-attention, then
+// attention to an encoder's output if the options ask for it, then a Switch layer or a dense network.
 #pragma once
 
 #include <switchyard/layers/attention/attention.hpp>
+#include <switchyard/layers/attention/key_value_cache.hpp>
 #include <switchyard/layers/dropout.hpp>
 #include <switchyard/layers/feed_forward.hpp>
 #include <switchyard/layers/norm.hpp>
 #include <switchyard/layers/switch.hpp>
-#include <switchyard/models/options.hpp>
+#include <switchyard/models/blocks/block_weights.hpp>
 
 namespace switchyard {
-
-struct BlockWeights {
-  Tensor position_bias{};  ///< [buckets, heads], in a stack's first block only
-  Tensor self_norm{};
-  AttentionWeights self_attention{};
-  Tensor cross_norm{};  ///< This and `cross_attention` are in a decoder only.
-  AttentionWeights cross_attention{};
-  Tensor feed_forward_norm{};
-  SwitchWeights sparse{};  ///< A block has this or `dense`.
-  FeedForwardWeights dense{};
-
-  [[nodiscard]] Side side() const { return cross_norm.exists() ? Side::decoder : Side::encoder; }
-  [[nodiscard]] bool is_sparse() const { return sparse.router.weight.exists(); }
-
-  static BlockWeights declare(const BlockOptions& options, Side side, bool is_sparse, bool is_first) {
-    options.validate();
-    const Tensor norm = Tensor::declared(1, options.d_model);
-    const auto attention = AttentionWeights::declare(options.d_model, options.heads, options.d_kv);
-    BlockWeights block{.self_norm = norm, .self_attention = attention, .feed_forward_norm = norm};
-    if (is_first) block.position_bias = Tensor::declared(options.positions.buckets, options.heads);
-    if (side == Side::decoder) {
-      block.cross_norm = norm;
-      block.cross_attention = attention;
-    }
-    if (is_sparse) {
-      block.sparse = SwitchWeights::declare(options.switch_options(side));
-    } else {
-      block.dense = FeedForwardWeights::declare(options.d_model, options.d_ff, options.activation);
-    }
-    return block;
-  }
-
-  static void visit(auto& self, const Path& path, const auto& visitor) {
-    const auto norm = [](const Path& sublayer) {
-      return Parameter{sublayer.child("layer_norm.weight"), Role::norm};
-    };
-    const Path first = path.child("layer.0");
-    AttentionWeights::visit(self.self_attention, first.child("SelfAttention"), visitor);
-    visitor(Parameter{.path = first.child("SelfAttention.relative_attention_bias.weight"),
-                      .role = Role::position_bias,
-                      .split = Split::cols},
-            self.position_bias);
-    visitor(norm(first), self.self_norm);
-
-    const Path second = path.child("layer.1");
-    AttentionWeights::visit(self.cross_attention, second.child("EncDecAttention"), visitor);
-    visitor(norm(second), self.cross_norm);
-
-    const Path last = path.child("layer.", self.side() == Side::decoder ? 2 : 1);
-    SwitchWeights::visit(self.sparse, last.child("mlp"), visitor);
-    FeedForwardWeights::visit(self.dense, last.child("mlp"), visitor);
-    visitor(norm(last), self.feed_forward_norm);
-  }
-};
 
 /// What all blocks of a stack read, besides their tokens.
 template <class Scalar>
 struct BlockInputs {
   const TokenLayout* layout = nullptr;
   MatrixView<const RealOf<Scalar>> bias{};  ///< From position_bias_forward().
-  MatrixView<const Scalar> memory{};        ///< The encoder's output, for a decoder.
+  MatrixView<const Scalar> memory{};        ///< The encoder's output, for cross-attention.
   const TokenLayout* memory_layout = nullptr;
-  /// A decoding step: the pass holds the keys of the memory and of earlier tokens, and the new ones join
-  /// them.
-  bool continues = false;
+};
+
+/// A sublayer's input, behind its norm.
+template <class Scalar>
+struct Normed {
+  NormPass<Scalar> norm;
+  Matrix<Scalar> x;
 };
 
 template <class Scalar>
 struct BlockPass {
-  struct Normed {
-    NormPass<Scalar> norm;
-    Matrix<Scalar> x;
-  };
-  Normed self_input;
+  Normed<Scalar> self_input;
   AttentionPass<Scalar> self_attention;
-  Normed cross_input;
+  Normed<Scalar> cross_input;
   AttentionPass<Scalar> cross_attention;
-  Normed feed_forward_input;
+  Normed<Scalar> feed_forward_input;
   SwitchPass<Scalar> sparse;
   ExpertsPass<Scalar> dense;
   Mode mode;
@@ -100,11 +47,10 @@ template <class Real>
 struct Sublayers {
   Sublayers(const BlockWeights& weights, const BlockOptions& options, MatrixView<const Real> bias,
             const Mode& mode)
-      : self{weights.self_attention.heads(), weights.side() == Side::decoder, bias, options.dropout,
-             mode.at("self")},
+      : self{weights.self_attention.heads(), options.causal, bias, options.dropout, mode.at("self")},
         cross{weights.cross_attention.heads(), false, {}, options.dropout, mode.at("cross")},
         feed_forward(mode.at("feed_forward")),
-        sparse(options.switch_options(weights.side())) {}
+        sparse(options.switch_options()) {}
 
   AttendOptions<Real> self;
   AttendOptions<Real> cross;
@@ -112,56 +58,88 @@ struct Sublayers {
   SwitchOptions sparse;
 };
 
+/// The matrix that a block's sublayers read from and add to: x in the forward pass, and its gradient in the
+/// backward.
+template <class Scalar>
+struct Residual {
+  MatrixView<Scalar> values;
+  const BlockOptions& options;
+  const TokenLayout& layout;
+  Context& context;
+
+  /// saved.x = norm(x)
+  void normalize(const Tensor& weight, Normed<Scalar>& saved) const {
+    norm_forward(weight, options.norm_epsilon, values, layout, saved.x.reuse_as(values.rows, values.cols),
+                 saved.norm, context);
+  }
+  /// dx += norm′(d_normed)
+  void normalize_backward(const Tensor& weight, const Normed<Scalar>& saved, In<Scalar> d_normed,
+                          Tensor& gradient) const {
+    norm_backward(weight, saved.norm, layout, d_normed, gradient, values, context, kernels::Write::add);
+  }
+
+  /// x += dropout(branch)
+  void add(In<Scalar> branch, const Mode& sublayer) const {
+    dropout(options.dropout, branch, layout, sublayer.at("branch"), values, context, kernels::Write::add);
+  }
+  /// d_branch = dropout(dx)
+  void add_backward(MatrixView<Scalar> d_branch, const Mode& sublayer) const {
+    dropout(options.dropout, values, layout, sublayer.at("branch"), d_branch, context);
+  }
+};
+
 }  // namespace detail
 
-/// Updates `x` [rows, d_model] in place. Its padding rows become zero.
+/// Updates `x` [rows, d_model] in place. Its padding rows become zero. With a cache, the tokens continue the
+/// cache's texts, and there is no backward pass.
 template <ActivationScalar Scalar>
 void block_forward(const BlockWeights& weights, const BlockOptions& options,
                    const BlockInputs<Scalar>& inputs, const Mode& mode, Out<Scalar> x,
-                   BlockPass<Scalar>& pass, Context& context) {
+                   BlockPass<Scalar>& pass, Context& context, BlockCache<Scalar>* cache = nullptr) {
   const TokenLayout& layout = *inputs.layout;
   const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, inputs.bias, mode);
-  pass.mode = mode;
+  const detail::Residual<Scalar> residual{x, options, layout, context};
   Scratch scratch = context.scratch();
   const MatrixView<Scalar> branch = scratch.matrix<Scalar>(x.rows, x.cols);
-  const auto residual = [&](const Tensor& norm, auto& normed, const Mode& site, const auto& sublayer) {
-    norm_forward(norm, options.norm_epsilon, x, layout, normed.x.reuse_as(x.rows, x.cols), normed.norm,
-                 context);
-    sublayer(normed.x.view());
-    dropout(options.dropout, branch, layout, site.at("branch"), x, context, kernels::Write::add);
-  };
+  pass.mode = mode;
 
-  residual(weights.self_norm, pass.self_input, sublayers.self.mode, [&](In<Scalar> normed) {
-    const auto remember = inputs.continues ? append_keys<Scalar> : project_keys<Scalar>;
-    remember(weights.self_attention, normed, layout, pass.self_attention.seen, context);
-    attention_forward(weights.self_attention, sublayers.self, normed, layout, branch, pass.self_attention,
-                      context);
-  });
-  if (weights.side() == Side::decoder) {
-    if (!inputs.continues) {
-      require(inputs.memory_layout != nullptr, "block", "a decoder block needs the encoder's output");
-      project_keys(weights.cross_attention, inputs.memory, *inputs.memory_layout, pass.cross_attention.seen,
-                   context);
-    }
-    residual(weights.cross_norm, pass.cross_input, sublayers.cross.mode, [&](In<Scalar> normed) {
-      attention_forward(weights.cross_attention, sublayers.cross, normed, layout, branch,
-                        pass.cross_attention, context);
-    });
+  // x += attention(norm(x), norm(x))
+  residual.normalize(weights.self_norm, pass.self_input);
+  const KeyValues<Scalar>& own =
+      cache != nullptr ? append_keys(weights.self_attention, pass.self_input.x, layout, cache->own, context)
+                       : project_keys(weights.self_attention, pass.self_input.x, layout,
+                                      pass.self_attention.seen, context);
+  attention_forward(weights.self_attention, sublayers.self, pass.self_input.x, layout, own, branch,
+                    pass.self_attention, context);
+  residual.add(branch, sublayers.self.mode);
+
+  // x += attention(norm(x), memory)
+  if (options.cross_attention) {
+    require(cache != nullptr || inputs.memory_layout != nullptr, "block", "it needs the encoder's output");
+    residual.normalize(weights.cross_norm, pass.cross_input);
+    const KeyValues<Scalar>& memory =
+        cache != nullptr ? cache->memory
+                         : project_keys(weights.cross_attention, inputs.memory, *inputs.memory_layout,
+                                        pass.cross_attention.seen, context);
+    attention_forward(weights.cross_attention, sublayers.cross, pass.cross_input.x, layout, memory, branch,
+                      pass.cross_attention, context);
+    residual.add(branch, sublayers.cross.mode);
   }
-  residual(weights.feed_forward_norm, pass.feed_forward_input, sublayers.feed_forward,
-           [&](In<Scalar> normed) {
-             if (weights.is_sparse()) {
-               switch_forward(weights.sparse, sublayers.sparse, normed, layout, sublayers.feed_forward,
-                              branch, pass.sparse, context);
-             } else {
-               feed_forward(weights.dense, options.activation, options.dropout, normed, layout,
-                            sublayers.feed_forward, branch, pass.dense, context);
-             }
-           });
+
+  // x += feed_forward(norm(x))
+  residual.normalize(weights.feed_forward_norm, pass.feed_forward_input);
+  if (weights.is_sparse()) {
+    switch_forward(weights.sparse, sublayers.sparse, pass.feed_forward_input.x, layout,
+                   sublayers.feed_forward, branch, pass.sparse, context);
+  } else {
+    feed_forward(weights.dense, options.activation, options.dropout, pass.feed_forward_input.x, layout,
+                 sublayers.feed_forward, branch, pass.dense, context);
+  }
+  residual.add(branch, sublayers.feed_forward);
 }
 
-/// Turns `d` from dy into dx, in place. Adds to `gradients`, `d_bias` and, in a decoder, `d_memory`.
-/// `loss_weight` scales the router's losses.
+/// Turns `d` from dy into dx, in place: the calls of block_forward() from last to first. Adds to `gradients`,
+/// `d_bias` and, with cross-attention, `d_memory`. `loss_weight` scales the router's losses.
 template <ActivationScalar Scalar>
 void block_backward(const BlockWeights& weights, const BlockOptions& options,
                     const BlockInputs<Scalar>& inputs, const BlockPass<Scalar>& pass, Out<Scalar> d,
@@ -169,39 +147,35 @@ void block_backward(const BlockWeights& weights, const BlockOptions& options,
                     Context& context, double loss_weight = 1) {
   const TokenLayout& layout = *inputs.layout;
   const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, inputs.bias, pass.mode);
+  const detail::Residual<Scalar> residual{d, options, layout, context};
   Scratch scratch = context.scratch();
   const MatrixView<Scalar> d_branch = scratch.matrix<Scalar>(d.rows, d.cols);
   const MatrixView<Scalar> d_normed = scratch.matrix<Scalar>(d.rows, d.cols);
-  const auto residual = [&](const Tensor& norm, const auto& normed, const Mode& site, Tensor& d_norm,
-                            const auto& sublayer) {
-    dropout(options.dropout, d, layout, site.at("branch"), d_branch, context);
-    sublayer(normed.x.view());
-    norm_backward(norm, normed.norm, layout, d_normed, d_norm, d, context, kernels::Write::add);
-  };
 
-  residual(weights.feed_forward_norm, pass.feed_forward_input, sublayers.feed_forward,
-           gradients.feed_forward_norm, [&](In<Scalar> normed) {
-             if (weights.is_sparse()) {
-               switch_backward(weights.sparse, sublayers.sparse, pass.sparse, d_branch, gradients.sparse,
-                               d_normed, context, loss_weight);
-             } else {
-               feed_forward_backward(weights.dense, pass.dense, normed, d_branch, gradients.dense, d_normed,
-                                     context);
-             }
-           });
-  if (weights.side() == Side::decoder) {
-    residual(weights.cross_norm, pass.cross_input, sublayers.cross.mode, gradients.cross_norm,
-             [&](In<Scalar> normed) {
-               attention_backward(weights.cross_attention, sublayers.cross, pass.cross_attention, normed,
-                                  inputs.memory, layout, d_branch, gradients.cross_attention, d_normed,
-                                  d_memory, {}, context);
-             });
+  residual.add_backward(d_branch, sublayers.feed_forward);
+  if (weights.is_sparse()) {
+    switch_backward(weights.sparse, sublayers.sparse, pass.sparse, d_branch, gradients.sparse, d_normed,
+                    context, loss_weight);
+  } else {
+    feed_forward_backward(weights.dense, pass.dense, pass.feed_forward_input.x, d_branch, gradients.dense,
+                          d_normed, context);
   }
-  residual(
-      weights.self_norm, pass.self_input, sublayers.self.mode, gradients.self_norm, [&](In<Scalar> normed) {
-        attention_backward(weights.self_attention, sublayers.self, pass.self_attention, normed, normed,
-                           layout, d_branch, gradients.self_attention, d_normed, d_normed, d_bias, context);
-      });
+  residual.normalize_backward(weights.feed_forward_norm, pass.feed_forward_input, d_normed,
+                              gradients.feed_forward_norm);
+
+  if (options.cross_attention) {
+    residual.add_backward(d_branch, sublayers.cross.mode);
+    attention_backward(weights.cross_attention, sublayers.cross, pass.cross_attention, pass.cross_input.x,
+                       inputs.memory, layout, d_branch, gradients.cross_attention, d_normed, d_memory, {},
+                       context);
+    residual.normalize_backward(weights.cross_norm, pass.cross_input, d_normed, gradients.cross_norm);
+  }
+
+  residual.add_backward(d_branch, sublayers.self.mode);
+  attention_backward(weights.self_attention, sublayers.self, pass.self_attention, pass.self_input.x,
+                     pass.self_input.x, layout, d_branch, gradients.self_attention, d_normed, d_normed,
+                     d_bias, context);
+  residual.normalize_backward(weights.self_norm, pass.self_input, d_normed, gradients.self_norm);
 }
 
 }  // namespace switchyard

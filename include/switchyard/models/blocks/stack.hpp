@@ -1,7 +1,10 @@
-// An encoder or a decoder: dropout, blocks that share one table of position biases, a norm, dropout.
+// A stack of blocks, such as an encoder or a decoder: dropout, blocks that share one table of position
+// biases, a norm, dropout.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <string>
 
 #include <switchyard/layers/attention/position_bias.hpp>
 #include <switchyard/models/blocks/block.hpp>
@@ -12,13 +15,10 @@ struct StackWeights {
   List<BlockWeights> blocks{};
   Tensor final_norm{};
 
-  [[nodiscard]] Side side() const { return blocks[0].side(); }
-
-  static StackWeights declare(const ModelOptions& options, Side side) {
-    StackWeights stack{.final_norm = Tensor::declared(1, options.block.d_model)};
-    for (Index i = 0; i < options.stack(side).blocks; ++i) {
-      stack.blocks.push_back(BlockWeights::declare(options.block, side, options.is_sparse(side, i), i == 0));
-    }
+  static StackWeights declare(const BlockOptions& options, Index blocks, FunctionRef<bool(Index)> is_sparse) {
+    StackWeights stack{.final_norm = Tensor::declared(1, options.d_model)};
+    for (Index i = 0; i < blocks; ++i)
+      stack.blocks.push_back(BlockWeights::declare(options, is_sparse(i), i == 0));
     return stack;
   }
 
@@ -41,32 +41,54 @@ struct LayerRouting {
   [[nodiscard]] std::string name() const { return concat(name_of(side), " ", block); }
 };
 
+/// What a stack reads, besides its tokens.
+template <class Scalar>
+struct StackInputs {
+  const TokenLayout* layout = nullptr;
+  MatrixView<const Scalar> memory{};  ///< The encoder's output, for cross-attention.
+  const TokenLayout* memory_layout = nullptr;
+  /// If set, the tokens continue its texts. It then has the memory's keys, and needs a pass of its own.
+  KeyValueCache<Scalar>* cache = nullptr;
+};
+
 template <class Scalar>
 struct StackPass {
+  Matrix<RealOf<Scalar>> bias;
   List<BlockPass<Scalar>> blocks;
   NormPass<Scalar> final_norm;
   List<LayerRouting> routing;
   Mode mode;
+
+  [[nodiscard]] BlockInputs<Scalar> for_blocks(const StackInputs<Scalar>& inputs) const {
+    return {inputs.layout, bias, inputs.memory, inputs.memory_layout};
+  }
 };
 
 /// Updates `x` [rows, d_model] in place.
 template <ActivationScalar Scalar>
 void stack_forward(const StackWeights& weights, const BlockOptions& options,
-                   const BlockInputs<Scalar>& inputs, const Mode& mode, Keep keep, Out<Scalar> x,
+                   const StackInputs<Scalar>& inputs, const Mode& mode, Keep keep, Out<Scalar> x,
                    StackPass<Scalar>& pass, Context& context) {
   const TokenLayout& layout = *inputs.layout;
-  const auto is_sparse = [](const BlockWeights& block) { return block.is_sparse(); };
+  KeyValueCache<Scalar>* cache = inputs.cache;
   pass.mode = mode;
   pass.blocks.resize(weights.blocks.size());
-  pass.routing.resize(std::count_if(weights.blocks.begin(), weights.blocks.end(), is_sparse));
+  pass.routing.resize(std::ranges::count_if(weights.blocks, &BlockWeights::is_sparse));
 
+  if (cache != nullptr) cache->extend(layout);
+  // The weights stand still while a text is generated, so its biases change only when the cache grows.
+  if (cache == nullptr || pass.bias.cols() < 2 * cache->room() - 1) {
+    position_bias_forward(weights.blocks[0].position_bias, options.positions, options.causal,
+                          cache != nullptr ? cache->room() : layout.longest(), pass.bias);
+  }
   dropout(options.dropout, x, layout, mode.at("input"), x, context);
   for (Index i = 0, layer = 0; i < weights.blocks.size(); ++i) {
     BlockPass<Scalar>& block = pass.blocks[keep == Keep::activations ? i : 0];
-    block_forward(weights.blocks[i], options, inputs, mode.at(i), x, block, context);
+    block_forward(weights.blocks[i], options, pass.for_blocks(inputs), mode.at(i), x, block, context,
+                  cache != nullptr ? &cache->block(i) : nullptr);
     if (!weights.blocks[i].is_sparse()) continue;
     LayerRouting& routing = pass.routing[layer++];
-    routing.side = weights.side();
+    routing.side = options.causal ? Side::decoder : Side::encoder;
     routing.block = i;
     routing.statistics = block.sparse.routing;
   }
@@ -74,28 +96,27 @@ void stack_forward(const StackWeights& weights, const BlockOptions& options,
   dropout(options.dropout, x, layout, mode.at("output"), x, context);
 }
 
-/// Turns `d` from dy into dx, in place. Adds to `gradients` and, in a decoder, to `d_memory`.
+/// Turns `d` from dy into dx, in place. Adds to `gradients` and, with cross-attention, to `d_memory`.
 template <ActivationScalar Scalar>
 void stack_backward(const StackWeights& weights, const BlockOptions& options,
-                    const BlockInputs<Scalar>& inputs, const StackPass<Scalar>& pass, Out<Scalar> d,
+                    const StackInputs<Scalar>& inputs, const StackPass<Scalar>& pass, Out<Scalar> d,
                     StackWeights& gradients, Out<Scalar> d_memory, Context& context, double loss_weight) {
   using Real = RealOf<Scalar>;
   require(gradients.blocks.size() == weights.blocks.size(), "backward", "expected gradients for ",
           weights.blocks.size(), " blocks, got ", gradients.blocks.size());
   const TokenLayout& layout = *inputs.layout;
   Scratch scratch = context.scratch();
-  const MatrixView<Real> d_bias = scratch.matrix<Real>(inputs.bias.rows, inputs.bias.cols);
+  const MatrixView<Real> d_bias = scratch.matrix<Real>(pass.bias.rows(), pass.bias.cols());
   fill(d_bias, 0);
 
   dropout(options.dropout, d, layout, pass.mode.at("output"), d, context);
   norm_backward(weights.final_norm, pass.final_norm, layout, d, gradients.final_norm, d, context);
   for (Index i = weights.blocks.size() - 1; i >= 0; --i) {
-    block_backward(weights.blocks[i], options, inputs, pass.blocks[i], d, gradients.blocks[i], d_bias,
-                   d_memory, context, loss_weight);
+    block_backward(weights.blocks[i], options, pass.for_blocks(inputs), pass.blocks[i], d,
+                   gradients.blocks[i], d_bias, d_memory, context, loss_weight);
   }
   dropout(options.dropout, d, layout, pass.mode.at("input"), d, context);
-  position_bias_backward<Real>(options.positions, weights.side() == Side::decoder, d_bias,
-                               gradients.blocks[0].position_bias);
+  position_bias_backward<Real>(options.positions, options.causal, d_bias, gradients.blocks[0].position_bias);
 }
 
 }  // namespace switchyard

@@ -21,8 +21,9 @@ class BeamSearch {
     Index parent = 0;  ///< Among the previous step's beams.
   };
 
-  explicit BeamSearch(const GenerateOptions& options)
-      : width_(options.beams),
+  BeamSearch(const GenerateOptions& options, Token end)
+      : end_(end),
+        width_(options.beams),
         most_tokens_(options.max_new_tokens),
         length_penalty_(options.length_penalty),
         early_stopping_(options.early_stopping) {}
@@ -39,7 +40,7 @@ class BeamSearch {
     List<Beam> next;
     for (Index rank = 0; rank < ranked.size(); ++rank) {
       const auto [sum, parent, token] = ranked[rank];
-      const bool ends = token == end_token || length == most_tokens_;
+      const bool ends = token == end_ || length == most_tokens_;
       if (ends ? rank >= width_ : next.size() == width_) continue;
       Beam beam{live_[parent].tokens, sum, parent};
       beam.tokens.push_back(token);
@@ -93,6 +94,7 @@ class BeamSearch {
     finished_scores_.resize(std::min(finished_scores_.size(), width_));
   }
 
+  Token end_;
   Index width_;
   Index most_tokens_;
   double length_penalty_;

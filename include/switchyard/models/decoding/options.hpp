@@ -7,7 +7,7 @@
 
 #include <switchyard/models/batch.hpp>
 #include <switchyard/models/decoding/sampling.hpp>
-#include <switchyard/routing/capacity.hpp>
+#include <switchyard/routing/options.hpp>
 
 namespace switchyard {
 
@@ -27,7 +27,7 @@ struct GenerateOptions {
   /// Gets each token as soon as it is certain, which in a beam search is at the end.
   std::function<void(Index prompt, Token token)> on_token{};
 
-  Index min_new_tokens = 0;  ///< This many come before `end_token` may.
+  Index min_new_tokens = 0;  ///< This many come before the end token may.
   /// For each token already in the text, it divides a positive score and multiplies a negative one.
   double repetition_penalty = 1;
   Index no_repeat_ngram_size = 0;  ///< No run of this many tokens comes twice. 0 allows any.
@@ -37,6 +37,16 @@ struct GenerateOptions {
   std::optional<Token> forced_last_token{};  ///< Of a text that reaches `max_new_tokens`.
   List<List<Token>> banned_sequences{};      ///< None of them occurs in a text.
   List<Token> banned_first_tokens{};         ///< They cannot be the first token that is not forced.
+
+  /// The routing of generation, for a model whose own is `routing`. Prompts never compete for slots, so a
+  /// result does not depend on the rest of the batch.
+  [[nodiscard]] RoutingOptions routing_from(RoutingOptions routing) const {
+    const Capacity own = routing.capacity_in(evaluation);
+    routing.evaluation_capacity = capacity.value_or(own.kind() == Capacity::Kind::slots ? own : dropless());
+    routing.group = Group::sequence;
+    routing.fixed_shape = false;
+    return routing;
+  }
 
   void validate() const {
     constexpr Index most_beams = 4096;

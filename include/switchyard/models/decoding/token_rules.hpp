@@ -10,11 +10,12 @@
 
 namespace switchyard::detail {
 
-/// Only a forced token costs a pass over the vocabulary. As in transformers, the rules count the decoder's
-/// start token as a part of the text.
+/// Only a forced token costs a pass over the vocabulary. As in transformers, the rules count the opening,
+/// which the decoder reads before it generates, as a part of the text.
 class TokenRules {
  public:
-  TokenRules(const GenerateOptions& options, Index vocabulary) : options_(options), vocabulary_(vocabulary) {
+  TokenRules(const GenerateOptions& options, Index vocabulary, Token end)
+      : options_(options), vocabulary_(vocabulary), end_(end) {
     const auto require_known = [&](Token token, const char* kind) {
       require(token >= 0 && token < vocabulary, "generate", "the ", kind, " token ", token,
               " is outside the vocabulary of ", vocabulary);
@@ -28,10 +29,13 @@ class TokenRules {
     }
   }
 
+  [[nodiscard]] Token end() const { return end_; }
+
   /// `generated` is the text so far. The rules act on the scores `logits − shift`: a beam search penalises
   /// log-probabilities, and the other methods the logits themselves.
   template <class Real>
-  void apply(const List<Token>& generated, Real* logits, Real shift = 0) const {
+  void apply(std::span<const Token> opening, const List<Token>& generated, Real* logits,
+             Real shift = 0) const {
     constexpr Real banned = kernels::hidden_score<Real>;
     if (const std::optional<Token> token = forced_at(generated.size())) {
       std::fill_n(logits, vocabulary_, banned);
@@ -39,15 +43,15 @@ class TokenRules {
       return;
     }
     if (reads_text()) {
-      List<Token> text(generated.size() + 1, pad_token);
-      std::ranges::copy(generated, text.begin() + 1);
+      List<Token> text = generated;
+      text.insert(text.begin(), opening.begin(), opening.end());
       if (options_.repetition_penalty != 1) penalize(text, logits, shift);
       const Index size = options_.no_repeat_ngram_size;
       for (Index start = 0; size > 0 && size <= text.size() - start; ++start)
         ban_completion(std::span(&text[start], static_cast<std::size_t>(size)), text, logits);
       for (const List<Token>& sequence : options_.banned_sequences) ban_completion(sequence, text, logits);
     }
-    if (generated.size() < options_.min_new_tokens) logits[end_token] = banned;
+    if (generated.size() < options_.min_new_tokens && end_ >= 0 && end_ < vocabulary_) logits[end_] = banned;
     if (generated.size() == (options_.forced_first_token ? 1 : 0)) {
       for (const Token token : options_.banned_first_tokens) logits[token] = banned;
     }
@@ -89,6 +93,7 @@ class TokenRules {
 
   const GenerateOptions& options_;
   Index vocabulary_;
+  Token end_;
 };
 
 [[noreturn]] inline void fail_for_lack_of_tokens() {

@@ -18,13 +18,15 @@ struct Dataset {
   std::function<void(Index example, RandomStream noise, Batch& batch)> add{};
   /// Changes whenever the examples do, so that a run is not resumed on other data.
   std::uint64_t fingerprint = 0;
+  /// How evaluate() picks a part of it: see DataSplit::periodic.
+  bool is_sampled_at_equal_steps = false;
 };
 
 struct DataSplit {
   Dataset training{};
   Dataset heldout{};  ///< May be empty.
-  /// The same data with the last example of each stretch held out. Runs of format version 1 began on this
-  /// split, and resume on it.
+  /// The same data with the last example of each stretch held out, and sampled at equal steps. Runs of format
+  /// version 1 began on this split, and resume on it.
   std::shared_ptr<const DataSplit> periodic{};
 };
 
@@ -79,8 +81,10 @@ inline DataSplit hold_out(const Dataset& all, Index most = 1024) {
   DataSplit split = detail::split_in_blocks(all, period, fingerprint.at("drawn"), [period](Index block) {
     return RandomStream(0).at("held out").below(period, block);
   });
-  split.periodic = std::make_shared<const DataSplit>(
-      detail::split_in_blocks(all, period, fingerprint, [period](Index /*block*/) { return period - 1; }));
+  DataSplit periodic =
+      detail::split_in_blocks(all, period, fingerprint, [period](Index /*block*/) { return period - 1; });
+  periodic.heldout.is_sampled_at_equal_steps = true;
+  split.periodic = std::make_shared<const DataSplit>(std::move(periodic));
   return split;
 }
 

@@ -5,8 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include <switchyard/training/experiments/step_times.hpp>
-#include <switchyard/training/runs/history.hpp>
+#include <switchyard/training/experiments/sweep_engine.hpp>
 
 namespace switchyard {
 
@@ -44,32 +43,33 @@ List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const Train
                                           Index steps, const DataSplit& data, const CapacitySweep& sweep,
                                           Context& context) {
   require_positive(steps, "capacity", "the number of steps");
-  const auto held = in_whole_batches(data.heldout, training.batch_size, sweep.evaluation_examples);
-  List<CapacityRun> runs;
-  List<ModelWeights> trained;
+  const RoutingOptions& routing = model.block.routing;
+  SweepOptions options{
+      detail::at_capacity(model, dropless()), training, 1, {.steps = steps, .evaluate_every = steps}};
+  options.model.validate();
+  DataSplit split = data;
+  std::tie(split.heldout, options.run.evaluation_examples) =
+      in_whole_batches(data.heldout, training.batch_size, sweep.evaluation_examples);
+  List<Setting> settings;
   for (const Capacity& capacity : sweep.capacities) {
-    Trainer<Scalar> trainer(detail::at_capacity(model, capacity), training, context);
-    const auto heldout = [&] {
-      return evaluate(trainer.model(), held.first, training.batch_size, context, held.second);
-    };
-    CapacityRun run{.capacity = capacity,
-                    .group = model.block.routing.group,
-                    .initial_loss = heldout().cross_entropy.mean()};
-    while (trainer.steps() < steps) {
-      const StepReport report = trainer.step(data.training);
-      run.history.add_step(report.step, report.loss, report.routing.pooled().dropped_share(),
-                           expert_demand(report.routing));
-      if (sweep.on_step) sweep.on_step(runs.size(), report);
-    }
-    run.heldout = heldout();
-    runs.push_back(std::move(run));
-    trained.push_back(trainer.weights());
+    settings.push_back({model.block.experts, capacity, routing.top_k, routing.balance_weight,
+                        routing.bfloat16_router ? Precision::bfloat16 : Precision::float32,
+                        training.initial_scale});
   }
-  for (Index turn = 0; turn < StepTimes::usual_turns; ++turn) {
-    for (Index i = 0; i < runs.size(); ++i) {
-      runs[i].times.add_training_turn<Scalar>(detail::at_capacity(model, runs[i].capacity), trained[i],
-                                              training, data.training, context);
-    }
+  Index current = 0;
+  options.on_run = [&](Index setting, Index /*seed*/) { current = setting; };
+  if (sweep.on_step) options.run.on_step = [&](const StepReport& report) { sweep.on_step(current, report); };
+
+  List<SettingResult> results = detail::planned_results(settings, options);
+  detail::train_settings(results, options, split, context,
+                         [](const Setting&, const auto& body) { body(Scalar{}); });
+  List<CapacityRun> runs;
+  for (const SettingResult& result : results) {
+    if (result.runs.empty())
+      throw NotFinite(concat("capacity ", result.setting.capacity.label(), ": ", result.divergences[0]));
+    const SeedResult& run = result.runs[0];
+    runs.push_back({result.setting.capacity, routing.group, run.heldout, result.times,
+                    run.history.heldout_loss()[0].y, run.history});
   }
   return runs;
 }

@@ -84,7 +84,7 @@ class AdafactorUpdate {
   }
 
   void update_weight(Real update_squares) {
-    const MatrixView<Real> w = tensor_.weight->template edit_now<Real>();
+    const MatrixView<Real> w = tensor_.weight->template edit<Real>();
     const auto size = static_cast<double>(piece_.whole.rows * piece_.whole.cols);
     const double rate = step_.rate * std::max(1e-3, std::sqrt(sums_[0] / size)) /
                         std::max(1.0, std::sqrt(update_squares / size));

@@ -44,7 +44,7 @@ struct AdamW {
           real(step.shrink(tensor))};
       kernels::adamw_update(context.isa(), factors, tensor.gradient->values<Real>().data,
                             tensor.moment<Real>(0).data, tensor.moment<Real>(1).data,
-                            tensor.weight->edit_now<Real>().data, tensor.weight->size());
+                            tensor.weight->edit<Real>().data, tensor.weight->size());
     });
   }
 };

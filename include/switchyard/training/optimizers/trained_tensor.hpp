@@ -31,7 +31,7 @@ struct TrainedTensor {
 
   template <class Real>
   MatrixView<Real> moment(Index i) {
-    return moments[i].values.edit_now<Real>();
+    return moments[i].values.edit<Real>();
   }
 };
 

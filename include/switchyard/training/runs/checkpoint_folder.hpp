@@ -26,6 +26,8 @@ class CheckpointFolder {
   static constexpr const char* weights_file = "model.safetensors";
   static constexpr const char* optimizer_file = "optimizer.safetensors";
   static constexpr const char* state_file = "training.json";
+  static constexpr const char* superseded_file =
+      ".superseded";  ///< Empty. The run is saving a later checkpoint.
   /// The config is last: a folder that has it has the rest.
   static constexpr std::array model_files{weights_file, "spiece.model", "tokenizer_config.json",
                                           "generation_config.json", "config.json"};
@@ -56,7 +58,8 @@ class CheckpointFolder {
   }
 
   static bool has_file_named(const std::string& name) {
-    return name == optimizer_file || name == state_file || std::ranges::count(model_files, name) > 0;
+    return name == optimizer_file || name == superseded_file || name == state_file ||
+           std::ranges::count(model_files, name) > 0;
   }
 
   /// For training.json, once the other files are in `folder`.
@@ -64,7 +67,8 @@ class CheckpointFolder {
     nlohmann::json sums = nlohmann::json::object();
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
       const std::string name = entry.path().filename().string();
-      if (name != state_file && has_file_named(name)) sums[name] = Checksum::of_file(entry).str();
+      if (name != state_file && name != superseded_file && has_file_named(name))
+        sums[name] = Checksum::of_file(entry).str();
     }
     return sums;
   }
@@ -92,10 +96,14 @@ class CheckpointFolder {
     for (const auto& item : files.items()) {
       const Path file = path_ / item.key();
       if (has_saved(file)) continue;
+      const bool is_linked = exists(file) && hard_link_count(file) > 1;
       fail(file.string(), "is not as the run saved it, so the run cannot be resumed",
-           exists(file) && hard_link_count(file) > 1
-               ? concat(". Writing to ", (path_.parent_path() / item.key()).string(),
-                        " does that, since the two are one file")
+           is_linked ? concat(". Writing to ", (path_.parent_path() / item.key()).string(),
+                              " does that, since the two are one file")
+                     : "",
+           is_linked && !state_.has("checksums")
+               ? concat(". This is judged by its time alone: if you have only touched it, touch ",
+                        (path_ / state_file).string(), " too")
                : "");
     }
   }

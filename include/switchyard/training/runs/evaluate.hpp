@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <limits>
 
-#include <switchyard/models/encoder_decoder.hpp>
+#include <switchyard/models/model.hpp>
 #include <switchyard/training/data/dataset.hpp>
-#include <switchyard/training/step_cost.hpp>
+#include <switchyard/training/runs/batch_memory.hpp>
 
 namespace switchyard {
 
@@ -14,8 +14,7 @@ namespace switchyard {
 struct ModelRouting {
   List<LayerRouting> layers;
 
-  template <class Scalar>
-  void add(const ModelPass<Scalar>& pass) {
+  void add(const auto& pass) {
     Index i = 0;
     pass.for_each_switch_layer([&](const LayerRouting& layer) {
       if (i == layers.size()) layers.push_back({layer.side, layer.block});
@@ -55,23 +54,24 @@ inline std::pair<Dataset, Index> in_whole_batches(Dataset data, Index batch_size
 
 /// Runs up to `most` examples, `batch_size` to a call. Each comes from a random place in its stretch of the
 /// data, since equal steps may meet only one class. The places and the noise are the same every time.
-template <ActivationScalar Scalar>
-Evaluation evaluate(const EncoderDecoder<Scalar>& model, const Dataset& data, Index batch_size,
-                    Context& context, Index most = std::numeric_limits<Index>::max()) {
+template <TrainableModel Model>
+Evaluation evaluate(const Model& model, const Dataset& data, Index batch_size, Context& context,
+                    Index most = std::numeric_limits<Index>::max()) {
   require_positive(batch_size, "evaluate", "the batch size");
   const Index count = std::min(most, data.size);
-  detail::require_memory_for_batches<Scalar>(model.options(), data, std::clamp<Index>(count, 0, batch_size),
-                                             1, Keep::results, context);
+  detail::require_memory_for_batches(model, data, std::clamp<Index>(count, 0, batch_size), 1, Keep::results,
+                                     context);
   const RandomStream noise = RandomStream(0).at("evaluation");
   Evaluation result;
-  ModelPass<Scalar> pass;
+  typename Model::Pass pass;
   Batch batch;
   for (Index first = 0; first < count; first += batch_size) {
     const Range own = own_sequences(std::min(batch_size, count - first), context);
     batch.clear(own.begin);
     for (Index i = first + own.begin; i < first + own.end; ++i) {
       const Range stretch = even_part(data.size, count, i);
-      const Index example = stretch.begin + noise.at("place").below(stretch.size(), i);
+      const Index example =
+          stretch.begin + (data.is_sampled_at_equal_steps ? 0 : noise.at("place").below(stretch.size(), i));
       data.add(example, noise.at(example), batch);
     }
     require_unchanged(model.weights());

@@ -1,10 +1,11 @@
-// A run's metrics: one JSON object a line, and plots of them.
+// A run's metrics: one JSON object a line.
 #pragma once
 
-#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <string>
+
+#include <sys/stat.h>
 
 #include <switchyard/io/formats/json.hpp>
 #include <switchyard/training/runs/history.hpp>
@@ -16,14 +17,14 @@ namespace switchyard {
 class MetricsLog {
  public:
   /// Goes on with the folder's log from the checkpoint whose training.json is `state`, or starts a new one.
-  /// A log that was moved away starts again too.
-  MetricsLog(const std::filesystem::path& folder, const std::optional<JsonObject>& state)
-      : folder_(folder), path_(folder / RunFolder::metrics_file), file_(path_, O_WRONLY | O_CREAT) {
+  /// A log that was moved away starts again too. `history` gets the lines that are kept.
+  MetricsLog(const std::filesystem::path& folder, const std::optional<JsonObject>& state, History& history)
+      : path_(folder / RunFolder::metrics_file), file_(path_, O_WRONLY | O_CREAT) {
     const Index last_kept = state ? state->get<Index>("step") : -1;
     detail::for_each_metrics_line(path_, [&](std::string_view text, const nlohmann::json& line) {
       if (line["step"] > last_kept) return;
       written_.add(text);
-      remember(line);
+      replay(line, history);
     });
     if (written_.bytes() > 0 &&
         (written_.bytes() != state->get<Index>("metrics_bytes") ||
@@ -60,53 +61,34 @@ class MetricsLog {
     return {{"metrics_bytes", written_.bytes()}, {"metrics_checksum", written_.str()}};
   }
 
-  [[nodiscard]] const History& history() const { return history_; }
-
-  /// loss.svg and, for a model with experts, drops.svg and an expert_load_*.svg for each layer.
-  void write_plots() const {
-    write_file(folder_ / RunFolder::loss_plot_file,
-               to_svg(loss_plot(
-                   "Loss", {{"training", history_.loss()}, {"held out", history_.heldout_loss(), true}})));
-    const List<History::Stretch> stretches = history_.in_stretches(12);
-    if (stretches.empty() || stretches[0].demand.empty()) return;
-    write_file(folder_ / RunFolder::drops_plot_file,
-               to_svg(drops_plot("Tokens that found no slot", {{"training", history_.dropped_percent()}})));
-    for (Index layer = 0; layer < stretches[0].demand.size(); ++layer) {
-      std::string name = stretches[0].demand[layer].name;
-      HeatMap plot{"First choices in " + name};
-      for (const History::Stretch& stretch : stretches) {
-        plot.rows.push_back(
-            {concat("steps ", stretch.last_step - stretch.steps + 1, " to ", stretch.last_step),
-             stretch.demand[layer].tokens});
-      }
-      std::replace_if(
-          name.begin(), name.end(), [](char c) { return c == ' ' || c == '/'; }, '_');
-      write_file(folder_ / (RunFolder::load_plot_prefix + name + ".svg"), to_svg(plot));
-    }
+ private:
+  /// Otherwise the lines would go to a file without a name, or into the middle of someone else's.
+  void require_not_replaced() const {
+    struct stat open {};
+    struct stat named {};
+    if (::fstat(file_.number(), &open) != 0 || ::stat(path_.c_str(), &named) != 0) return;
+    if (open.st_ino != named.st_ino || open.st_size != written_.bytes()) detail::refuse_metrics(path_);
   }
 
- private:
   void append(const nlohmann::json& line) {
+    require_not_replaced();
     const std::string text = line.dump() + '\n';
     detail::write_at(file_, written_.bytes(), std::as_bytes(std::span(text)), path_);
     written_.add(text);
-    remember(line);
   }
 
-  void remember(const nlohmann::json& line) {
-    if (line.contains("heldout_loss")) return history_.add_heldout(line.at("step"), line.at("heldout_loss"));
+  static void replay(const nlohmann::json& line, History& history) {
+    if (line.contains("heldout_loss")) return history.add_heldout(line.at("step"), line.at("heldout_loss"));
     List<TokenCounts> demand;
     for (const nlohmann::json& layer : line.at("layers")) {
       demand.push_back({layer.at("name"), layer.at("demand").get<std::vector<Index>>()});
     }
-    history_.add_step(line.at("step"), line.at("loss"), line.at("dropped_share"), std::move(demand));
+    history.add_step(line.at("step"), line.at("loss"), line.at("dropped_share"), std::move(demand));
   }
 
-  std::filesystem::path folder_;
   std::filesystem::path path_;
   detail::Descriptor file_;
   detail::Checksum written_;
-  History history_;
 };
 
 }  // namespace switchyard

@@ -18,6 +18,7 @@
 #include <switchyard/io/folders/adapter_files.hpp>
 #include <switchyard/training/runs/checkpoint_folder.hpp>
 #include <switchyard/training/runs/metrics_lines.hpp>
+#include <switchyard/training/runs/run_plots.hpp>
 
 namespace switchyard {
 
@@ -32,16 +33,13 @@ class RunFolder {
   static constexpr const char* optimizer_file = Checkpoint::optimizer_file;
   static constexpr const char* state_file = Checkpoint::state_file;
   static constexpr const char* metrics_file = "metrics.jsonl";
-  static constexpr const char* loss_plot_file = "loss.svg";
-  static constexpr const char* drops_plot_file = "drops.svg";
-  static constexpr const char* load_plot_prefix = "expert_load_";
 
   /// Makes the folder, and keeps other runs out of it for as long as this object lives. What is overwritten
-  /// is only set aside, and comes back unless a checkpoint or a whole model takes its place.
+  /// is only set aside, and comes back unless commit() or commit_model() follows.
   RunFolder(const Path& path, IfExists if_exists)
       : path_(made(path)), lock_(path / ".running", detail::IfHeld::refuse) {
     // Resuming an overwrite that was killed before its first checkpoint starts it again.
-    if (if_exists == IfExists::resume && exists(path_ / replaced) && !has_model())
+    if (if_exists == IfExists::resume && exists(path_ / replaced) && has_at_most_our_log())
       if_exists = IfExists::overwrite;
     tidy();
     const List<Path> earlier = claimed_entries();
@@ -88,7 +86,8 @@ class RunFolder {
       if (name == metrics_file || Checkpoint::step_in_name(entry) || is_among(name, other_tokenizer_files))
         continue;
       const auto has_saved = [&](const Checkpoint& checkpoint) { return checkpoint.has_saved(entry); };
-      require(is_plot(name) ? is_our_drawing(entry) : std::ranges::any_of(checkpoints, has_saved),
+      require(detail::is_name_of_run_plot(name) ? detail::is_run_plot(entry)
+                                                : std::ranges::any_of(checkpoints, has_saved),
               entry.string(), "this run did not write it, and will not replace it: move it away, and resume");
     }
   }
@@ -96,17 +95,29 @@ class RunFolder {
   /// Where the next checkpoint is written.
   static Path staging(const Path& run) { return run / ".saving"; }
 
-  /// One rename makes the staged files the latest checkpoint. Only then do the earlier ones go.
+  /// One rename makes the staged files the latest checkpoint. Only then does the one before it go.
   void commit(Index step) const {
+    if (const std::optional<Path> previous = latest_checkpoint(path_))
+      const detail::Descriptor mark(*previous / Checkpoint::superseded_file, O_WRONLY | O_CREAT);
     const Path checkpoint = path_ / Checkpoint::name_for(step);
     std::filesystem::rename(staging(path_), checkpoint);
     detail::sync_folder(path_);
     require_own_files();
     publish(checkpoint);
-    tidy();
+    discard_replaced();
   }
 
-  /// Makes the run's folder itself open as the model of `checkpoint`, and removes the other checkpoints.
+  /// For a model without a run: the staged files become the folder's.
+  void commit_model() const {
+    for (const char* name : Checkpoint::model_files) {
+      if (exists(staging(path_) / name)) std::filesystem::rename(staging(path_) / name, path_ / name);
+    }
+    detail::sync_folder(path_);
+    discard_replaced();
+  }
+
+  /// Makes the run's folder itself open as the model of `checkpoint`, and removes those that it has
+  /// superseded. Any other is a copy that the user has brought.
   void publish(const Path& checkpoint) const {
     for (const char* name : Checkpoint::model_files) {
       if (!exists(checkpoint / name)) continue;
@@ -118,7 +129,7 @@ class RunFolder {
       copy.commit();
     }
     for (const Checkpoint& other : checkpoints_in(path_)) {
-      if (other.path() == checkpoint) continue;
+      if (other.path() == checkpoint || !exists(other.path() / Checkpoint::superseded_file)) continue;
       rescue_foreign_files(other);
       discard(other.path());
     }
@@ -138,17 +149,6 @@ class RunFolder {
 
   static bool is_among(const std::string& name, std::span<const char* const> names) {
     return std::ranges::count(names, name) > 0;
-  }
-
-  static bool is_plot(const std::string& name) {
-    return name == loss_plot_file || name == drops_plot_file ||
-           (name.starts_with(load_plot_prefix) && name.ends_with(".svg"));
-  }
-
-  /// By the attributes with which each of our plots opens.
-  static bool is_our_drawing(const Path& file) {
-    return MappedFile(file).text().substr(0, 256).find(R"(font-size="12" fill="#333">)"
-                                                       "\n<title>") != std::string_view::npos;
   }
 
   /// In order, and none where there is no such folder.
@@ -180,17 +180,14 @@ class RunFolder {
     return true;
   }
 
-  [[nodiscard]] bool has_model() const {
-    return latest_checkpoint(path_) || exists(path_ / Checkpoint::model_files.back());
-  }
-
   /// What a run would replace or be confused with. The user's other files are left alone.
   [[nodiscard]] List<Path> claimed_entries() const {
     List<Path> entries = entries_of(path_);
     std::erase_if(entries, [](const Path& entry) {
       const std::string name = entry.filename().string();
-      return !is_plot(name) && name != metrics_file && !is_among(name, Checkpoint::model_files) &&
-             !is_among(name, other_tokenizer_files) && !Checkpoint::at(entry);
+      return !detail::is_name_of_run_plot(name) && name != metrics_file &&
+             !is_among(name, Checkpoint::model_files) && !is_among(name, other_tokenizer_files) &&
+             !Checkpoint::at(entry);
     });
     return entries;
   }
@@ -201,6 +198,15 @@ class RunFolder {
     for (const Path& entry : entries) names += (names.empty() ? "" : ", ") + entry.filename().string();
     require(names == metrics_file, path_.string(), "holds ", names, " but no checkpoint to resume from");
     detail::for_each_metrics_line(entries[0], [](std::string_view, const nlohmann::json&) {});
+  }
+
+  [[nodiscard]] bool has_at_most_our_log() const {
+    try {
+      if (const List<Path> entries = claimed_entries(); !entries.empty()) require_only_a_log(entries);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
   }
 
   /// Moves what a user has put into a checkpoint to from-checkpoint-<step>/, before the checkpoint goes.
@@ -220,18 +226,25 @@ class RunFolder {
     std::filesystem::remove_all(path_ / ".discarded");
   }
 
+  void discard_replaced() const {
+    for (const Checkpoint& checkpoint : checkpoints_in(path_ / replaced)) rescue_foreign_files(checkpoint);
+    if (exists(path_ / replaced)) discard(path_ / replaced);
+  }
+
   /// Clears up after an earlier run, however that ended, or after this one.
   void tidy() const {
     std::filesystem::remove_all(staging(path_));
     std::filesystem::remove_all(path_ / ".discarded");
     for (const char* name : Checkpoint::model_files)
       std::filesystem::remove(OutputFile::partial_name(path_ / name));
-    if (exists(path_ / replaced) && has_model()) {
-      for (const Checkpoint& checkpoint : checkpoints_in(path_ / replaced)) rescue_foreign_files(checkpoint);
-      discard(path_ / replaced);
-    } else if (exists(path_ / replaced)) {
-      for (const Path& entry : claimed_entries()) discard(entry);
+    if (exists(path_ / replaced) && has_at_most_our_log()) {
+      std::filesystem::remove(path_ / metrics_file);
       std::filesystem::rename(path_ / replaced, path_ / moving);
+    } else if (exists(path_ / replaced)) {
+      // Something has taken the earlier run's place, and it may not be ours. So both stay.
+      Path kept = path_ / "replaced-run";
+      while (exists(kept)) kept += "-again";
+      std::filesystem::rename(path_ / replaced, kept);
     }
     for (const Path& entry : entries_of(path_ / moving))
       std::filesystem::rename(entry, path_ / entry.filename());

@@ -1,0 +1,70 @@
+// Writes a model as a transformers folder.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+
+#include <switchyard/io/families/family.hpp>
+#include <switchyard/io/folders/adapter_files.hpp>
+#include <switchyard/io/folders/generation_config.hpp>
+#include <switchyard/io/safetensors.hpp>
+
+namespace switchyard::detail {
+
+/// What this process writes of each of the whole model's tensors: its piece, or only the type.
+template <class Weights>
+List<TensorView> views_to_write(const Weights& whole, const Weights& share, Context& context) {
+  const List<const Tensor*> held = tensors_of(share);
+  List<TensorView> views;
+  List<Index> types;
+  Index next = 0;
+  for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
+    const Piece piece = piece_of(parameter, tensor.shape(), Partition::of(context));
+    const Tensor* own = piece.rows.size() > 0 ? held[next++] : nullptr;
+    const bool writes = own != nullptr && is_first_holder(parameter.expert >= 0, piece, context);
+    views.push_back(writes ? own->view() : TensorView{});
+    types.push_back(writes && piece.rows.begin + piece.cols.begin == 0 ? static_cast<Index>(own->dtype())
+                                                                       : 0);
+  });
+  context.group(&Team::all).sum(std::span<Index>(types));
+  for (Index i = 0; i < views.size(); ++i) views[i].dtype = static_cast<DType>(types[i]);
+  return views;
+}
+
+/// Each process calls it with its share, and the first one writes. The embedding must be the first parameter.
+template <class Options, class Weights>
+void write_model(const std::filesystem::path& folder, const Options& options, const Weights& share,
+                 Context& context, const nlohmann::json& generation_settings) {
+  const Weights whole = Weights::declare(options);
+  require_weights(share, share_of(whole, Partition::of(context)), "save_model");
+  Family<Options>::require_supported(options.tokens, "save_model");
+  const List<TensorView> views = views_to_write(whole, share, context);
+  nlohmann::json config = Family<Options>::write(options);
+  config["dtype"] = name_of(views[0].dtype);
+  if (std::ranges::count(views, DType::int8, &TensorView::dtype) > 0) use_own_model_type(config);
+  const TensorNames names = Family<Options>::names(options, config);
+
+  SafetensorsWriter writer;
+  Index next = 0;
+  for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
+    writer.add_piece(names.in_file(parameter.path.str()), views[next++],
+                     stored_shape(parameter, tensor.shape()),
+                     piece_of(parameter, tensor.shape(), Partition::of(context)));
+  });
+  const Shape table = tensors_of(whole)[0]->shape();
+  for (const std::string& name : std::span(names.embedding).subspan(1))
+    writer.add_piece(name, views[0], {table.rows, table.cols}, Piece::all(table));
+
+  ProcessGroup& all = context.group(&Team::all);
+  require_no_adapter(folder);
+  require_unchanged(share);
+  if (all.rank() == 0) make_folder(folder);
+  writer.write(folder / "model.safetensors", {{"format", "pt"}}, all, [&] { require_unchanged(share); });
+  if (all.rank() != 0) return;
+  write_generation_settings(folder, generation_settings, options.tokens);
+  add_kept_keys(generation_settings, config);
+  write_json(folder / "config.json", config);
+}
+
+}  // namespace switchyard::detail

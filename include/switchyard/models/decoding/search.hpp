@@ -1,0 +1,121 @@
+// The loops of generation: one hypothesis for each prompt, or a beam of them.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <numeric>
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/models/decoding/beam_search.hpp>
+#include <switchyard/models/decoding/sampling.hpp>
+#include <switchyard/models/decoding/token_rules.hpp>
+
+namespace switchyard::detail {
+
+inline List<RandomStream> sampling_streams(const TokenSequences& prompts, const Sampling& sampling) {
+  const TokenLayout& layout = prompts.layout;
+  require(sampling.variants.empty() || sampling.variants.size() == layout.sequences(), "sampling",
+          "expected ", layout.sequences(), " variants, got ", sampling.variants.size());
+  List<RandomStream> streams;
+  std::map<std::uint64_t, Index> seen;
+  for (Index p = 0; p < layout.sequences(); ++p) {
+    RandomStream stream(sampling.seed);
+    for (Index row = layout.rows_of(p).begin; row < layout.rows_of(p).end; ++row) {
+      if (layout.is_real(row)) stream = stream.at(prompts.ids[row]);
+    }
+    streams.push_back(
+        stream.at("variant").at(sampling.variants.empty() ? seen[stream.key()]++ : sampling.variants[p]));
+  }
+  return streams;
+}
+
+/// Each row's logsumexp, which also shows whether the model has overflowed.
+template <class Real>
+List<Real> checked_logsumexp(MatrixView<Real> logits, Context& context) {
+  List<Real> logsumexp(logits.rows);
+  context.for_each_row(logits.rows, logits.cols, [&](Index row) {
+    logsumexp[row] = kernels::logsumexp_row(context.isa(), logits.row(row), logits.cols);
+    if (!is_finite(logsumexp[row]))
+      throw NotFinite("generate: the model's logits are not finite: check its weights");
+  });
+  return logsumexp;
+}
+
+/// One hypothesis for each prompt, extended greedily or by sampling.
+template <class Decoding>
+List<List<Token>> extend_each(Decoding& decoding, const TokenSequences& prompts,
+                              const GenerateOptions& options, const TokenRules& rules, Context& context) {
+  const List<RandomStream> streams =
+      options.sampling ? sampling_streams(prompts, *options.sampling) : List<RandomStream>();
+  List<List<Token>> texts(prompts.layout.sequences());
+  List<Index> unfinished(texts.size());
+  std::iota(unfinished.begin(), unfinished.end(), 0);
+  List<Token> latest(texts.size());
+  for (Index position = 0; position < options.max_new_tokens && !unfinished.empty(); ++position) {
+    const auto logits = position == 0 ? decoding.start() : decoding.step(latest);
+    checked_logsumexp(logits, context);
+    context.parallel_for(logits.rows, [&](Index h, Index /*worker*/) {
+      auto* row = logits.row(h);
+      rules.apply(decoding.opening(unfinished[h]), texts[unfinished[h]], row);
+      latest[h] = options.sampling
+                      ? sample(row, logits.cols, *options.sampling, streams[unfinished[h]].uniform(position))
+                      : std::max_element(row, row + logits.cols) - row;
+    });
+    List<Index> kept;
+    for (Index h = 0; h < logits.rows; ++h) {
+      if (is_banned(logits(h, latest[h]))) fail_for_lack_of_tokens();
+      texts[unfinished[h]].push_back(latest[h]);
+      if (options.on_token) options.on_token(unfinished[h], latest[h]);
+      if (latest[h] == rules.end()) continue;
+      unfinished[kept.size()] = unfinished[h];
+      latest[kept.size()] = latest[h];
+      kept.push_back(h);
+    }
+    unfinished.resize(kept.size());
+    latest.resize(kept.size());
+    decoding.select(kept);
+  }
+  return texts;
+}
+
+template <class Decoding>
+List<List<Token>> search_beams(Decoding& decoding, Index prompts, const GenerateOptions& options,
+                               const TokenRules& rules, Context& context) {
+  using Search = BeamSearch<typename Decoding::Real>;
+  List<Search> searches(prompts, Search(options, rules.end()));
+  List<Token> latest(prompts);
+  for (Index position = 0; !latest.empty(); ++position) {
+    const auto logits = position == 0 ? decoding.start() : decoding.step(latest);
+    const auto logsumexp = checked_logsumexp(logits, context);
+    List<Index> parents;
+    latest.clear();
+    Index first = 0;
+    for (Index prompt = 0; prompt < prompts; ++prompt) {
+      Search& search = searches[prompt];
+      const Index rows = search.live().size();
+      if (rows == 0) continue;
+      for (Index b = 0; b < rows; ++b)
+        rules.apply(decoding.opening(prompt), search.live()[b].tokens, logits.row(first + b),
+                    logsumexp[first + b]);
+      search.advance(logits.slice({first, first + rows}), &logsumexp[first]);
+      for (const auto& beam : search.live()) {
+        parents.push_back(first + beam.parent);
+        latest.push_back(beam.tokens.back());
+      }
+      first += rows;
+    }
+    decoding.select(parents);
+  }
+  List<List<Token>> texts;
+  for (const Search& search : searches) {
+    if (search.best().empty()) fail_for_lack_of_tokens();
+    for (const Token token : search.best()) {
+      if (options.on_token) options.on_token(texts.size(), token);
+    }
+    texts.push_back(search.best());
+  }
+  return texts;
+}
+
+}  // namespace switchyard::detail

@@ -1,0 +1,132 @@
+// Trains one model for each setting and seed, and times them. Both `sweep` and `capacity` run on this.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <utility>
+
+#include <switchyard/training/experiments/step_times.hpp>
+#include <switchyard/training/experiments/sweep_grid.hpp>
+#include <switchyard/training/run.hpp>
+
+namespace switchyard {
+
+struct SweepOptions {
+  ModelOptions model{};
+  TrainerOptions training{};  ///< Its seed is the first of `seeds` in a row.
+  Index seeds = 1;
+  RunOptions run{};  ///< Its folder gets runs/<setting>/seed-<seed>.
+  std::function<void(Index setting, Index seed)> on_run{};
+};
+
+struct SeedResult {
+  std::uint64_t seed = 0;
+  History history{};
+  Evaluation heldout{};                ///< At the end.
+  bool began_with_look_ahead = false;  ///< As in RunResult.
+};
+
+struct SettingResult {
+  Setting setting{};
+  std::string label{};
+  RoutingOptions routing{};
+  Index parameters = 0;
+  List<SeedResult> runs{};          ///< Without those that diverged.
+  List<std::string> divergences{};  ///< The error of each.
+  StepTimes times{};                ///< Empty if all runs diverged.
+};
+
+namespace detail {
+
+inline std::filesystem::path folder_of(const SweepOptions& sweep, const Setting& setting,
+                                       std::uint64_t seed) {
+  std::string name;
+  for (const std::string& word : setting.words()) name += (name.empty() || word.empty() ? "" : "_") + word;
+  std::ranges::replace(name, ' ', '-');
+  return sweep.run.folder / "runs" / name / concat("seed-", seed);
+}
+
+inline constexpr const char* look_ahead_mark = ", with look-ahead";
+
+/// Checks all settings before any is trained.
+inline List<SettingResult> planned_results(const List<Setting>& settings, const SweepOptions& sweep) {
+  require_positive(sweep.seeds, "sweep", "the number of seeds");
+  List<SettingResult> results;
+  for (const Setting& setting : settings) {
+    const ModelOptions model = setting.applied_to(sweep.model);
+    Initialization{.scale = setting.initial_scale}.validate();
+    results.push_back({setting,
+                       label_among(setting, settings) + (model.decoder_looks_ahead() ? look_ahead_mark : ""),
+                       model.block.routing, count_parameters(ModelWeights::declare(model))});
+  }
+  return results;
+}
+
+/// Adds one seed's run to `result`, and returns its weights. With a folder, the run is resumed or stored
+/// there.
+template <ActivationScalar Scalar>
+ModelWeights train_setting(SettingResult& result, Index seed, const SweepOptions& sweep,
+                           const DataSplit& data, Context& context) {
+  TrainerOptions training = sweep.training;
+  training.seed += static_cast<std::uint64_t>(seed);
+  training.initial_scale = result.setting.initial_scale;
+  RunOptions run = sweep.run;
+  const bool is_stored = !run.folder.empty();
+  if (is_stored) run.folder = folder_of(sweep, result.setting, training.seed);
+  run.if_exists = IfExists::resume;
+
+  Trainer<Scalar> trainer(result.setting.applied_to(sweep.model), training, context);
+  RunResult ran = is_stored ? train(trainer, data, run) : run_steps(trainer, data, run);
+  require(ran.last_step <= run.steps, run.folder.string(), "has trained for ", ran.last_step,
+          " steps, and cannot be compared at ", run.steps, ": ask for that many, or choose another folder");
+  if (!ran.heldout)
+    ran.heldout =
+        evaluate(trainer.model(), data.heldout, training.batch_size, context, run.evaluation_examples);
+  if (ran.began_with_look_ahead && !result.label.ends_with(look_ahead_mark)) result.label += look_ahead_mark;
+  result.runs.push_back(
+      {training.seed, std::move(ran.history), std::move(*ran.heldout), ran.began_with_look_ahead});
+  return is_stored ? ModelWeights() : trainer.weights();
+}
+
+/// `with_scalar(setting, body)` calls `body(Scalar{})` with the type of that setting's activations. Returns
+/// false if `sweep.run.stop` ended it early.
+bool train_settings(List<SettingResult>& results, const SweepOptions& sweep, const DataSplit& data,
+                    Context& context, const auto& with_scalar) {
+  List<ModelWeights> trained(results.size());  // of each setting's last run, unless that is stored
+  for (Index seed = 0; seed < sweep.seeds; ++seed) {
+    for (Index i = 0; i < results.size(); ++i) {
+      if (sweep.on_run) sweep.on_run(i, seed);
+      try {
+        with_scalar(results[i].setting, [&]<class Scalar>(Scalar) {
+          trained[i] = train_setting<Scalar>(results[i], seed, sweep, data, context);
+        });
+      } catch (const NotFinite& error) {
+        results[i].divergences.emplace_back(error.what());
+      }
+      if (sweep.run.stop != nullptr && *sweep.run.stop) return false;
+    }
+  }
+  // The runs themselves may have met a busy machine, or several machines. So the trained models are timed
+  // here.
+  for (Index turn = 0; turn < StepTimes::usual_turns; ++turn) {
+    for (Index i = 0; i < results.size(); ++i) {
+      SettingResult& result = results[i];
+      if (result.runs.empty()) continue;
+      const ModelWeights weights =
+          sweep.run.folder.empty()
+              ? trained[i]
+              : load_model(folder_of(sweep, result.setting, result.runs[0].seed)).weights();
+      with_scalar(result.setting, [&]<class Scalar>(Scalar) {
+        result.times.add_training_turn<Scalar>(result.setting.applied_to(sweep.model), weights,
+                                               sweep.training, data.training, context);
+      });
+    }
+  }
+  return true;
+}
+
+}  // namespace detail
+}  // namespace switchyard

@@ -1,0 +1,74 @@
+#include <switchyard/models/generate.hpp>
+#include <switchyard/training/trainer.hpp>
+
+#include "support/catch.hpp"
+#include "support/language_model.hpp"
+#include "support/values.hpp"
+
+namespace switchyard::test {
+namespace {
+
+/// first, first + 1, …, 8, and the end token.
+List<Token> counting_from(Token first) {
+  List<Token> tokens(9 - first);
+  std::iota(tokens.begin(), tokens.end(), first);
+  tokens.push_back(LanguageOptions().tokens.end);
+  return tokens;
+}
+
+TEST_CASE("a model that is not T5 is trained, and continues prompts up to its own end token") {
+  const Dataset counts{6,
+                       [](Index first, RandomStream, Batch& batch) { batch.add({}, counting_from(first)); }};
+  Context context({.threads = 1});
+  Trainer<float, LanguageModel> trainer({}, {.optimizer = {AdamW{}, {.rate = 1e-2}}, .batch_size = 6},
+                                        context);
+  while (trainer.steps() < 150) trainer.step(counts);
+  CHECK(evaluate(trainer.model(), counts, 6, context).cross_entropy.mean() <
+        0.3);  // only the first is a guess
+
+  TokenSequences prompts;
+  prompts.add(List<Token>{10, 0, 1, 2, 3});
+  prompts.add(List<Token>{10, 5});
+  const Generated generated = generate(trainer.model(), prompts, {.beams = GENERATE(1, 3)}, context);
+  CHECK(generated.tokens == List<List<Token>>{counting_from(4), counting_from(6)});
+  CHECK(generated.finish_reasons == List<FinishReason>(2, FinishReason::stop));
+}
+
+TEST_CASE("a cache gives the logits of a whole pass, in whatever pieces the tokens come") {
+  const LanguageModel model(LanguageOptions{});
+  Context context;
+  const List<Index> ends{3, 4, 41, 42, 70};  // it grows twice
+  List<Token> text(ends.back());
+  for (Index i = 0; i < text.size(); ++i) text[i] = RandomStream(1).below(12, i);
+  LanguageModel::Pass whole;
+  model.predict({text, TokenLayout(1, text.size())}, nullptr, evaluation, Keep::results, whole, context);
+
+  KeyValueCache<float> cache(2, 16, 1, 1);
+  LanguageModel::Pass pass;
+  Index begin = 0;
+  for (const Index end : ends) {
+    const TokenSequences piece{std::vector(text.begin() + begin, text.begin() + end),
+                               TokenLayout(1, end - begin)};
+    model.predict(piece, &cache, evaluation, Keep::results, pass, context);
+    CHECK(difference(pass.logits, whole.logits.view().slice({std::exchange(begin, end), end})) < 1e-4);
+  }
+}
+
+TEST_CASE("an encoder-decoder reads its own start and padding ids") {
+  ModelOptions options{12, {.d_model = 8, .d_ff = 8, .heads = 1}, {1}, {1}};
+  options.tokens = {.pad = 3, .start = 7, .end = 5};
+  Batch batch;
+  batch.add(List<Token>{4}, List<Token>{2, ignored_label, 6});
+  Context context;
+  ModelPass<float> pass;
+  const EncoderDecoder<float> model(options);
+  model.forward(batch, evaluation, pass, context);
+  CHECK(pass.batch.decoder_inputs.ids == List<Token>{7, 2, 3});
+  const float* first = pass.logits.row(0);
+  CHECK(generate(model, List<Token>{4}, {.max_new_tokens = 1})[0] ==
+        std::max_element(first, first + 12) - first);
+  CHECK(generate(model, List<Token>{4}, {.forced_first_token = 5}) == List<Token>{5});
+}
+
+}  // namespace
+}  // namespace switchyard::test
