@@ -1,18 +1,9 @@
 #include <switchyard/training/pairs_dataset.hpp>
 
-#include "replaced.hpp"
-#include "support/catch.hpp"
-#include "support/temporary_folder.hpp"
+#include "read_text.hpp"
+#include "training/data/replaced.hpp"
 
 namespace switchyard::test::pairs {
-
-using Pairs = List<TextPair>;
-using Names = List<std::string>;
-
-PairsFile read(const std::string& name, const std::string& text, const PairColumns& columns = {}) {
-  const TemporaryFolder folder;
-  return read_pairs(folder.write(name, text), columns);
-}
 
 TEST_CASE("pairs read the same in every format, however they were saved") {
   const List<TextPair> expected{{"a, b", "say \"hi\""}, {"two\nlines", "é;7"}};
@@ -87,74 +78,6 @@ TEST_CASE("pairs that are too long are cut, keep their end token, and are counte
   CHECK(batch.labels == Tokenizer::bytes().encode("de"));
 }
 
-TEST_CASE("a column of text is not left out unasked") {
-  const auto [name, text, column] = GENERATE(table<std::string, std::string, std::string>({
-      {"p.csv", "instruction,input,output\nadd,,2\nadd,1 1,2\n", "instruction"},
-      {"p.csv", "question,context,answer\nwho,7,me\n", "context"},
-      {"p.tsv", "prefix\tinput_text\ttarget_text\nfix\ta\tb\nfix\tc\td\n", "prefix"},
-      {"p.csv", "step,input,target\ncopy:,a,b\ncopy:,c,d\n", "step"},
-      {"p.csv", "input,second,target\nred,boat,x\nblue,kite,y\n", "second"},
-      {"p.csv", "input,背景,target\na,今天下雨,x\nb,明天晴,y\n", "背景"},
-      {"p.csv", "input,category,target\na,one that is a whole sentence,x\n", "category"},
-      {"p.csv", "input,target,\na,b,some more words\n", "column 3"},
-      {"p.jsonl",
-       R"({"prompt": "a", "response": "b"})"
-       "\n"
-       R"({"system": "Be brief", "prompt": "c", "response": "d"})",
-       "system"},
-      {"p.jsonl", R"({"input": "a", "target": "b", "options": ["x", "y"]})", "options"},
-      {"p.jsonl", R"({"input": "a", "target": "b", "more": {"story": "It was late"}})", "more.story"},
-  }));
-  CHECK_THROWS_WITH(read(name, text), names('"' + column + '"') && names("PairColumns::input"));
-}
-
-TEST_CASE("ids, scores and tags are left out, and named") {
-  const PairsFile file = read("p.csv",
-                              ",id,question,answer,score,source,category,seen,link,mood,label,context\n"
-                              "0,first,a,b,0.5,the web,open qa,2024-01-02 10:00,https://a.example/x,calm,1,\n"
-                              "1,q-2,c,d,NaN,the web,maths,True,ab12f,calm,0,\n");
-  CHECK(file.pairs == Pairs{{"a", "b"}, {"c", "d"}});
-  CHECK(file.input_columns == Names{"question"});
-  CHECK(file.target_columns == Names{"answer"});
-  CHECK(file.unused_columns ==
-        Names{"column 1", "id", "score", "source", "category", "seen", "link", "mood", "label", "context"});
-  CHECK(read("p.csv", "instruction,input,output\na,,b\n").input_columns == Names{"instruction"});
-}
-
-TEST_CASE("named columns are joined in their order, without the empty ones") {
-  const std::string rows = R"({"a": "1", "b": "2", "c": {"d": "3", "e": "x"}, "rest": "left out now"}
-{"a": "", "b": "4", "c": {"d": null, "e": "y"}}
-{"a": "5", "c": {"e": "z"}})";
-  const PairsFile file = read("p.jsonl", rows, {{"B", "a"}, {"c.d", "c.e"}});
-  CHECK(file.pairs == Pairs{{"2 1", "3 x"}, {"4", "y"}, {"5", "z"}});
-  CHECK(file.unused_columns == Names{"rest"});
-  CHECK_THROWS_WITH(read("p.jsonl", rows, {{"a", "f"}, {"b"}}), names("no column \"f\"") && names("\"c.d\""));
-  CHECK_THROWS_WITH(read("p.csv", "question,context,answer\na,b,c\n", {{}, {"answer"}}),
-                    names("\"context\""));
-  CHECK_THROWS_WITH(read("p.csv", "input,output,answer\na,b,c\n"), names("could be the target"));
-  CHECK_THROWS_WITH(read("p.csv", "a,a,target\n1,2,3\n", {{"a"}}), names("two columns are called \"a\""));
-  CHECK_THROWS_WITH(read("p.jsonl", R"({"input": "a", "input": "b", "target": "c"})"), names("twice"));
-  CHECK(read("p.csv", "\"x, y\",target\na,b\n", {{"x", " y"}}).pairs == Pairs{{"a", "b"}});
-}
-
-TEST_CASE("a header with unknown names does not become a pair") {
-  const std::string header =
-      GENERATE("target,english", "gloss,input", "Question:,Answer:", "en,de", "English sentence,Yours", "0,1",
-               "Frage,Antwort", "lhs_a,rhs_b", "问题,答案", "My pairs,\nen,de");
-  INFO(header);
-  const std::string text = header + "\nwhat is it?,red\nwhere is it?,here\n";
-  CHECK_THROWS_WITH(read("p.csv", text), names("looks like a header"));
-  CHECK_THROWS_WITH(read("p.csv", replaced(text, ',', ";")), names("looks like a header"));
-  CHECK_THROWS_WITH(read("p.tsv", replaced(text, ',', "\t")), names("looks like a header"));
-}
-
-TEST_CASE("a first row like the others is a pair") {
-  const std::string text =
-      GENERATE("cat,chat\ndog,chien\nbird,oiseau\n", "0,1\n1,2\n2,3\n",
-               "Go.,Va !\nI see.,Je vois.\nI won!,Gagné !\n", "good,yes\nbad,no\nfine,yes\n");
-  CHECK(read("p.csv", text).pairs.size() == 3);
-}
-
 TEST_CASE("fields keep their spaces, and numbers their spelling") {
   CHECK(read("p.csv", " input , target\n a ,\t  b\n , \n").pairs == Pairs{{" a ", "\t  b"}});
   CHECK(read("p.csv", "input, target\na, b\nc,   d\n").pairs == Pairs{{"a", "b"}, {"c", "  d"}});
@@ -162,33 +85,9 @@ TEST_CASE("fields keep their spaces, and numbers their spelling") {
   const std::string number =
       GENERATE("2.50", "1e3", "-0", "1E+999", "123456789012345678901234567890", "true");
   const std::string row =
-      R"({"x": [NaN, 1], "y": -Infinity, "input": "NaN \" 1.0\\", "target": )" + number + "}";
+      R"({"score": [NaN, 1], "y": -Infinity, "input": "NaN \" 1.0\\", "target": )" + number + "}";
   CHECK(read("p.jsonl", row).pairs == Pairs{{R"(NaN " 1.0\)", number}});
   CHECK(read("p.json", "[" + row + "]").pairs == Pairs{{R"(NaN " 1.0\)", number}});
-}
-
-TEST_CASE("a bad value in a JSON array is reported with its line") {
-  const auto with = [](const std::string& row) {
-    return read("p.json",
-                "[\n"
-                R"({"input": "a", "target": "b", "x": [{}]},)"
-                "\n" +
-                    row + "\n]");
-  };
-  CHECK_THROWS_WITH(with(R"({"input": "a", "target": NaN})"),
-                    names("line 3: \"target\" must be text, got NaN"));
-  CHECK_THROWS_WITH(with(R"({"input": ["a"], "target": 1})"),
-                    names("line 3: \"input\" must be text, got a list"));
-  CHECK_THROWS_WITH(with(R"({"input": "a", "target": 1.2.3})"), names("line 3: "));
-  CHECK_THROWS_WITH(with(R"({"input": "a" "target": 1})"), names("line 3: expected"));
-  CHECK_THROWS_WITH(read("p.json", "[]"), names("no rows"));
-}
-
-TEST_CASE("a JSON array may be one line of any length") {
-  std::string text = "[";
-  for (int i = 0; i < 17; ++i) text += R"({"input": ")" + std::string(1'000'000, 'a') + R"(", "target": 1},)";
-  text.back() = ']';
-  CHECK(read("p.json", text).pairs.size() == 17);
 }
 
 TEST_CASE("other formats are named by their contents") {

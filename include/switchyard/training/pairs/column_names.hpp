@@ -9,7 +9,8 @@
 
 namespace switchyard::detail {
 
-inline bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c & 0x80) != 0; }
+inline bool is_ascii_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+inline bool is_letter(char c) { return is_ascii_letter(c) || (c & 0x80) != 0; }
 inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 /// "Source Text" and "source-text" are both source_text.
@@ -25,14 +26,30 @@ inline bool is_among(std::string_view words, std::string_view name) {
   return words.find(" " + plain_name(name) + " ") != std::string_view::npos;
 }
 
-/// Whether `holds` is true of any run of letters in `name`.
-bool any_word(std::string_view name, const auto& holds) {
-  while (!name.empty()) {
-    const auto size = static_cast<std::size_t>(std::ranges::find_if_not(name, is_letter) - name.begin());
-    if (size > 0 && holds(name.substr(0, size))) return true;
-    name.remove_prefix(std::min(size + 1, name.size()));
+/// The runs of ASCII letters. A capital after a small letter begins one, as in targetText.
+inline List<std::string> words_of(std::string_view name) {
+  List<std::string> words;
+  char last = ' ';
+  for (const char c : name) {
+    if (is_ascii_letter(c)) {
+      if (!is_ascii_letter(last) || (last >= 'a' && c < 'a')) words.emplace_back();
+      words.back() += c;
+    }
+    last = c;
   }
-  return false;
+  return words;
+}
+
+/// Whether `holds` is true of any word in `name`, or of its singular.
+bool any_word(std::string_view name, const auto& holds) {
+  return std::ranges::any_of(words_of(name), [&](std::string_view word) {
+    return holds(word) || (word.ends_with('s') && holds(word.substr(0, word.size() - 1)));
+  });
+}
+
+inline bool ends_with_word(std::string_view name, std::string_view among) {
+  const List<std::string> words = words_of(name);
+  return !words.empty() && is_among(among, words.back());
 }
 
 inline bool is_input_name(std::string_view name) {
@@ -62,25 +79,35 @@ inline bool is_content_name(std::string_view name) {
                    name));
 }
 
+/// What pandas calls its index, or what column_names() calls it where it has no name.
+inline bool is_index_name(std::string_view name) {
+  return name == "column 1" || name.starts_with("Unnamed: 0") || name.starts_with("__index_level_");
+}
+
+/// Each of several good answers to one input has its own id, score or date.
+inline bool is_row_mark_name(std::string_view name) {
+  return is_among(" no row ", name) ||
+         ends_with_word(name,
+                        " id ids uid uuid guid qid idx index hash url score weight date timestamp at "
+                        "created updated ");
+}
+
 /// Whether such a column is about its row, as long as its values are short.
-inline bool is_metadata_name(std::string_view name) {
+inline bool is_bookkeeping_name(std::string_view name) {
   const std::string plain = plain_name(name);
-  const std::string last_word = plain.substr(plain.find_last_of("_.") + 1);
-  return plain.starts_with("meta.") || plain.starts_with("metadata.") ||
+  return is_row_mark_name(name) || plain.starts_with("meta.") || plain.starts_with("metadata.") ||
+         ends_with_word(name, " split fold subset dataset category annotator license ") ||
          is_among(
-             " id ids uid uuid guid qid idx index no number row key hash score rating weight split set fold "
-             "subset dataset origin domain category topic genre type kind tag tags difficulty level quality "
-             "lang language locale date time timestamp at created updated author annotator user model url "
-             "file filename path license version status meta metadata ",
-             last_word);
+             " set origin domain tag tags difficulty quality rating time author model file filename link "
+             "version status ",
+             name);
 }
 
 inline bool is_language_name(std::string_view name) {
   return is_among(
       " ar bg bn cs da de el en es et fa fi fr he hi hu id it ja ko nl no pl pt ro ru sv sw ta th tr uk ur "
-      "vi "
-      "zh ara deu eng fra ger hin ita jpn por rus spa zho arabic bengali chinese czech dutch english french "
-      "german hindi italian japanese korean polish portuguese romanian russian spanish turkish ",
+      "vi zh ara deu eng fra ger hin ita jpn por rus spa zho arabic bengali chinese czech dutch english "
+      "french german hindi italian japanese korean polish portuguese romanian russian spanish turkish ",
       name);
 }
 

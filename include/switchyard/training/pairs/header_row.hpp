@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include <switchyard/training/pairs/column_survey.hpp>
 #include <switchyard/training/pairs/delimited.hpp>
 #include <switchyard/training/pairs/pair_columns.hpp>
 
@@ -63,9 +64,16 @@ inline std::optional<HeaderRow> find_header(std::string_view text, char separato
   return header;
 }
 
+/// Without the signs around it and a remark after it: "<target>", "Target [de]" and "target:de" are one name.
+inline std::string_view bare_name(std::string_view field) {
+  constexpr std::string_view signs = " \t\n#*?'\"`<>[]{}()_$@|=:";
+  field.remove_prefix(std::min(field.find_first_not_of(signs), field.size()));
+  field = field.substr(0, field.find_first_of("([{<:"));
+  return field.substr(0, field.find_last_not_of(signs) + 1);
+}
+
 inline bool could_be_name(std::string_view field) {
-  field = trimmed(field.substr(field.starts_with('#') ? 1 : 0));
-  if (field.ends_with(':')) field.remove_suffix(1);
+  field = trimmed(field);
   const auto fits = [](char c) {
     return is_letter(c) || is_digit(c) || std::string_view(" _-./()").find(c) != std::string_view::npos;
   };
@@ -90,17 +98,51 @@ inline bool stands_out(const List<DelimitedRow>& rows, Index first, Index column
          10 * std::ranges::count_if(values, is_unlike) >= 9 * values.size();
 }
 
+/// The bare names of `rows[first]`. A start that most rows share, such as "question:", belongs to the pairs.
+inline List<std::string_view> possible_names(const List<DelimitedRow>& rows, Index first) {
+  List<std::string_view> names;
+  for (const std::string& field : rows[first].fields) {
+    const Index column = names.size();
+    const std::string_view name = bare_name(field);
+    const Index sharing = std::count_if(rows.begin() + first + 1, rows.end(), [&](const DelimitedRow& row) {
+      return column < row.fields.size() && bare_name(row.fields[column]) == name;
+    });
+    names.push_back(2 * sharing > rows.size() - first - 1 ? std::string_view() : name);
+  }
+  return names;
+}
+
+/// Whether one field speaks of an input and another of a target, as in "The answer we expect,The question
+/// asked".
+inline bool speaks_of_both_sides(const List<std::string_view>& names) {
+  constexpr Index most_words = 8;
+  const auto speaks_of = [&](const auto& is_side) {
+    return places_where(names.size(), [&](Index i) {
+      return count_words(names[i]) <= most_words && any_word(names[i], is_side);
+    });
+  };
+  const List<Index> inputs = speaks_of(is_input_name);
+  const List<Index> targets = speaks_of(is_target_name);
+  return !inputs.empty() && !targets.empty() && (inputs.size() > 1 || inputs != targets);
+}
+
 inline bool looks_like_header(const List<DelimitedRow>& rows, Index first) {
   const List<std::string>& fields = rows[first].fields;
-  const auto fits = [](const std::string& field) { return is_blank(field) || could_be_name(field); };
-  if (std::ranges::any_of(fields, is_input_name) || std::ranges::any_of(fields, is_target_name)) return true;
   // pandas numbers the columns that have no names.
   if (fields == List<std::string>{"0", "1"})
-    return first + 1 < rows.size() && !std::ranges::all_of(rows[first + 1].fields, is_code);
-  if (!std::ranges::all_of(fields, fits)) return false;
-  if (std::ranges::count_if(fields, is_language_name) >= 2) return true;
+    return first + 1 < rows.size() && !std::ranges::all_of(rows[first + 1].fields, is_number);
+  const List<std::string_view> names = possible_names(rows, first);
+  if (std::ranges::any_of(names, is_input_name) || std::ranges::any_of(names, is_target_name) ||
+      speaks_of_both_sides(names))
+    return true;
+  const auto is_unfit = [&](Index i) { return !is_blank(fields[i]) && !could_be_name(names[i]); };
+  if (!places_where(fields.size(), is_unfit).empty()) return false;
+  if (std::ranges::count_if(names, is_language_name) >= 2) return true;
+  // Many files of pairs begin with a question that is shorter than the rest.
+  const bool asks =
+      std::ranges::any_of(fields, [](const std::string& field) { return field.ends_with('?'); });
   const auto is_name = [&](Index i) {
-    return !is_blank(fields[i]) && (any_word(fields[i], is_header_word) || stands_out(rows, first, i));
+    return !names[i].empty() && (any_word(names[i], is_header_word) || (!asks && stands_out(rows, first, i)));
   };
   return !places_where(fields.size(), is_name).empty();
 }

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <system_error>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -49,8 +50,10 @@ struct NotedJson {
 
 class JsonTableReader : nlohmann::json::json_sax_t {
  public:
-  static Table read(std::string_view text, const std::string& file) {
+  /// An item of a list is a column only if it is `wanted`, by a name such as answers.0.
+  static Table read(std::string_view text, const std::string& file, const List<std::string>& wanted) {
     JsonTableReader reader(file, trimmed(text).starts_with('['));
+    for (const std::string& name : wanted) reader.wanted_.insert(lower_case(trimmed(name)));
     if (reader.is_array_) {
       reader.parse(text, 1);
     } else {
@@ -80,13 +83,25 @@ class JsonTableReader : nlohmann::json::json_sax_t {
   }
 
   bool add(Kind kind, std::string_view text = {}) {
-    if (depth_in_cell_ > 0) return true;
     if (prefix_sizes_.empty())
       refuse_line(file_, line_, "expected one JSON object for each pair, got a list or a lone value");
-    const auto [place, is_new] = columns_.try_emplace(lower_case(name_), table_.names.size());
-    if (is_new) table_.names.push_back(name_);
-    table_.rows.back().cells.push_back({place->second, std::string(text), kind});
+    depth_in_cell_ > 0 ? add_inside_cell(kind, text) : add_cell(name_, kind, text);
     return true;
+  }
+
+  void add_cell(const std::string& name, Kind kind, std::string_view text) {
+    const auto [place, is_new] = columns_.try_emplace(lower_case(name), table_.names.size());
+    if (is_new) table_.names.push_back(name);
+    table_.rows.back().cells.push_back({place->second, std::string(text), kind});
+  }
+
+  void add_inside_cell(Kind kind, std::string_view text) {
+    Cell& cell = table_.rows.back().cells[open_cell_];
+    cell.text.append(cell.text.empty() || text.empty() ? "" : " ").append(text);
+    if (depth_in_cell_ > 1 || cell.kind == Kind::object) return;
+    cell.kind = items_ == 0 && kind == Kind::text ? Kind::list_of_one : Kind::list;
+    const std::string name = name_ + '.' + std::to_string(items_++);
+    if (wanted_.contains(lower_case(name))) add_cell(name, kind, text);
   }
 
   bool add_number() {
@@ -103,10 +118,7 @@ class JsonTableReader : nlohmann::json::json_sax_t {
   bool number_float(number_float_t /*zero*/, const string_t& /*spelling*/) override { return add_number(); }
   bool binary(binary_t& /*never in text*/) override { return false; }
 
-  bool string(string_t& value) override {
-    if (depth_in_cell_ > 0) table_.rows.back().cells.back().text.append(value).append(" ");
-    return add(Kind::text, value);
-  }
+  bool string(string_t& value) override { return add(Kind::text, value); }
 
   bool key(string_t& key) override {
     if (depth_in_cell_ == 0) name_.replace(prefix_sizes_.back(), std::string::npos, key);
@@ -143,7 +155,10 @@ class JsonTableReader : nlohmann::json::json_sax_t {
 
   bool start_cell(Kind kind) {
     add(kind);
-    ++depth_in_cell_;
+    if (depth_in_cell_++ == 0) {
+      open_cell_ = table_.rows.back().cells.size() - 1;
+      items_ = 0;
+    }
     return true;
   }
 
@@ -162,6 +177,7 @@ class JsonTableReader : nlohmann::json::json_sax_t {
   bool has_begun_ = false;
   Table table_;
   std::unordered_map<std::string, Index> columns_;
+  std::unordered_set<std::string> wanted_;
   NotedJson noted_{"", 0};
   Index next_number_ = 0;
   Index next_object_ = 0;
@@ -169,6 +185,8 @@ class JsonTableReader : nlohmann::json::json_sax_t {
   std::string name_;
   List<std::size_t> prefix_sizes_;  // of name_, for each open object
   Index depth_in_cell_ = 0;
+  Index open_cell_ = 0;
+  Index items_ = 0;  // of the open cell
 };
 
 }  // namespace switchyard::detail

@@ -1,4 +1,4 @@
-// Chooses the columns that make up the input and the target, and refuses where that would be a guess.
+// Finds the columns of the input and the target by their names.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include <switchyard/io/files/utf8.hpp>
-#include <switchyard/training/pairs/column_survey.hpp>
+#include <switchyard/training/pairs/column_names.hpp>
 
 namespace switchyard {
 
@@ -104,53 +104,6 @@ inline std::string missing_columns(const List<std::string>& names, const PairCol
                                        : "target: name it with ",
                 choice.input.empty() ? columns.input_setting : "", lacks_both ? " and " : "",
                 choice.target.empty() ? columns.target_setting : "");
-}
-
-inline ColumnChoice choose_columns(const Table& table, const PairColumns& columns, const std::string& file) {
-  const auto refuse = [&](const auto&... parts) { refuse_line(file, table.header_line, parts...); };
-  const auto named = [&](const List<Index>& places) { return names_at(table.names, places); };
-  ColumnChoice choice(table.names, columns);
-  if (!choice.has_both()) refuse(missing_columns(table.names, columns));
-  for (const List<std::string>* wanted : {&columns.input, &columns.target}) {
-    for (const std::string& name : *wanted) {
-      if (find_named(table.names, {name}).size() > 1)
-        refuse("two columns are called \"", name, "\": rename one");
-    }
-  }
-
-  List<ColumnSurvey> surveys(table.names.size());
-  for (const TableRow& row : table.rows) {
-    for (const Cell& cell : row.cells) surveys[cell.column].add(cell);
-  }
-  const auto holds_text = [&](Index column) { return surveys[column].holds_text(table.names[column]); };
-  const auto prefer_text = [&](List<Index>& places) {
-    if (std::ranges::any_of(places, holds_text))
-      std::erase_if(places, [&](Index i) { return !holds_text(i); });
-  };
-  const auto require_one = [&](const List<Index>& places, const char* side, const std::string& setting) {
-    if (places.size() > 1)
-      refuse("any of ", quoted_names(named(places)), " could be the ", side, ": name one or more with ",
-             setting);
-  };
-
-  if (columns.target.empty()) {
-    prefer_text(choice.target);
-    require_one(choice.target, "target", columns.target_setting);
-  }
-  if (columns.input.empty()) {
-    prefer_text(choice.input);
-    const List<Index> texts = places_where(table.names.size(), [&](Index i) {
-      return i == choice.input[0] || (holds_text(i) && std::ranges::count(choice.target, i) == 0);
-    });
-    if (texts.size() > 1) {
-      const List<std::string> all = named(texts);
-      refuse("the input may be spread over ", quoted_names(all),
-             ", which hold text. Name those to join, in order, as in ", columns.input_setting, " \"",
-             first_characters(with_commas(all), 200), "\", or name one alone");
-    }
-    require_one(choice.input, "input", columns.input_setting);
-  }
-  return choice;
 }
 
 }  // namespace detail

@@ -9,6 +9,7 @@
 
 #include <switchyard/io/files/utf8.hpp>
 #include <switchyard/training/data/corpus.hpp>
+#include <switchyard/training/pairs/choose_columns.hpp>
 #include <switchyard/training/pairs/delimited_table.hpp>
 #include <switchyard/training/pairs/json_table.hpp>
 #include <switchyard/training/pairs/pair_columns.hpp>
@@ -33,32 +34,34 @@ struct PairsFile {
 
 namespace detail {
 
-/// A row may lack some of several columns, or have a null in them, but not in all.
+/// A row may lack some of several columns, or have a null or the NaN of pandas in them, but not in all.
 inline std::string joined_text(const Table& table, const TableRow& row, const List<Index>& columns,
                                const std::string& file) {
   const auto refuse = [&](const auto&... parts) { refuse_line(file, row.line, parts...); };
   std::string text;
-  bool is_present = false;
+  const char* nothing = nullptr;
   bool has_text = false;
   for (const Index column : columns) {
     const std::string& name = table.names[column];
     const auto cell = std::ranges::find(row.cells, column, &Cell::column);
     if (cell == row.cells.end()) continue;
-    is_present = true;
     if (std::ranges::count(row.cells, column, &Cell::column) > 1)
       refuse("the key \"", name, "\" is there twice");
-    if (cell->kind == Cell::Kind::null) continue;
-    if (cell->kind != Cell::Kind::text) {
-      refuse('"', name, "\" must be text, got ",
-             cell->kind == Cell::Kind::not_finite ? cell->text
-             : cell->kind == Cell::Kind::list     ? "a list"
-                                                  : "an object");
+    const bool is_nan = cell->kind == Cell::Kind::not_finite && cell->text == "NaN";
+    if (is_nan || cell->kind == Cell::Kind::null) {
+      nothing = is_nan ? "NaN" : "null";
+      continue;
     }
+    if (cell->kind == Cell::Kind::list)
+      refuse('"', name, "\" must be text, got a list: name an item, as in \"", name, ".0\"");
+    if (cell->kind == Cell::Kind::not_finite || cell->kind == Cell::Kind::object)
+      refuse('"', name, "\" must be text, got ", cell->kind == Cell::Kind::object ? "an object" : cell->text);
     has_text = true;
     text.append(text.empty() || cell->text.empty() ? "" : " ").append(cell->text);
   }
-  if (!is_present) refuse("there is no key ", quoted_names(names_at(table.names, columns)));
-  if (!has_text) refuse(quoted_names(names_at(table.names, columns)), " must be text, got null");
+  if (!has_text && nothing == nullptr)
+    refuse("there is no key ", quoted_names(names_at(table.names, columns)));
+  if (!has_text) refuse(quoted_names(names_at(table.names, columns)), " must be text, got ", nothing);
   if (text.size() > longest_line) refuse("an input or a target may have at most ", longest_line, " bytes");
   return text;
 }
@@ -102,7 +105,11 @@ inline PairsFile read_pairs(const std::filesystem::path& file, const PairColumns
   const bool is_json = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
   const detail::Table table = [&] {
     const std::string text = detail::read_utf8(file);
-    if (is_json) return detail::JsonTableReader::read(text, name);
+    if (is_json) {
+      List<std::string> wanted = columns.input;
+      wanted.insert(wanted.end(), columns.target.begin(), columns.target.end());
+      return detail::JsonTableReader::read(text, name, wanted);
+    }
     require(extension == ".csv" || extension == ".tsv" || extension == ".tab" || extension == ".txt", name,
             "the extension must give the format: .jsonl, .json, .tsv or .csv");
     return detail::read_delimited_table(text, extension == ".csv" ? ',' : '\t', columns, name);

@@ -17,10 +17,10 @@ inline constexpr std::size_t longest_line = 16'000'000;  ///< In bytes, of one p
 namespace detail {
 
 struct Cell {
-  enum class Kind : std::uint8_t { text, null, not_finite, list, object };
+  enum class Kind : std::uint8_t { text, null, not_finite, list_of_one, list, object };
 
   Index column = 0;
-  std::string text{};  ///< A number is spelled as in the file. A list or an object has the strings inside it.
+  std::string text{};  ///< A number is spelled as in the file. A list or an object has the values inside it.
   Kind kind = Kind::text;
 };
 
@@ -29,6 +29,12 @@ struct TableRow {
   Index line = 0;
   List<Cell> cells{};
 };
+
+/// Empty where the row has no such cell.
+inline std::string_view text_in(const TableRow& row, Index column) {
+  const auto cell = std::ranges::find(row.cells, column, &Cell::column);
+  return cell == row.cells.end() ? std::string_view() : cell->text;
+}
 
 struct Table {
   List<std::string> names{};
