@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include <switchyard/io/generate_options.hpp>
 #include <switchyard/models/decoding/repeat_counter.hpp>
 #include <switchyard/models/generate.hpp>
+#include <switchyard/training/data/unknown_text.hpp>
 
 #include "answer_printers.hpp"
 
@@ -39,6 +41,7 @@ class Answerer {
     const Index vocabulary = model_.options().vocabulary;
     for (const sy::Token id : ids)
       sy::require(id < vocabulary, place, "the token ", id, " is outside the vocabulary of ", vocabulary);
+    unknown_.add(text, std::span(ids).first(static_cast<std::size_t>(ids.size() - 1)), tokenizer_);
     waiting_.push_back({std::move(text), std::move(ids)});
   }
 
@@ -80,12 +83,15 @@ class Answerer {
   void finish(const char* error = nullptr) {
     if (cut_ > 1) note(fmt::format("In all, {} of {} answers were cut at the limit", cut_, answers_));
     note_dropped();
+    if (unknown_.unknown_tokens > 0) note(unknown_.describe("the prompts"));
     nlohmann::json unapplied = choice_.superseded;
     unapplied.update(choice_.unapplied);
     Json summary = {{"dropped_tokens", dropped_},
                     {"seconds", seconds_},
                     {"applied_settings", choice_.applied},
                     {"unapplied_settings", unapplied}};
+    summary["unknown"]["prompts"] = {{"token_share", unknown_.token_share()},
+                                     {"character_share", unknown_.character_share()}};
     if (error != nullptr) summary["error"] = error;
     if (error == nullptr || json_.has_begun()) json_.finish(summary);
   }
@@ -124,6 +130,7 @@ class Answerer {
   sy::Context& context_;
   JsonPrinter json_;
   sy::RepeatCounter repeats_;
+  sy::UnknownText unknown_;
   sy::List<Prompt> waiting_;
   Index answers_ = 0;
   Index cut_ = 0;

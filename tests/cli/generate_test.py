@@ -88,6 +88,10 @@ class GenerationSettings(CommandTest):
         self.assertEqual(self.answer("--temperature", 50, "--top-k", 50, "--seed", 3)[0], hot)
         self.assertEqual(self.answer("--early-stopping", "never")[0], "red boat")
 
+    def test_a_huge_limit_and_floats_are_taken(self):
+        install_model(self.folder, "generation_config.json", {"max_length": 100_000, "num_beams": 2.0})
+        self.assertEqual(self.answer()[0], "red boat")
+
     def test_a_flag_without_effect_is_refused_by_name(self):
         install_model(self.folder)
         for flags in [
@@ -130,6 +134,13 @@ class PromptStreams(CommandTest):
         first, last = self.finish(self.start(*GENERATE, "--max-new-tokens", 2), prompts)[2].splitlines()
         self.assertIn("line 2 was cut at the limit of 2 tokens", first)
         self.assertIn("100 of 101", last)
+
+    def test_what_the_tokenizer_cannot_spell_is_reported_once(self):
+        flags = [*GENERATE, "--batch-size", 1, "--max-new-tokens", 2]
+        notes = self.finish(self.start(*flags), "red মেঘ\n" * 3)[2]
+        self.assertEqual(notes.count("of the prompts are unknown"), 1)
+        self.assertEqual(self.result(*flags, "red মেঘ")["unknown"]["prompts"]["character_share"], 0.5)
+        self.assertEqual(self.result(*flags, PROMPT)["unknown"]["prompts"], {"token_share": 0, "character_share": 0})
 
     def test_all_line_ends_give_the_same_prompts_in_both_forms_of_json(self):
         prompts = [PROMPT, "", "first: green boat", "", "last: red boat"]

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <filesystem>
 #include <string>
 #include <utility>
@@ -36,6 +37,16 @@ inline bool leaves_text_alone(std::string_view key) {
          });
 }
 
+/// Python takes 512.0 for 512, and a huge limit is a model's way to have none.
+inline nlohmann::json as_meant(const std::string& key, const nlohmann::json& value) {
+  if (!value.is_number()) return value;
+  const auto number = value.get<double>();
+  if ((key == "max_length" || key == "max_new_tokens") && number > longest_sequence) return longest_sequence;
+  constexpr double largest_exact = 0x1p53;
+  if (number == std::floor(number) && std::abs(number) < largest_exact) return static_cast<Index>(number);
+  return value;
+}
+
 /// The settings that someone chose. Old files spell out every default, and there a max_length of 20 is no
 /// choice either.
 inline nlohmann::json chosen_settings(const nlohmann::json& settings) {
@@ -47,13 +58,13 @@ inline nlohmann::json chosen_settings(const nlohmann::json& settings) {
     if (value == generation_defaults().value(entry.key(), nlohmann::json())) {
       ++defaults;
     } else {
-      chosen[entry.key()] = value;
+      chosen[entry.key()] = as_meant(entry.key(), value);
     }
   }
   constexpr Index most_defaults_by_hand = 6;
   if (defaults <= most_defaults_by_hand && settings.contains("max_length") &&
       !settings["max_length"].is_null())
-    chosen["max_length"] = settings["max_length"];
+    chosen["max_length"] = as_meant("max_length", settings["max_length"]);
   return chosen;
 }
 
@@ -220,7 +231,7 @@ inline GenerationChoice choose_generation(const std::filesystem::path& folder,
   const nlohmann::json chosen_in_config = detail::chosen_settings(in_config);
   for (const auto& entry : chosen_in_config.items()) {
     if (detail::generation_defaults().contains(entry.key()) &&
-        settings.value(entry.key(), nlohmann::json()) != entry.value())
+        settings.value(entry.key(), nlohmann::json()) != in_config[entry.key()])
       choice.superseded[entry.key()] = entry.value();
   }
   return choice;

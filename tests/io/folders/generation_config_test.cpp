@@ -48,6 +48,17 @@ TEST_CASE("a total length counts the start token, and gives way to a number of n
   CHECK(choice_for({{"num_beams", 2}}).options.max_new_tokens == 64);
 }
 
+TEST_CASE("a model's huge limit is the longest sequence, and its whole numbers may be written as floats") {
+  CHECK(choice_for({{"max_length", 100'000}}).options.max_new_tokens == longest_sequence - 1);
+  CHECK(choice_for({{"max_new_tokens", 1e30}}).options.max_new_tokens == longest_sequence);
+  CHECK_THROWS_WITH(generate_options_from({{"max_new_tokens", 100'000}}), names("max_new_tokens"));
+  const GenerateOptions options =
+      choice_for({{"max_length", 512.0}, {"do_sample", true}, {"top_k", 0.0}}).options;
+  CHECK(options.max_new_tokens == 511);
+  CHECK(options.sampling.value().top_k == 0);
+  CHECK_THROWS_WITH(choice_for({{"num_beams", 2.5}}), names("num_beams"));
+}
+
 TEST_CASE("the defaults that old files spell out are no news") {
   json old = detail::generation_defaults();
   old.update({{"temperature", 1.0},
