@@ -4,7 +4,7 @@
 
 #include <switchyard/kernels/convert.hpp>
 
-#include "io_support.hpp"
+#include "io/io_support.hpp"
 
 namespace io_test {
 

@@ -1,6 +1,6 @@
 #include <switchyard/io/safetensors.hpp>
 
-#include "io_support.hpp"
+#include "io/io_support.hpp"
 
 namespace io_test {
 

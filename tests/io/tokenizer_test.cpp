@@ -2,7 +2,7 @@
 
 #include <switchyard/io/tokenizer.hpp>
 
-#include "io_support.hpp"
+#include "io/io_support.hpp"
 
 namespace io_test {
 

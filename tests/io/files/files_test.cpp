@@ -7,7 +7,7 @@
 #include <switchyard/io/files/output_file.hpp>
 #include <switchyard/io/hub.hpp>
 
-#include "io_support.hpp"
+#include "io/io_support.hpp"
 
 namespace io_test {
 

@@ -3,7 +3,7 @@
 #include <switchyard/io/generate_options.hpp>
 #include <switchyard/models/generate.hpp>
 
-#include "io_support.hpp"
+#include "io/io_support.hpp"
 
 namespace io_test::generation_settings {
 

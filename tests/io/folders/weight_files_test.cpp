@@ -4,7 +4,7 @@
 
 #include <switchyard/io/model_folder.hpp>
 
-#include "io_support.hpp"
+#include "io/io_support.hpp"
 
 namespace io_test {
 

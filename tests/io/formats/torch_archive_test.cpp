@@ -4,7 +4,7 @@
 
 #include <switchyard/io/formats/torch_archive.hpp>
 
-#include "io_support.hpp"
+#include "io/io_support.hpp"
 
 namespace io_test {
 

@@ -4,9 +4,9 @@
 #include <switchyard/training/pairs_dataset.hpp>
 #include <switchyard/training/text_dataset.hpp>
 
-#include "replaced.hpp"
 #include "support/catch.hpp"
 #include "support/temporary_folder.hpp"
+#include "training/data/replaced.hpp"
 
 namespace switchyard::test::data {
 

@@ -61,15 +61,25 @@ class StoredModel {
  private:
   using Rules = Family<Options>;
 
+  static SpecialTokens special_ids(const std::filesystem::path& folder, const JsonObject& config) {
+    SpecialTokens tokens;
+    for (const JsonObject& file : {config, JsonObject::read_if_present(folder / generation_file)}) {
+      tokens = read_special_ids(file, tokens);
+      Rules::require_supported(tokens, file.source());
+    }
+    return tokens;
+  }
+
+  // All that the small files can show is checked before any file of weights is opened.
   StoredModel(const std::filesystem::path& folder, const JsonObject& config)
+      : StoredModel(folder, config, special_ids(folder, config)) {}
+
+  StoredModel(const std::filesystem::path& folder, const JsonObject& config, const SpecialTokens& tokens)
       : files_(map_weight_files(folder, config)),
         options_(Rules::read(config, files_)),
         names_(Rules::names(options_, files_)),
         adapter_(read_adapter(folder)) {
-    for (const JsonObject& file : {config, JsonObject::read_if_present(folder / generation_file)}) {
-      options_.tokens = read_special_ids(file, options_.tokens);
-      Rules::require_supported(options_.tokens, file.source());
-    }
+    options_.tokens = tokens;
     try {
       options_.validate();
     } catch (const Error& error) {
