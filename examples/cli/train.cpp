@@ -198,9 +198,10 @@ struct FinetuneCommand : RunCommand {
   void run() {
     start();
     with_scalar([&]<class Scalar>(Scalar) {
-      sy::Job<Scalar> job = sy::finetuning_job(load_routed<Scalar>(source));
+      sy::EncoderDecoder<Scalar> trained = load_routed<Scalar>(source);
       const sy::Tokenizer tokenizer = source.tokenizer();
-      train(std::move(job), data.dataset(tokenizer, DataUse::training), tokenizer);
+      const sy::Dataset examples = data.dataset(tokenizer, DataUse::training);
+      train(sy::finetuning_job(std::move(trained)), examples, tokenizer);
     });
   }
 };
@@ -222,9 +223,11 @@ struct DistillCommand : RunCommand {
     for (const char* flag : {"--expert-dropout", "--balance-weight", "--z-weight", "--jitter"})
       sy::require(flags->count(flag) == 0, flag, "the student is dense, and the teacher is not trained");
     with_scalar([&]<class Scalar>(Scalar) {
-      sy::Job<Scalar> job = sy::distillation_job(load_routed<Scalar>(source), teacher_share, *context);
+      sy::EncoderDecoder<Scalar> trained = load_routed<Scalar>(source);
       const sy::Tokenizer tokenizer = source.tokenizer();
-      train(std::move(job), data.dataset(tokenizer, DataUse::training), tokenizer);
+      const sy::Dataset examples = data.dataset(tokenizer, DataUse::training);
+      train(sy::distillation_job(sy::EncoderDecoder<Scalar>(std::move(trained)), teacher_share, *context),
+            examples, tokenizer);
     });
   }
 };

@@ -54,6 +54,20 @@ TEST_CASE("a cache gives the logits of a whole pass, in whatever pieces the toke
   }
 }
 
+TEST_CASE("a model's special ids replace only those that Batch::add() has put in") {
+  Batch batch;
+  batch.add({}, List<Token>{2, ignored_label, 6});
+  batch.add({}, List<Token>{2, 4});
+  batch.decoder_inputs.ids[3] = 8;  // the caller's own start token
+  batch.use({.pad = 3, .start = 7});
+  CHECK(batch.decoder_inputs.ids == List<Token>{7, 2, 3, 8, 2});
+
+  Batch left_padded{{}, {{0, 0, 2}, {}}, {ignored_label, 2, 4}};
+  left_padded.decoder_inputs.layout.add_sequence(3, List<std::uint8_t>{0, 1, 1}.data());
+  left_padded.use({.pad = 3, .start = 7});
+  CHECK(left_padded.decoder_inputs.ids == List<Token>{0, 7, 2});
+}
+
 TEST_CASE("an encoder-decoder reads its own start and padding ids") {
   ModelOptions options{12, {.d_model = 8, .d_ff = 8, .heads = 1}, {1}, {1}};
   options.tokens = {.pad = 3, .start = 7, .end = 5};

@@ -79,7 +79,8 @@ class Module {
   /// For a pass to record, and for require_own() to compare.
   [[nodiscard]] ModuleId id() const { return id_.value; }
 
-  /// Refuses a pass that another module has filled, and gradients of another structure.
+  /// Refuses a pass that another module has filled, and gradients of another structure. It cannot tell
+  /// whether the weights have changed since.
   template <class Gradients>
   void require_own(ModuleId filled_by, const Gradients& gradients, std::string_view operation) const {
     require(filled_by == id(), operation,

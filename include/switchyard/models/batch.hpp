@@ -16,7 +16,7 @@ namespace switchyard {
 inline constexpr Token pad_token = 0;
 inline constexpr Token end_token = 1;
 
-/// The ids that mean something to a model itself. A checkpoint brings its own.
+/// The ids that mean something to a model itself. A T5 checkpoint must have the usual ones.
 struct SpecialTokens {
   Token pad = pad_token;    ///< The decoder reads it in place of an ignored label.
   Token start = pad_token;  ///< The decoder reads it first.
@@ -91,10 +91,13 @@ struct Batch {
     decoder_inputs.layout.add_sequence(std::ssize(target));
   }
 
-  /// add() gives the decoder T5's special ids. A model calls this on its copy of the batch, with its own.
+  /// add() gives the decoder `pad_token` at the start and after an ignored label. A model calls this on its
+  /// copy of the batch, to put its own ids there. Any other id that the caller has put there stays.
   void use(const SpecialTokens& special) {
-    for (Index row = 0; row < std::min(labels.size(), decoder_inputs.ids.size()); ++row) {
-      if (decoder_inputs.layout.position_of(row) == 0) {
+    const TokenLayout& layout = decoder_inputs.layout;
+    for (Index row = 0; row < std::min({labels.size(), decoder_inputs.ids.size(), layout.rows()}); ++row) {
+      if (decoder_inputs.ids[row] != pad_token || !layout.is_real(row)) continue;
+      if (layout.position_of(row) == 0) {
         decoder_inputs.ids[row] = special.start;
       } else if (labels[row - 1] == ignored_label) {
         decoder_inputs.ids[row] = special.pad;

@@ -15,8 +15,8 @@ struct ModelWeights {
   Tensor embedding{};  ///< [vocabulary, d_model]
   StackWeights encoder{};
   StackWeights decoder{};
-  Tensor untied_head{};  ///< [vocabulary, d_model], or none, as is the next
-  Tensor unshared_embedding{};
+  Tensor untied_head{};         ///< [vocabulary, d_model], or none if the embedding serves as the head
+  Tensor unshared_embedding{};  ///< The decoder's, or none if it uses the encoder's
 
   [[nodiscard]] const StackWeights& stack(Side side) const {
     return side == Side::encoder ? encoder : decoder;

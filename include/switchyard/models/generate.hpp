@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include <switchyard/models/decoding/encoder_decoder_steps.hpp>
 #include <switchyard/models/decoding/search.hpp>
@@ -15,6 +16,9 @@ template <class Model>
 concept GeneratingModel = requires(const Model& model, const TokenSequences& prompts, Context& context,
                                    decltype(start_decoding(model, prompts, GenerateOptions{},
                                                            context))& decoding) {
+  typename std::remove_reference_t<decltype(decoding)>::Real;  // of the logits
+  model.options().vocabulary;
+  model.options().tokens.end;
   decoding.opening(Index{});       // what the decoder reads before it generates: a start token, or the prompt
   decoding.start();                // reads the openings
   decoding.step(List<Token>{});    // reads a token for each hypothesis

@@ -59,13 +59,6 @@ Job<Scalar> distillation_job(const EncoderDecoder<Scalar>& whole, double teacher
            {"teacher_weights", hexadecimal(fingerprint_of(whole.weights()))}}};
 }
 
-/// The gate scale of the trained model that the run of `checkpoint` began from: its teacher, if it has one.
-inline double gate_scale_of_run(const std::filesystem::path& checkpoint) {
-  const nlohmann::json identity = read_checkpoint_notes(checkpoint).at("recipe");
-  const nlohmann::json model = identity.value("teacher", identity.value("model", nlohmann::json::object()));
-  return model.flatten().value("/switchyard/routing/gate_scale", 1.0);
-}
-
 template <ActivationScalar Scalar>
 RunResult train(Job<Scalar> job, const TrainerOptions& training, const DataSplit& data, RunOptions run,
                 Context& context) {

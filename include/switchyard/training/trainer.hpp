@@ -1,4 +1,4 @@
-// One training step, for every recipe: pre-training, fine-tuning, distillation and capacity sweeps.
+// One training step, for every job: pre-training, fine-tuning, distillation and capacity sweeps.
 #pragma once
 
 #include <cstdint>

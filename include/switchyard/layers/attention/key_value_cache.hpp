@@ -112,7 +112,7 @@ class KeyValueCache {
   /// Memory follows the text that is generated, not the limit that was set for it.
   void grow(Index room) {
     const Index rows = checked_product(lanes_, room);
-    // The lanes of finished texts are never touched again, and so take no memory.
+    // Finished texts' rows are not written in the larger matrices, so the system gives them no memory.
     const Index rows_in_use = room_ == 0 ? rows : texts() * room;
     detail::require_memory(as_double(rows_in_use) * as_double(2 * blocks_.size() * width_) * sizeof(Scalar),
                            "the keys and values of all prompts and beams");

@@ -47,7 +47,8 @@ struct StackInputs {
   const TokenLayout* layout = nullptr;
   MatrixView<const Scalar> memory{};  ///< The encoder's output, for cross-attention.
   const TokenLayout* memory_layout = nullptr;
-  /// If set, the tokens continue its texts. It then has the memory's keys, and needs a pass of its own.
+  /// If set, the tokens continue its texts, and it has the memory's keys. Keep one pass for each cache: the
+  /// pass holds the biases for the cache's length.
   KeyValueCache<Scalar>* cache = nullptr;
 };
 

@@ -61,12 +61,11 @@ List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const Train
   if (sweep.on_step) options.run.on_step = [&](const StepReport& report) { sweep.on_step(current, report); };
 
   List<SettingResult> results = detail::planned_results(settings, options);
-  detail::train_settings(results, options, split, context,
-                         [](const Setting&, const auto& body) { body(Scalar{}); });
+  detail::train_settings(
+      results, options, split, context, [](const Setting&, const auto& body) { body(Scalar{}); },
+      detail::IfDiverged::stop);
   List<CapacityRun> runs;
   for (const SettingResult& result : results) {
-    if (result.runs.empty())
-      throw NotFinite(concat("capacity ", result.setting.capacity.label(), ": ", result.divergences[0]));
     const SeedResult& run = result.runs[0];
     runs.push_back({result.setting.capacity, routing.group, run.heldout, result.times,
                     run.history.heldout_loss()[0].y, run.history});

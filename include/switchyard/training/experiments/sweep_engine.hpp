@@ -91,10 +91,12 @@ ModelWeights train_setting(SettingResult& result, Index seed, const SweepOptions
   return is_stored ? ModelWeights() : trainer.weights();
 }
 
+enum class IfDiverged : std::uint8_t { go_on, stop };
+
 /// `with_scalar(setting, body)` calls `body(Scalar{})` with the type of that setting's activations. Returns
 /// false if `sweep.run.stop` ended it early.
 bool train_settings(List<SettingResult>& results, const SweepOptions& sweep, const DataSplit& data,
-                    Context& context, const auto& with_scalar) {
+                    Context& context, const auto& with_scalar, IfDiverged if_diverged = IfDiverged::go_on) {
   List<ModelWeights> trained(results.size());  // of each setting's last run, unless that is stored
   for (Index seed = 0; seed < sweep.seeds; ++seed) {
     for (Index i = 0; i < results.size(); ++i) {
@@ -104,6 +106,7 @@ bool train_settings(List<SettingResult>& results, const SweepOptions& sweep, con
           trained[i] = train_setting<Scalar>(results[i], seed, sweep, data, context);
         });
       } catch (const NotFinite& error) {
+        if (if_diverged == IfDiverged::stop) throw NotFinite(concat(results[i].label, ": ", error.what()));
         results[i].divergences.emplace_back(error.what());
       }
       if (sweep.run.stop != nullptr && *sweep.run.stop) return false;
@@ -118,7 +121,8 @@ bool train_settings(List<SettingResult>& results, const SweepOptions& sweep, con
       const ModelWeights weights =
           sweep.run.folder.empty()
               ? trained[i]
-              : load_model(folder_of(sweep, result.setting, result.runs[0].seed)).weights();
+              : load_model(folder_of(sweep, result.setting, result.runs[0].seed), {.context = &context})
+                    .weights();
       with_scalar(result.setting, [&]<class Scalar>(Scalar) {
         result.times.add_training_turn<Scalar>(result.setting.applied_to(sweep.model), weights,
                                                sweep.training, data.training, context);
