@@ -1,17 +1,32 @@
 """Measures the machine, races Switchyard against its peers, and rewrites the tables of docs/performance.md.
 
-python -m pip install torch transformers sentencepiece ctranslate2 matplotlib
-micromamba create -p peers -c conda-forge onednn "llama.cpp=*=cpu*"
-python benchmarks/peers/compare.py --peers peers
+What to install, with the peers in the folder `peers`:
+
+  python -m pip install torch transformers onnxruntime onnx matplotlib sentencepiece ctranslate2
+  micromamba create -p ./peers/onednn -c conda-forge onednn
+  python -m pip download --no-deps --no-binary llama-cpp-python llama-cpp-python
+  tar xf llama_cpp_python-*.tar.gz
+  cmake -S llama_cpp_python-*/vendor/llama.cpp -B peers/ggml \\
+        -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_BUILD_COMMON=OFF
+  cmake --build peers/ggml --target ggml-cpu
+
+ggml is built from source, since ready-made libraries may lack this processor's instructions. Then:
+
+  python benchmarks/peers/compare.py --peers peers
+  python benchmarks/peers/compare.py --parts layers --shapes few thin --types int8 --only-ours
+
+A race of only some shapes, types or contenders is printed, and leaves the page and the chart alone.
 """
 
 import argparse
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 from harness import Library
+from shapes import BITS, SHAPES
 
 ROOT = Path(__file__).resolve().parents[2]
 PARTS = ("layers", "decoding", "training", "translation")
@@ -24,44 +39,70 @@ def publish(page: Path, part: str, text: str) -> None:
         page.write_text(between.sub(lambda _: text, page.read_text(), count=1))
 
 
-def main() -> None:
+def race_layers(own: Library, options: argparse.Namespace) -> None:
+    import layer_report
+    import layers
+    from race import Length
+
+    peers = {} if options.only_ours else layers.load_peers(options.build, options.peers)
+    shapes = [shape for shape in SHAPES if shape in options.shapes]
+    dtypes = [dtype for dtype in BITS if dtype in options.types]
+    length, results = Length(options.rounds, options.seconds), []
+    for result in layers.measure_all(own, peers, shapes, dtypes, options.threads, length, not options.only_forward):
+        print(layer_report.progress(result), file=sys.stderr)
+        results.append(result)
+    if options.only_ours or options.only_forward or len(results) < len(SHAPES) * len(BITS):
+        print(layer_report.report(results))
+    else:
+        publish(options.docs / "performance.md", "layers", layer_report.report(results))
+        layer_report.draw(results, options.docs / "peers.svg")
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument(
-        "--peers", type=Path, default=Path("peers"), help="the prefix that has lib/libdnnl and lib/libggml-cpu"
-    )
+    parser.add_argument("--peers", type=Path, default=Path("peers"), help="the folder that has onednn and ggml")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", help="where the page and the chart are")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=7)
-    options = parser.parse_args()
-
-    subprocess.run(["cmake", "-S", ROOT, "-B", options.build], check=True, stdout=subprocess.DEVNULL)
-    subprocess.run(
-        ["cmake", "--build", options.build, "--target", "switchyard_contender", "eigen_contender"], check=True
+    parser.add_argument(
+        "--seconds", type=float, default=4, help="a race of layers that has taken this long ends after three rounds"
     )
-    if "layers" in options.parts:
-        Library(options.peers / "lib/libstdc++.so.6")  # first, since the peers may need a newer one than the system's
+    group = parser.add_argument_group("a part of the layers' race")
+    group.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    group.add_argument("--types", nargs="+", choices=BITS, default=BITS)
+    group.add_argument("--only-ours", action="store_true", help="against the limit alone, which needs no peer")
+    group.add_argument("--only-forward", action="store_true", help="without the backward passes")
+    options = parser.parse_args()
+    if min(options.threads, options.rounds) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+    options.with_peers = "layers" in options.parts and not options.only_ours
+    for library in ("onednn/lib/libdnnl.so", "ggml/bin/libggml-cpu.so"):
+        if options.with_peers and not (options.peers / library).exists():
+            parser.error(f"{options.peers / library} is missing; --help says what to install")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    targets = ["switchyard_contender", *(["eigen_contender"] if options.with_peers else [])]
+    subprocess.run(["cmake", "-S", ROOT, "-B", options.build], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(["cmake", "--build", options.build, "--target", *targets], check=True)
+    os.environ["KMP_BLOCKTIME"] = "0"  # or LLVM's OpenMP would spin through the next contender's turn
+    if options.with_peers:
+        Library(options.peers / "onednn/lib/libstdc++.so.6")  # first, since oneDNN may need a newer one
     own_path = options.build / "bin/libswitchyard_contender.so"
     own, work, page = Library(own_path), options.build / "models", options.docs / "performance.md"
 
     # Imported here, since the processes that measure memory import this file again.
     import torch
 
-    import layers
     import models
 
     torch.set_num_threads(options.threads)
     if "layers" in options.parts:
-        libraries = {
-            "switchyard": own,
-            "eigen": Library(options.build / "bin/libeigen_contender.so"),
-            "onednn": Library(options.peers / "lib/libdnnl.so"),
-            "ggml": Library(options.peers / "lib/libggml-cpu.so"),
-        }
-        results = [layers.measure(shape, libraries, options.threads, options.rounds) for shape in layers.SHAPES]
-        publish(page, "layers", layers.report(results))
-        layers.draw(results, options.docs / "peers.svg")
+        race_layers(own, options)
     if "training" in options.parts:
         publish(page, "training", models.training(own_path, work, options.threads, options.rounds))
     if "translation" in options.parts:

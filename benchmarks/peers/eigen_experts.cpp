@@ -17,7 +17,15 @@ extern "C" void eigen_run(const LayerJob* job, float* sorted_y) {
     const Eigen::Map<const Rows> wo(job->wo + e * size, job->d_model, job->d_ff);
     thread_local Rows hidden;
     hidden.noalias() = x * wi.transpose();
-    hidden = hidden.cwiseMax(0.0F);
+    if (job->wi_linear == nullptr) {
+      hidden = hidden.cwiseMax(0.0F);
+    } else {
+      thread_local Rows linear;
+      linear.noalias() =
+          x * Eigen::Map<const Rows>(job->wi_linear + e * size, job->d_ff, job->d_model).transpose();
+      auto h = hidden.array();
+      h = 0.5F * h * (1.0F + (0.7978846F * (h + 0.044715F * h.cube())).tanh()) * linear.array();
+    }
     Eigen::Map<Rows>(sorted_y + job->offsets[e] * job->d_model, rows, job->d_model).noalias() =
         hidden * wo.transpose();
   });
