@@ -33,9 +33,8 @@ def random_model(folder: Path, dtype: str, **sizes: Any) -> Path:
 
     if not (folder / "config.json").exists():
         torch.manual_seed(0)
-        config = SwitchTransformersConfig(
-            **sizes, expert_capacity=4096, router_jitter_noise=0.0, dropout_rate=0.0, decoder_start_token_id=0
-        )
+        sizes["decoder_start_token_id"] = 0
+        config = SwitchTransformersConfig(**sizes, expert_capacity=4096, router_jitter_noise=0.0, dropout_rate=0.0)
         model = SwitchTransformersForConditionalGeneration._from_config(config, dtype=getattr(torch, dtype))
         model.decoder.final_layer_norm.weight.data.normal_()  # or a tied head would repeat the start token for ever
         folder.mkdir(parents=True, exist_ok=True)
@@ -123,6 +122,7 @@ def peer_step(folder: Path, optimizer: str, threads: int) -> Callable[[], float]
 
     torch.set_num_threads(threads)
     model = SwitchTransformersForConditionalGeneration.from_pretrained(folder).train()
+    update: torch.optim.Optimizer
     if optimizer == "AdamW":
         update = torch.optim.AdamW(model.parameters(), lr=1e-4, betas=(0.9, 0.98), weight_decay=0, fused=True)
     else:
@@ -195,7 +195,7 @@ def translation(library: Library, work: Path, threads: int, rounds: int) -> str:
         def own() -> list[list[int]]:
             return [[t for t in text if t > 1] for i in starts for text in generate(ids[i : i + batch], 64).tolist()]
 
-        def peer() -> list[list[int]]:
+        def peer() -> list[Any]:
             found = [
                 r
                 for i in starts

@@ -41,8 +41,8 @@ def mixtral_block(job: LayerJob, dtype: str, implementation: str) -> torch.nn.Mo
         num_local_experts=s.experts,
         num_experts_per_tok=s.top_k,
         hidden_act="gelu_pytorch_tanh",
-        experts_implementation=implementation,
     )
+    config._experts_implementation = implementation
     with torch.device("meta"):
         block = MixtralSparseMoeBlock(config)
     both = np.concatenate([job.wi, job.wi_linear], axis=1, out=aligned((s.experts, 2 * s.d_ff, s.d_model)))
