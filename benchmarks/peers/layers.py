@@ -58,7 +58,7 @@ def measure(
     rates, bandwidths = [], []
 
     def probe(round_number: int) -> None:
-        rates.append(own.peak_flops(job.threads, returns=ctypes.c_double))
+        rates.append(own.peak_operations(job.threads, BITS[dtype], returns=ctypes.c_double))
         if round_number in (0, FEWEST_ROUNDS - 1):  # since it takes longer than most contenders
             bandwidths.append(own.peak_bandwidth(job.threads, returns=ctypes.c_double))
 

@@ -1,7 +1,7 @@
 // The machine's two limits: multiply-adds, and streaming from memory.
 #include <switchyard/core/basics/timing.hpp>
 #include <switchyard/core/context.hpp>
-#include <switchyard/kernels/vec.hpp>
+#include <switchyard/kernels/packed/prepared_rows.hpp>
 
 namespace sy = switchyard;
 
@@ -20,28 +20,52 @@ double least_seconds(sy::Context& context, sy::FunctionRef<float(sy::Index)> job
   return least;
 }
 
-}  // namespace
-
-extern "C" double peak_flops(sy::Index threads) {
-  sy::Context context({.threads = threads});
+/// Operations a second of the instruction that the packed products use, with nothing to load or to widen.
+template <class Arithmetic>
+double peak_of(sy::Context& context) {
   constexpr int chains = 12;
   constexpr int steps = 10'000'000;
   const double seconds = least_seconds(context, [&](sy::Index thread) {
     return sy::kernels::vectorized(context.isa(), [=]<class Target>(Target) SWITCHYARD_INLINE {
       using V = sy::kernels::Vec<Target, float>;
-      const V factor = V::all(1e-9F * static_cast<float>(thread + 1));
-      V sums[chains];
-      SWITCHYARD_UNROLL for (int i = 0; i < chains; ++i) sums[i] = V::all(static_cast<float>(i + 1));
-      for (int step = 0; step < steps; ++step) {
-        SWITCHYARD_UNROLL for (V& sum : sums) sum.add_product(sum, factor);
+      using Words = typename V::Words;
+      Words all{};
+      if constexpr (Arithmetic::template runs_on<Target>) {
+        const auto factor = reinterpret_cast<Words>(V::all(0x1p-30F * static_cast<float>(thread + 1)).v);
+        Words sums[chains];
+        SWITCHYARD_UNROLL for (int i = 0; i < chains; ++i) sums[i] =
+            reinterpret_cast<Words>(V::all(static_cast<float>(i + 1)).v);
+        for (int step = 0; step < steps; ++step) {
+          // The sum is also a factor, so that no product can be moved out of the loop.
+          SWITCHYARD_UNROLL for (Words& sum : sums) Arithmetic::template add<Target>(sum, sum, factor);
+        }
+        SWITCHYARD_UNROLL for (const Words& sum : sums) all ^= sum;
       }
-      V all{};
-      SWITCHYARD_UNROLL for (const V& sum : sums) all = all + sum;
-      return all.sum();
+      return V{reinterpret_cast<typename V::Reals>(all)}.sum();
     });
   });
-  return 2.0 * chains * steps * static_cast<double>(threads * sy::kernels::lanes_of<float>(context.isa())) /
-         seconds;
+  const sy::Index per_lane = sy::kernels::PreparedRow<Arithmetic>::per_word / Arithmetic::parts;
+  const sy::Index lanes = context.threads() * sy::kernels::lanes_of<float>(context.isa());
+  return 2.0 * chains * steps * static_cast<double>(lanes * per_lane) / seconds;
+}
+
+template <class Stored>
+double peak_for(sy::Context& context) {
+  double peak = 0;
+  sy::kernels::with_arithmetic<Stored>(
+      context.dot_products(), [&]<class Arithmetic>(Arithmetic) { peak = peak_of<Arithmetic>(context); });
+  return peak;
+}
+
+}  // namespace
+
+/// For weights of 32, 16 or 8 bits. Narrow weights can also be widened, so float's rate is the least.
+extern "C" double peak_operations(sy::Index threads, sy::Index bits) {
+  sy::Context context({.threads = threads});
+  const double narrow = bits == 8    ? peak_for<std::int8_t>(context)
+                        : bits == 16 ? peak_for<sy::bfloat16>(context)
+                                     : 0;
+  return std::max(narrow, peak_for<float>(context));
 }
 
 /// Bytes a second, from 1 GiB in huge pages, with whatever number of streams a thread suits the machine best.

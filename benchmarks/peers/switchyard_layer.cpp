@@ -1,7 +1,6 @@
 // Our whole layer, routing included, behind a C interface.
 #include <cstdint>
 
-#include <switchyard/kernels/convert.hpp>
 #include <switchyard/layers/switch_layer.hpp>
 
 #include "layer_job.hpp"
@@ -45,7 +44,7 @@ sy::SwitchWeights borrowed(const LayerJob& job) {
 }
 
 sy::SwitchWeights weights_of(const LayerJob& job, sy::DType dtype, bool packed, sy::Context& context) {
-  if (packed) return sy::converted(borrowed(job), dtype, context);
+  if (packed) return sy::packed(borrowed(job), dtype, context);
   return sy::converted(borrowed(job), dtype, context);
 }
 
@@ -69,7 +68,7 @@ struct TypedContender final : LayerContender {
     if (call == Call::on_matrix) {
       y_matrix = layer(x_matrix, {.context = &context}).y;
     } else if (call == Call::on_buffers) {
-      layer.forward(x, layout, sy::evaluation, y, pass, context);
+      layer(x, layout, y, pass, context);
     } else {
       run_with_backward();
     }

@@ -1,5 +1,4 @@
 // switchyard bench
-#include <switchyard/kernels/convert.hpp>
 #include <switchyard/layers/time_layer.hpp>
 
 #include "routing_flags.hpp"
@@ -33,11 +32,19 @@ struct BenchCommand : Command {
     routing.add_to(app, false);
   }
 
+  struct Times : sy::LayerTimes {
+    std::optional<double> packed;
+  };
+
   template <class Scalar>
-  sy::LayerTimes time_as(sy::Context& context) const {
+  Times time_as(sy::Context& context) const {
     sy::SwitchLayer<Scalar> layer(options);
     if (dtype == sy::DType::int8) layer.weights() = sy::converted(std::move(layer.weights()), dtype, context);
-    return sy::time_layer(layer, tokens, repeats, context);
+    Times times{sy::time_layer(layer, tokens, repeats, context), {}};
+    if (dtype == sy::DType::float64) return times;
+    layer.weights() = sy::packed(std::move(layer.weights()), dtype, context);
+    times.packed = sy::time_layer(layer, tokens, repeats, context).forward;
+    return times;
   }
 
   void run() {
@@ -45,19 +52,21 @@ struct BenchCommand : Command {
     capacity.apply(options.routing);
     routing.apply(options.routing);
     sy::Context context(context_options());
-    const sy::LayerTimes times = dtype == sy::DType::bfloat16  ? time_as<sy::bfloat16>(context)
-                                 : dtype == sy::DType::float64 ? time_as<double>(context)
-                                                               : time_as<float>(context);
+    const Times times = dtype == sy::DType::bfloat16  ? time_as<sy::bfloat16>(context)
+                        : dtype == sy::DType::float64 ? time_as<double>(context)
+                                                      : time_as<float>(context);
+    const double fastest = std::min(times.forward, times.packed.value_or(times.forward));
     const double gigaflops = sy::expert_flops(options, times.routing) / 1e9;
     const auto line = [&](const char* name, double seconds, double passes) {
       return fmt::format("{:<22}{:>10.2f} ms{:>12.0f} tokens/s{:>8.1f} GFLOP/s\n", name, 1000 * seconds,
                          static_cast<double>(tokens) / seconds, passes * gigaflops / seconds);
     };
-    print({{"forward_ms", 1000 * times.forward},
+    print({{"forward_ms", 1000 * fastest},
+           {"forward_in_place_ms", 1000 * times.forward},
            {"forward_backward_ms", 1000 * times.forward_backward},
-           {"forward_gflops", gigaflops / times.forward},
+           {"forward_gflops", gigaflops / fastest},
            {"forward_backward_gflops", 3 * gigaflops / times.forward_backward},
-           {"tokens_per_second", static_cast<double>(tokens) / times.forward},
+           {"tokens_per_second", static_cast<double>(tokens) / fastest},
            {"dropped_share", times.routing.dropped_share()},
            {"capacity", times.routing.capacity},
            {"experts", options.experts},
@@ -70,7 +79,9 @@ struct BenchCommand : Command {
           fmt::format("{} experts of {} x {} in {}, {} tokens, {:.2f}% dropped, {} threads with {}\n",
                       options.experts, options.d_model, options.d_ff, name_of(dtype), tokens,
                       100 * times.routing.dropped_share(), context.threads(), name_of(context.isa())) +
-              line("forward", times.forward, 1) + line("forward and backward", times.forward_backward, 3));
+              (times.packed ? line("forward, packed", *times.packed, 1) : "") +
+              line("forward, in place", times.forward, 1) +
+              line("forward and backward", times.forward_backward, 3));
   }
 };
 

@@ -21,6 +21,7 @@ struct GenerateCommand : Command {
     prompt_given = app.add_option("PROMPT", prompt, "Without it, each line of standard input is a prompt");
     source.add_to(app)->required();
     source.add_dtype_to(app);
+    source.add_pack_to(app);
     app.add_option("--batch-size", batch_size, "The most lines of standard input to take at a time");
     capacity.add_to(app);
     app.add_flag("--jsonl", json_lines, "Print each answer as a line of JSON, as it comes");
@@ -33,11 +34,12 @@ struct GenerateCommand : Command {
     sy::GenerationChoice choice = generation.choose(source.folder());
     choice.options.capacity = capacity.get();
     sy::Context context(context_options());
-    const sy::EncoderDecoder<float> model = source.load(context);
+    sy::EncoderDecoder<float> model = source.load(context);
     sy::require(!capacity.get() || model.options().switch_layers(sy::Side::encoder) > 0,
                 capacity.slots ? "--capacity" : "--capacity-factor", "has no effect, since ",
                 model.options().has_switch_layers() ? "the model's encoder" : "the model", " is dense");
     const sy::Tokenizer tokenizer = source.tokenizer();
+    source.pack_if_asked(model, context);
     note_settings(choice);
     if (*prompt_given && flags->count("--batch-size") > 0) note("--batch-size has no effect on one PROMPT");
 

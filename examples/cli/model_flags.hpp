@@ -119,6 +119,7 @@ struct ModelFlags {
   std::string name;
   std::optional<sy::DType> dtype;
   std::optional<std::string> tokenizer_name;
+  bool pack = false;
 
   CLI::Option* add_to(CLI::App& app, const std::string& flag = "--model") {
     CLI::Option* option = app.add_option(flag, name, "A model folder, or a name in the Hugging Face cache");
@@ -130,6 +131,22 @@ struct ModelFlags {
     add_choice(app, "--dtype", dtype,
                {sy::DType::float32, sy::DType::bfloat16, sy::DType::float16, sy::DType::int8},
                "Type of the weights (default: mapped as stored)");
+  }
+
+  void add_pack_to(CLI::App& app) {
+    app.add_flag("--pack", pack, "Copy the weights into memory, in the order that multiplies fastest");
+  }
+
+  /// It keeps the type that the matrices have. Stored in float16 or in several types, they become float32.
+  void pack_if_asked(sy::EncoderDecoder<float>& model, sy::Context& context) const {
+    if (!pack) return;
+    sy::DType type = model.weights().embedding.dtype();
+    sy::for_each_parameter(model.weights(), [&](const sy::Parameter& parameter, const sy::Tensor& tensor) {
+      if (parameter.is_narrowable() && tensor.dtype() != type) type = sy::DType::float32;
+    });
+    if (!dtype && type != sy::DType::bfloat16 && type != sy::DType::int8) type = sy::DType::float32;
+    model.weights() = sy::packed(std::move(model.weights()), type, context);
+    note(fmt::format("Packed the weights in {}", name_of(type)));
   }
 
   [[nodiscard]] std::filesystem::path folder() const { return sy::find_model(name); }

@@ -20,6 +20,7 @@ struct ScoreCommand : Command {
   void add_options(CLI::App& app) {
     source.add_to(app)->required();
     source.add_dtype_to(app);
+    source.add_pack_to(app);
     data.add_either_to(app);
     app.add_option("--batch-size", batch_size, "Examples in a call");
     app.add_option("--examples", examples, "Score only this many, spread over the file (default: all)");
@@ -51,6 +52,7 @@ struct ScoreCommand : Command {
     routing.apply_to_measure(model, options);
     Json result;
     const sy::Dataset dataset = data.dataset(source.tokenizer(), DataUse::scoring);
+    source.pack_if_asked(model, context);
     const sy::Evaluation scored =
         sy::evaluate(model, dataset, batch_size, context, examples.value_or(dataset.size));
 

@@ -92,6 +92,7 @@ class Bench(CommandTest):
             result = self.result(*layer, "--dtype", dtype)
             self.assertEqual((result["dtype"], result["dropped_share"]), (dtype, 0))
             self.assertGreater(min(result["forward_ms"], result["forward_backward_ms"]), 0)
+            self.assertLessEqual(result["forward_ms"], result["forward_in_place_ms"])
         self.assertEqual(self.result(*layer, "--capacity-factor", 0.2)["dropped_share"], 0.8)
 
     def test_bad_input_is_named(self):
@@ -220,6 +221,9 @@ class Inference(CommandTest):
         self.assertEqual(saved, direct)
         self.assertAlmostEqual(saved, full, delta=0.02)
         self.assertEqual(len(list(self.folder.glob("expert_load*.svg"))), 3)
+        for model, plain, delta in (("run", full, 1e-4), ("int8", saved, 0.01)):
+            packed = self.result("score", "--text", "text.txt", "--model", model, "--pack")["loss"]
+            self.assertAlmostEqual(packed, plain, delta=delta)
 
     def test_capacity_is_swept_on_a_trained_model(self):
         tight, lifted = self.result("capacity", "--model", "run", "--text", "text.txt", "--factors", "0.25,dropless")[

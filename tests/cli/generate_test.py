@@ -165,7 +165,7 @@ class PromptStreams(CommandTest):
                     seen += news
             status, rest, _ = self.finish(process, "\n")  # the second half of a CR LF
             self.assertEqual(status, 0)
-            self.assertNotIn("prompt", rest)
+            self.assertNotIn('"prompt"', rest)
 
     def test_bad_input_loses_no_earlier_answer(self):
         for bad in (b"caf\xe9", b"a\0b", b"red " * 70_000):

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include <switchyard/kernels/activation.hpp>
+#include <switchyard/kernels/rows/activation.hpp>
 
 #include "support/catch.hpp"
 #include "support/instruction_sets.hpp"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <switchyard/kernels/noise.hpp>
+#include <switchyard/kernels/rows/noise.hpp>
 
 #include "support/catch.hpp"
 #include "support/instruction_sets.hpp"

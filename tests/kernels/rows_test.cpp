@@ -1,6 +1,6 @@
 #include <bit>
 
-#include <switchyard/kernels/rows.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 
 #include "support/catch.hpp"
 #include "support/instruction_sets.hpp"
@@ -58,7 +58,7 @@ TEST_CASE("a row of any stored type reads as its values") {
   const InstructionSet isa = each_instruction_set();
   const auto check = [&](const TensorView& table) {
     List<float> row(table.cols);
-    kernels::read_row(isa, table, 1, row.data());
+    kernels::read_row(isa, Tensor::shared(table, nullptr), 1, row.data());
     CHECK(difference(row, table.slice({1, 2})) == 0);
   };
   check(tensor_of(random_matrix<bfloat16>(2, 21, 1)).view());

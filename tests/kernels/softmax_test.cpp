@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include <switchyard/kernels/softmax.hpp>
+#include <switchyard/kernels/rows/softmax.hpp>
 
 #include "support/catch.hpp"
 #include "support/instruction_sets.hpp"

@@ -145,6 +145,15 @@ TEST_CASE("a pass belongs to the layer that filled it, wherever that is moved") 
   CHECK(magnitude(gradients) > 0);
 }
 
+TEST_CASE("a call without a context starts only the threads that it is worth") {
+  const auto threads_for = [](Index rows, Index d_model, Index d_ff) {
+    return (*detail::CallContext(nullptr, feed_forward_cost(rows, 8, d_model, d_ff))).threads();
+  };
+  CHECK(threads_for(0, 768, 3072) == 1);
+  CHECK(threads_for(64, 64, 256) == 1);
+  CHECK(threads_for(1 << 16, 768, 3072) == available_threads());
+}
+
 TEST_CASE("weights must be the share that the context calls for") {
   struct FirstOfTwo : ProcessGroup {
     [[nodiscard]] Index size() const override { return 2; }

@@ -1,3 +1,4 @@
+#include <switchyard/kernels/packed.hpp>
 #include <switchyard/layers/feed_forward.hpp>
 #include <switchyard/layers/switch.hpp>
 
@@ -189,6 +190,57 @@ TEST_CASE("a warm Switch step allocates nothing, even when the routing changes")
   const List<Index> first_demand = step.pass.routing.demand;
   CHECK(allocations_in([&] { run(varied); }) == 0);
   CHECK(step.pass.routing.demand != first_demand);
+}
+
+TEMPLATE_TEST_CASE("keeping nothing gives the same results, bit for bit", "", float, bfloat16) {
+  const SwitchOptions options =
+      noisy_switch(20, 33, each_routing(), GENERATE(Activation::relu, Activation::gated_gelu));
+  const Mode mode = GENERATE(evaluation, training(1, 0));
+  Context context({.threads = GENERATE(1, 3)});
+  const SwitchWeights plain = random_weights<float>(SwitchWeights::declare(options), 1);
+  const std::string longest(900, 'x');  // an expert gets several tasks
+  const TokenLayout layout = layout_of({"..xx", longest, "x.x."});
+  const Matrix<TestType> x =
+      padded(random_matrix<TestType>(layout.tokens(), 20, 2), layout, TestType(not_a_number));
+  for (const SwitchWeights& weights : {plain, packed(plain, DType::int8, context)}) {
+    SwitchPass<TestType> pass;
+    Matrix<TestType> expected = x;
+    switch_forward<TestType>(weights, options, x, layout, mode, expected, pass, context);
+    const RoutingStatistics routing = pass.routing;
+    Matrix<TestType> y = x;
+    switch_forward<TestType>(weights, options, y, layout, mode, y, pass, context, Keep::results);
+    CHECK(difference(y, expected) == 0);
+    CHECK((pass.routing.load == routing.load && pass.routing.entropy == routing.entropy));
+    SwitchWeights gradients = plain;
+    CHECK_THROWS_WITH(switch_backward<TestType>(weights, options, pass, y, gradients, y, context),
+                      names("needs a pass that forward has filled"));
+  }
+}
+
+TEST_CASE("keeping nothing needs little memory beyond the tokens, however wide the experts are") {
+  const Index top_k = GENERATE(1, 4);  // four choices take two waves
+  const SwitchOptions options{64, 512, 4, Activation::relu, {.capacity = dropless(), .top_k = top_k}};
+  const SwitchWeights weights = random_weights<float>(SwitchWeights::declare(options), 1);
+  const Matrix<float> x = random_matrix<float>(30'000, 64, 2);
+  const TokenLayout layout(1, x.rows());
+  Matrix<float> y = x;
+  const std::int64_t before = bytes_in_use();
+  Context context({.threads = 1});
+  SwitchPass<float> pass;
+  const auto run = [&] {
+    switch_forward<float>(weights, options, y, layout, evaluation, y, pass, context, Keep::results);
+  };
+  run();
+  const Index fixed = (top_k == 1 ? 2 : 18) << 20;  // the hidden values would take 61 MB for each choice
+  CHECK(bytes_in_use() - before < fixed + x.rows() * (80 + 50 * top_k));
+
+  Matrix<float> last(100, 64);
+  SwitchPass<float> kept;
+  switch_forward<float>(weights, options, x.view().slice({29'900, 30'000}), {1, 100}, evaluation, last, kept,
+                        context);
+  CHECK(difference(last, y.view().slice({29'900, 30'000})) == 0);
+  run();
+  CHECK(allocations_in(run) == 0);
 }
 
 TEST_CASE("replace_gradients leaves one backward pass's gradients, or zeros after an error") {

@@ -217,6 +217,22 @@ TEST_CASE("one model serves many threads, with or without keeping activations") 
   for (Index i = 0; i < 4; ++i) CHECK(difference(results[i], logits(i, Keep::activations)) == 0);
 }
 
+TEST_CASE("a packed model computes what the plain one does, and refuses a backward pass") {
+  const auto plain = random_model<float>(noisy_model(24, 40));
+  Context context;
+  const EncoderDecoder<float> model(plain.options(), packed(plain.weights(), DType::float32, context));
+  const Batch batch = ragged_batch({1, 3}, 20);
+  ModelPass<float> expected;
+  ModelPass<float> pass;
+  plain.forward(batch, evaluation, expected, context);
+  model.forward(batch, evaluation, pass, context);
+  CHECK(difference(pass.logits, expected.logits) < 1e-4);
+  ModelWeights gradients = model.zero_gradients();
+  CHECK_THROWS_WITH(model.backward(pass, gradients, context),
+                    names("backward cannot go through shared.weight, which is packed"));
+  CHECK(magnitude(gradients) == 0);
+}
+
 TEST_CASE("the shapes of switch-base-8 give its parameter count") {
   const ModelOptions base{32128, {.d_model = 768, .d_ff = 3072, .heads = 12, .experts = 8}, {12}, {12}};
   CHECK(count_parameters(ModelWeights::declare(base)) == 619'339'008);

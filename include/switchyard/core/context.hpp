@@ -19,6 +19,9 @@ struct ContextOptions {
   Index threads = available_threads();  ///< The calling thread is one of them.
   InstructionSet instruction_set = best_instruction_set();
   Team team{};  ///< Set where other processes hold the rest of the batch or of the weights.
+  /// Whether products with packed bfloat16 or int8 weights may round the tokens to that type too, where the
+  /// processor is faster for it.
+  bool dot_products = true;
 };
 
 /// Serves one call at a time: threads that share a model each bring their own.
@@ -32,10 +35,12 @@ class Context {
             most_threads, ", got ", threads());
     detail::require_same_vector_flags();
     require(is_supported(isa()), "Context", "this processor has no ", name_of(isa()));
+    if (options.dot_products) dot_products_ = dot_products_of(isa());
   }
 
   [[nodiscard]] Index threads() const { return options_.threads; }
   [[nodiscard]] InstructionSet isa() const { return options_.instruction_set; }
+  [[nodiscard]] DotProducts dot_products() const { return dot_products_; }
   [[nodiscard]] ProcessGroup& group(ProcessGroup* Team::*which = &Team::batch) {
     return options_.team.*which != nullptr ? *(options_.team.*which) : alone_;
   }
@@ -56,6 +61,7 @@ class Context {
 
  private:
   ContextOptions options_;
+  DotProducts dot_products_;
   ProcessGroup alone_;
   ScratchStack scratch_;
   detail::ThreadPool pool_;

@@ -94,13 +94,21 @@ struct WithOutput : Pass {
 
 namespace detail {
 
-/// The caller's context, or one that lasts for a call.
+/// The caller's context, or one that lasts for a call. That one starts only the threads that `multiply_adds`
+/// are worth.
 class CallContext {
  public:
-  explicit CallContext(Context* given) : context_(given != nullptr ? given : &own_.emplace()) {}
+  CallContext(Context* given, double multiply_adds)
+      : context_(given != nullptr ? given
+                                  : &own_.emplace(ContextOptions{.threads = threads_worth(multiply_adds)})) {}
   Context& operator*() const { return *context_; }
 
  private:
+  static Index threads_worth(double multiply_adds) {
+    const double worth = multiply_adds / 8e6;  // each a few times as long as starting a thread
+    return worth < 2 ? 1 : static_cast<Index>(std::min(worth, as_double(available_threads())));
+  }
+
   std::optional<Context> own_;
   Context* context_;
 };

@@ -18,10 +18,8 @@ struct UniqueId {
   UniqueId() = default;
   UniqueId(const UniqueId& /*other*/) {}
   UniqueId(UniqueId&&) = default;
-  UniqueId& operator=(UniqueId other) noexcept {
-    value = other.value;
-    return *this;
-  }
+  UniqueId& operator=(const UniqueId& other) { return *this = UniqueId(other); }
+  UniqueId& operator=(UniqueId&&) = default;
   ~UniqueId() = default;
 
   static inline std::atomic<std::uint64_t> made = 0;
@@ -83,6 +81,11 @@ class Module {
   /// whether the weights have changed since.
   template <class Gradients>
   void require_own(ModuleId filled_by, const Gradients& gradients, std::string_view operation) const {
+    for_each_parameter(weights_, [&](const Parameter& parameter, const Tensor& tensor) {
+      if (tensor.packed() == nullptr) return;
+      fail(operation, "backward cannot go through ", parameter.path.str(),
+           ", which is packed: packed weights are for inference only");
+    });
     require(filled_by == id(), operation,
             "backward needs a pass that forward has filled, with these weights");
     const Index expected = count_parameters(weights_);

@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include <switchyard/core/basics/packed_weight.hpp>
 #include <switchyard/core/basics/scalar.hpp>
 #include <switchyard/core/basics/size.hpp>
 #include <switchyard/core/basics/tensor_view.hpp>
@@ -84,13 +85,22 @@ class Tensor {
   /// The same for all of it, so that copies cost nothing.
   static Tensor shared(Tensor whole) {
     const Shape shape = whole.shape();
-    return whole.has_values() ? shared(std::move(whole), {0, shape.rows}, {0, shape.cols}) : whole;
+    return whole.view_.data != nullptr ? shared(std::move(whole), {0, shape.rows}, {0, shape.cols}) : whole;
+  }
+
+  /// For inference only: it has no view().
+  static Tensor packed(std::shared_ptr<const PackedWeight> values, DType dtype, Shape shape) {
+    Tensor tensor({nullptr, dtype, shape.rows, shape.cols});
+    tensor.packed_ = values.get();
+    tensor.keeper_ = std::move(values);
+    return tensor;
   }
 
   Tensor(const Tensor& other)
       : view_(other.view_),
         keeper_(other.keeper_),
         origin_(other.origin_),
+        packed_(other.packed_),
         is_writable_(other.is_writable_),
         zeros_(other.zeros_) {
     if (other.memory_.data() == nullptr) return;
@@ -105,7 +115,7 @@ class Tensor {
   ~Tensor() = default;
 
   [[nodiscard]] bool exists() const { return view_.rows > 0; }
-  [[nodiscard]] bool has_values() const { return view_.data != nullptr; }
+  [[nodiscard]] bool has_values() const { return view_.data != nullptr || packed_ != nullptr; }
   [[nodiscard]] bool is_writable() const { return is_writable_; }
   [[nodiscard]] DType dtype() const { return view_.dtype; }
   [[nodiscard]] Shape shape() const { return view_.shape(); }
@@ -120,7 +130,12 @@ class Tensor {
     if (origin_ != nullptr) origin_->file->require_unchanged();
   }
 
+  /// Null unless the values are packed.
+  [[nodiscard]] const PackedWeight* packed() const { return packed_; }
+
   [[nodiscard]] const TensorView& view() const {
+    require(packed_ == nullptr, "Tensor",
+            "packed weights are for inference only: use the weights that they were packed from");
     require(has_values(), "Tensor", "a tensor of shape ", shape(), " has no values: initialise or load it");
     return view_;
   }
@@ -185,6 +200,7 @@ class Tensor {
     std::swap(memory_, other.memory_);
     std::swap(keeper_, other.keeper_);
     std::swap(origin_, other.origin_);
+    std::swap(packed_, other.packed_);
     std::swap(is_writable_, other.is_writable_);
     std::swap(zeros_, other.zeros_);
   }
@@ -193,6 +209,7 @@ class Tensor {
   detail::Memory memory_;
   std::shared_ptr<const void> keeper_;
   const Origin* origin_ = nullptr;
+  const PackedWeight* packed_ = nullptr;
   bool is_writable_ = false;
   LazyZeros zeros_;
 };

@@ -10,8 +10,8 @@
 #include <switchyard/core/basics/function_ref.hpp>
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/gradient.hpp>
-#include <switchyard/kernels/product.hpp>
-#include <switchyard/kernels/schedule.hpp>
+#include <switchyard/kernels/matmul/product.hpp>
+#include <switchyard/kernels/matmul/schedule.hpp>
 
 namespace switchyard::kernels {
 
@@ -35,28 +35,21 @@ inline void require_rows(Offsets offsets, Index rows, Index other_rows, std::str
           operation, "offsets must rise from 0 to the number of rows, ", rows);
 }
 
-template <class Result>
-void times_weights(std::string_view operation, const TensorView& a, Offsets offsets, WeightOf weight_of,
-                   bool transpose, MatrixView<Result> c, Context& context, Write write, Epilogue epilogue) {
-  require_rows(offsets, a.rows, c.rows, operation);
-  const Shape expected = transpose ? Shape{c.cols, a.cols} : Shape{a.cols, c.cols};
-  Scratch scratch = context.scratch();
-  const Multiplier<Result> multiply(context, scratch);
+/// Calls `compute(weight, rows, cols, worker)` for blocks that cover a result [rows of all groups, cols].
+inline void for_each_group_block(std::string_view operation, Offsets offsets, WeightOf weight_of,
+                                 Shape weight_shape, ProductSize size,
+                                 FunctionRef<void(const Tensor&, Range, Range, Index)> compute,
+                                 Context& context) {
   for_each_block(
       groups_in(offsets),
       [&](Index group) {
-        require_shape(weight_of(group).shape(), expected, operation, "a weight");
-        ProductSize size{rows_of(offsets, group).size(), c.cols, a.cols};
-        // In a forward product only the rows are packed, so wide tasks waste least.
-        if (transpose) size.largest_task = {InnerBlock::most_rows, 4096};
+        require_shape(weight_of(group).shape(), weight_shape, operation, "a weight");
+        size.rows = rows_of(offsets, group).size();
         return size;
       },
       [&](Index group, Range down, Range across, Index worker) {
         const Index first = rows_of(offsets, group).begin;
-        const Range rows{first + down.begin, first + down.end};
-        const Operand weight{weight_of(group).view(), transpose};
-        multiply({a.slice(rows)}, weight.block({0, a.cols}, across), c.block(rows, across), write, worker);
-        if (epilogue) epilogue(rows, across);
+        compute(weight_of(group), {first + down.begin, first + down.end}, across, worker);
       },
       context);
 }
@@ -67,16 +60,38 @@ void times_weights(std::string_view operation, const TensorView& a, Offsets offs
 template <class X, class Y>
 void grouped_forward(MatrixView<X> x, Offsets offsets, WeightOf weight_of, MatrixView<Y> y, Context& context,
                      Write write = Write::replace, Epilogue epilogue = {}) {
-  detail::times_weights("grouped_forward", TensorView::of(x), offsets, weight_of, true, y, context, write,
-                        epilogue);
+  detail::require_rows(offsets, x.rows, y.rows, "grouped_forward");
+  Index packed_workspace = 0;
+  for (Index group = 0; group < groups_in(offsets); ++group)
+    packed_workspace = std::max(packed_workspace, Multiplier<Y>::workspace_for(weight_of(group), x.rows));
+  Scratch scratch = context.scratch();
+  const Multiplier<Y> multiply(context, scratch, packed_workspace);
+  // Only the tokens are copied for a task, so wide tasks waste least.
+  const ProductSize size{.cols = y.cols, .depth = x.cols, .largest_task = {most_forward_rows, 4096}};
+  const auto compute = [&](const Tensor& weight, Range rows, Range cols, Index worker) {
+    multiply.forward(TensorView::of(x.slice(rows)), weight, cols, y.slice(rows), write, worker,
+                     [&](Range part) {
+                       if (epilogue) epilogue(rows, part);
+                     });
+  };
+  detail::for_each_group_block("grouped_forward", offsets, weight_of, {y.cols, x.cols}, size, compute,
+                               context);
 }
 
 /// dx (+)= dy · W_g
 template <class Y, class X>
 void grouped_input_gradient(MatrixView<Y> dy, Offsets offsets, WeightOf weight_of, MatrixView<X> dx,
                             Context& context, Write write = Write::replace, Epilogue epilogue = {}) {
-  detail::times_weights("grouped_input_gradient", TensorView::of(dy), offsets, weight_of, false, dx, context,
-                        write, epilogue);
+  detail::require_rows(offsets, dy.rows, dx.rows, "grouped_input_gradient");
+  Scratch scratch = context.scratch();
+  const Multiplier<X> multiply(context, scratch);
+  const auto compute = [&](const Tensor& weight, Range rows, Range cols, Index worker) {
+    multiply(as_is(dy.slice(rows)), {weight.view().block({0, dy.cols}, cols)}, dx.block(rows, cols), write,
+             worker);
+    if (epilogue) epilogue(rows, cols);
+  };
+  detail::for_each_group_block("grouped_input_gradient", offsets, weight_of, {dy.cols, dx.cols},
+                               {.cols = dx.cols, .depth = dy.cols}, compute, context);
 }
 
 /// dW_g += dyᵀ · x. A gradient without values is frozen, and is skipped.

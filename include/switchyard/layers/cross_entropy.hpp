@@ -4,7 +4,7 @@
 #include <span>
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/kernels/softmax.hpp>
+#include <switchyard/kernels/rows/softmax.hpp>
 #include <switchyard/layers/embedding.hpp>
 
 namespace switchyard {

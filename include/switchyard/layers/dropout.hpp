@@ -3,7 +3,7 @@
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/token_layout.hpp>
-#include <switchyard/kernels/noise.hpp>
+#include <switchyard/kernels/rows/noise.hpp>
 
 namespace switchyard {
 

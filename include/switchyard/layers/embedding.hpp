@@ -7,7 +7,7 @@
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/gradient.hpp>
 #include <switchyard/core/token_layout.hpp>
-#include <switchyard/kernels/rows.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 
 namespace switchyard {
 
@@ -35,7 +35,7 @@ void embedding_forward(const Tensor& table, std::span<const Token> ids, const To
   require_shape(y.shape(), {layout.rows(), table.cols()}, "embedding", "an output");
   context.for_each_row(y.rows, y.cols, [&](Index row) {
     if (!layout.is_real(row)) return fill(y.slice({row, row + 1}), Scalar(0));
-    kernels::read_row(context.isa(), table.view(), ids.data()[row], y.row(row));
+    kernels::read_row(context.isa(), table, ids.data()[row], y.row(row));
   });
 }
 

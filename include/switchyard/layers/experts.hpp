@@ -1,15 +1,16 @@
 // Batched feed-forward networks, E(x) = W_o σ(W_i x), each on its own run of rows.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/parameters.hpp>
-#include <switchyard/kernels/activation.hpp>
 #include <switchyard/kernels/grouped_products.hpp>
-#include <switchyard/kernels/partial_sums.hpp>
+#include <switchyard/kernels/rows/activation.hpp>
+#include <switchyard/kernels/rows/partial_sums.hpp>
 
 namespace switchyard {
 
@@ -40,6 +41,12 @@ struct FeedForwardWeights {
     visitor(named("wo.weight", Split::cols), self.wo);
   }
 };
+
+/// About what the products cost, in multiply-adds, if the rows spread over the experts.
+inline double feed_forward_cost(Index rows, Index experts, Index d_model, Index d_ff) {
+  const Index busy = std::clamp<Index>(rows, 1, experts);
+  return 2 * as_double(busy) * kernels::ProductSize{ceil_div(rows, busy), d_ff, d_model}.cost();
+}
 
 struct ExpertOptions {
   Activation activation = Activation::relu;
@@ -78,6 +85,38 @@ inline void require_experts(Index experts, kernels::Offsets offsets, std::string
           kernels::groups_in(offsets), " experts, got ", what, " for ", experts);
 }
 
+/// All [rows, d_ff], as in ExpertsPass. `before` may be the same memory as `hidden`, and for ReLU it must be.
+template <class Scalar>
+struct HiddenRows {
+  MatrixView<Scalar> hidden;
+  MatrixView<Scalar> before{};
+  MatrixView<Scalar> linear{};
+};
+
+/// to = from · Wᵀ, with one of the three matrices of each row's expert.
+template <class Scalar>
+using ExpertProduct =
+    FunctionRef<void(Tensor FeedForwardWeights::*, In<Scalar> from, Out<Scalar> to, kernels::Epilogue)>;
+
+/// y = W_o (noise ⊙ σ(W_i x)). `y` may be the same memory as `x`.
+template <class Scalar>
+void feed(Activation activation, In<Scalar> x, const HiddenRows<Scalar>& h, Out<Scalar> y, InstructionSet isa,
+          FunctionRef<kernels::Noise(Index row, Index unit)> noise, ExpertProduct<Scalar> multiply) {
+  const bool is_gated = activation == Activation::gated_gelu;
+  if (is_gated) multiply(&FeedForwardWeights::wi_linear, x, h.linear, {});
+  multiply(&FeedForwardWeights::wi, x, h.before, [&](Range rows, Range cols) {
+    for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
+      if (activation == Activation::relu) {
+        kernels::relu_row(isa, &h.hidden(i, j), noise(i, j), cols.size());
+      } else {
+        kernels::gelu_row<Scalar>(isa, &h.before(i, j), is_gated ? &h.linear(i, j) : nullptr, noise(i, j),
+                                  &h.hidden(i, j), cols.size());
+      }
+    }
+  });
+  multiply(&FeedForwardWeights::wo, h.hidden, y, {});
+}
+
 }  // namespace detail
 
 /// Expert e computes rows offsets[e] to offsets[e + 1] of y from the same rows of x. Dropout needs
@@ -86,7 +125,6 @@ template <ActivationScalar Scalar>
 void experts_forward(std::span<const FeedForwardWeights> experts, const ExpertOptions& options, In<Scalar> x,
                      kernels::Offsets offsets, MatrixView<Scalar> y, ExpertsPass<Scalar>& pass,
                      Context& context, FunctionRef<RandomStream(Index row)> stream_of = {}) {
-  using detail::each, kernels::grouped_forward, kernels::Write;
   detail::require_experts(std::ssize(experts), offsets, "weights");
   require_fraction(options.dropout, "experts", "dropout");
   require(options.dropout == 0 || static_cast<bool>(stream_of), "experts", "dropout needs stream_of");
@@ -103,25 +141,16 @@ void experts_forward(std::span<const FeedForwardWeights> experts, const ExpertOp
   const auto sized = [&](Matrix<Scalar>& m) {
     return m.reuse_as(x.rows, experts[0].wi.rows(), options.most_rows);
   };
-  const bool is_relu = options.activation == Activation::relu;
-  const bool is_gated = options.activation == Activation::gated_gelu;
-  const MatrixView<Scalar> hidden = sized(pass.hidden);
-  const MatrixView<Scalar> before = is_relu ? hidden : sized(pass.before);
-  if (is_gated)
-    grouped_forward(x, offsets, each(experts, &FeedForwardWeights::wi_linear), sized(pass.linear), context);
-  const auto activate = [&](Range rows, Range cols) {
-    for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
-      if (is_relu) {
-        kernels::relu_row(context.isa(), &hidden(i, j), pass.noise(i, j), cols.size());
-      } else {
-        kernels::gelu_row<Scalar>(context.isa(), &before(i, j), is_gated ? &pass.linear(i, j) : nullptr,
-                                  pass.noise(i, j), &hidden(i, j), cols.size());
-      }
-    }
-  };
-  grouped_forward(x, offsets, each(experts, &FeedForwardWeights::wi), before, context, Write::replace,
-                  activate);
-  grouped_forward(hidden, offsets, each(experts, &FeedForwardWeights::wo), y, context);
+  detail::HiddenRows<Scalar> h{sized(pass.hidden)};
+  h.before = options.activation == Activation::relu ? h.hidden : sized(pass.before);
+  if (options.activation == Activation::gated_gelu) h.linear = sized(pass.linear);
+  detail::feed<Scalar>(
+      options.activation, x, h, y, context.isa(),
+      [&](Index row, Index unit) { return pass.noise(row, unit); },
+      [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
+        kernels::grouped_forward(from, offsets, detail::each(experts, matrix), to, context,
+                                 kernels::Write::replace, epilogue);
+      });
   kernels::sum_over_model(y, context);
 }
 

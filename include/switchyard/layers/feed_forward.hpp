@@ -1,21 +1,38 @@
 // T5's dense feed-forward network: one expert that takes every row.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
+#include <switchyard/core/basics/keep.hpp>
 #include <switchyard/core/token_layout.hpp>
-#include <switchyard/layers/experts.hpp>
+#include <switchyard/layers/expert_stream.hpp>
 
 namespace switchyard {
 
 template <ActivationScalar Scalar>
 void feed_forward(const FeedForwardWeights& weights, Activation activation, double dropout, In<Scalar> x,
                   const TokenLayout& layout, const Mode& mode, MatrixView<Scalar> y,
-                  ExpertsPass<Scalar>& pass, Context& context) {
+                  ExpertsPass<Scalar>& pass, Context& context, Keep keep = Keep::activations) {
+  require_shape(x.shape(), {layout.rows(), x.cols}, "feed_forward", "tokens");
+  require_shape(y.shape(), x.shape(), "feed_forward", "an output");
+  const ExpertOptions options{activation, mode.noise(dropout), x.rows};
   const RandomStream site = mode.random.at("hidden");
   const auto stream_of = [&](Index row) { return layout.stream_of(row, site); };
-  experts_forward({&weights, 1}, {activation, mode.noise(dropout)}, x, std::array{Index{0}, layout.rows()}, y,
-                  pass, context, stream_of);
+  if (keep == Keep::activations)
+    return experts_forward({&weights, 1}, options, x, std::array{Index{0}, x.rows}, y, pass, context,
+                           stream_of);
+  stream_experts<Scalar>(
+      {&weights, 1}, options, x.cols,
+      {.rows_of =
+           [&](Index) {
+             return Range{0, x.rows};
+           },
+       .input_of = [&](Index row) { return x.row(row); },
+       .deliver = [&](Index row, const Scalar* result) { std::copy_n(result, y.cols, y.row(row)); },
+       .stream_of = stream_of},
+      context);
+  kernels::sum_over_model(y, context);
 }
 
 /// Adds to `gradients` and writes `dx`. `x` is the forward pass's.

@@ -5,7 +5,7 @@
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/gradient.hpp>
 #include <switchyard/core/token_layout.hpp>
-#include <switchyard/kernels/rms_norm.hpp>
+#include <switchyard/kernels/rows/rms_norm.hpp>
 
 namespace switchyard {
 
@@ -21,7 +21,7 @@ template <class Real>
 const Real* norm_weight(const Tensor& weight, Index cols, Scratch& scratch, InstructionSet isa) {
   require_shape(weight.shape(), {1, cols}, "norm", "a weight");
   auto* values = scratch.array<Real>(cols);
-  kernels::read_row(isa, weight.view(), 0, values);
+  kernels::read_row(isa, weight, 0, values);
   return values;
 }
 

@@ -3,9 +3,7 @@
 #pragma once
 
 #include <switchyard/core/token_layout.hpp>
-#include <switchyard/layers/experts.hpp>
-#include <switchyard/routing/dispatch.hpp>
-#include <switchyard/routing/exchange.hpp>
+#include <switchyard/layers/serve.hpp>
 #include <switchyard/routing/gates.hpp>
 #include <switchyard/routing/losses.hpp>
 #include <switchyard/routing/plan.hpp>
@@ -62,84 +60,46 @@ struct SwitchWeights {
 /// All that the backward pass needs: it does not refer to the caller's tokens. Use it again for the next
 /// call, and that call allocates nothing.
 template <class Scalar>
-struct SwitchPass {
+struct SwitchPass : ServedTokens<Scalar> {
   RoutingStatistics routing;
-  RoutingPlan plan;
   RouterPass<RealOf<Scalar>> router;
-  List<Scalar> gates;
-  TokenLayout layout;
-  ExpertExchange exchange;
-  Matrix<Scalar> expert_inputs;   ///< [rows of this process's experts, d_model]
-  Matrix<Scalar> expert_outputs;  ///< [slots, d_model], before the gates
-  ExpertsPass<Scalar> experts;
+  Keep kept = Keep::results;
   ModuleId filled_by = ModuleId::none;
 };
-
-namespace detail {
-
-/// The dropout stream of each of the experts' rows. It is drawn by token and expert, and so does not depend
-/// on the slot that a token gets.
-struct ExpertNoise {
-  template <class Scalar>
-  ExpertNoise(const SwitchPass<Scalar>& pass, double rate, const Mode& mode, Scratch& scratch,
-              Context& context)
-      : streams(scratch.matrix<RandomStream>(pass.exchange.rows(), 1, pass.exchange.most_rows())) {
-    if (rate == 0) return;
-    const RoutingPlan& plan = pass.plan;
-    const RandomStream site = mode.random.at("experts");
-    const MatrixView<RandomStream> slots = pass.exchange.slots_for(streams, scratch);
-    for (Index slot = 0; slot < plan.slots(); ++slot) {
-      const Index choice = plan.choice_in_slot[slot];
-      slots(slot, 0) = choice == RoutingPlan::none
-                           ? site
-                           : pass.layout.stream_of(choice / plan.top_k, site).at(plan.expert[choice]);
-    }
-    pass.exchange.send_to_experts(slots, streams, context);
-  }
-
-  RandomStream operator()(Index row) const { return streams(row, 0); }
-
-  MatrixView<RandomStream> streams;
-};
-
-}  // namespace detail
 
 /// `x` and `y` are [rows, d_model], and may be the same memory.
 template <ActivationScalar Scalar>
 void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, In<Scalar> x,
                     const TokenLayout& layout, const Mode& mode, Out<Scalar> y, SwitchPass<Scalar>& pass,
-                    Context& context) {
+                    Context& context, Keep keep = Keep::activations) {
   require_shape(x.shape(), {layout.rows(), options.d_model}, "SwitchLayer", "tokens");
   require_shape(y.shape(), x.shape(), "SwitchLayer", "an output");
   const RoutingOptions& routing = options.routing;
   RouterPass<RealOf<Scalar>>& router = pass.router;
   RoutingPlan& plan = pass.plan;
   ExpertExchange& exchange = pass.exchange;
+  pass.kept = Keep::results;  // until the pass is whole
   pass.layout = layout;
 
   // p = softmax(W_r x), the experts that serve each token, and their gates
   router_forward<Scalar>(weights.router, x, layout, routing.jitter, mode, router, context,
-                         routing.bfloat16_router);
+                         routing.bfloat16_router, keep);
   plan_routing<RealOf<Scalar>>(router.logits, router.probabilities, layout, routing, mode, plan, context);
   gates_forward(router.probabilities, plan, routing.renormalize, pass.gates, routing.gate_scale);
   measure_routing(router, plan, routing.group, pass.routing, context);
   exchange.prepare(plan, context);
 
-  Scratch scratch = context.scratch();
-  const auto inputs = pass.expert_inputs.reuse_as(exchange.rows(), x.cols, exchange.most_rows());
-  const auto outputs = pass.expert_outputs.reuse_as(plan.slots(), x.cols, plan.most_slots());
-  const auto slots = exchange.slots_for(inputs, scratch);
-  const auto results = exchange.rows_for(outputs, scratch);
-  const ExpertOptions experts{options.activation, mode.noise(options.expert_dropout), exchange.most_rows()};
-  const detail::ExpertNoise noise(pass, experts.dropout, mode, scratch, context);
-
-  // y = Σ gate · E(x)
-  dispatch(plan, x, slots, context);
-  exchange.send_to_experts(slots, inputs, context);
-  experts_forward(exchange.own(weights.experts), experts, inputs, exchange.offsets(), results, pass.experts,
-                  context, noise);
-  exchange.send_to_tokens(results, outputs, context);
-  combine(plan, outputs, y, context, pass.gates);
+  // y = Σ gate · E(x). Only whole experts in this process can be streamed, and only on slots with a token.
+  const bool streams = keep == Keep::results && !routing.fixed_shape &&
+                       context.group(&Team::experts).size() == 1 && context.group(&Team::model).size() == 1;
+  const auto experts = exchange.own(weights.experts);
+  const ExpertOptions how{options.activation, mode.noise(options.expert_dropout), exchange.most_rows()};
+  if (streams) {
+    detail::serve_streaming(experts, how, mode.random.at("experts"), x, y, pass, context);
+  } else {
+    detail::serve_in_slots(experts, how, mode.random.at("experts"), x, y, pass, context);
+  }
+  pass.kept = keep;
 }
 
 /// The gradient of Σ y·dy + loss_weight · (balance_weight · balance loss + z_weight · z-loss).
@@ -150,7 +110,7 @@ void switch_backward(const SwitchWeights& weights, const SwitchOptions& options,
                      Context& context, double loss_weight = 1) {
   using Real = RealOf<Scalar>;
   const RoutingPlan& plan = pass.plan;
-  require(!plan.offsets.empty(), "SwitchLayer", "backward needs a pass that forward has filled");
+  require(pass.kept == Keep::activations, "SwitchLayer", "backward needs a pass that forward has filled");
   require_shape(dy.shape(), {plan.rows(), options.d_model}, "SwitchLayer", "dy");
   require_shape(dx.shape(), dy.shape(), "SwitchLayer", "dx");
   const RoutingOptions& routing = options.routing;

@@ -5,6 +5,7 @@
 
 #include <switchyard/core/interop.hpp>
 #include <switchyard/core/module.hpp>
+#include <switchyard/kernels/packed.hpp>
 #include <switchyard/layers/switch.hpp>
 
 namespace switchyard {
@@ -24,18 +25,30 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
   /// Inference on xtensor [batch, length, d_model] or Eigen [tokens, d_model]. `y` is of the same kind.
   template <class Data>
   [[nodiscard]] auto operator()(const Data& x, const CallOptions& call = {}) const {
-    auto pass = forward(x, evaluation, call);
-    return SwitchOutput<decltype(pass.y)>{std::move(pass.y), std::move(pass.routing)};
+    const detail::TokenRows<Scalar> rows(x, name);
+    auto y = detail::result_like<Data>(rows);
+    Pass pass;
+    (*this)(rows.view(), rows.layout(call.mask, call.length, name), detail::rows_of(y), pass,
+            *detail::CallContext(call.context, work_of(rows)));
+    return SwitchOutput<decltype(y)>{std::move(y), std::move(pass.routing)};
   }
 
-  /// The same in any mode, keeping what backward() needs.
+  /// Inference on the caller's buffers. `pass` gets the routing, and nothing for backward().
+  void operator()(In<Scalar> x, const TokenLayout& layout, Out<Scalar> y, Pass& pass,
+                  Context& context) const {
+    this->require_share_of(context);
+    pass.filled_by = ModuleId::none;
+    switch_forward(this->weights(), this->options(), x, layout, evaluation, y, pass, context, Keep::results);
+  }
+
+  /// As `layer(x)` in any mode, keeping what backward() needs.
   template <class Data>
   [[nodiscard]] auto forward(const Data& x, const Mode& mode, const CallOptions& call = {}) const {
     const detail::TokenRows<Scalar> rows(x, name);
     auto y = detail::result_like<Data>(rows);
     WithOutput<Pass, decltype(y)> pass{{}, std::move(y)};
     forward(rows.view(), rows.layout(call.mask, call.length, name), mode, detail::rows_of(pass.y), pass,
-            *detail::CallContext(call.context));
+            *detail::CallContext(call.context, work_of(rows)));
     return pass;
   }
 
@@ -46,7 +59,8 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
     const detail::TokenRows<Scalar> rows(dy, name);
     rows.require_layout(pass.layout, name, "dy's [batch, length]");
     auto dx = detail::result_like<Data>(rows);
-    backward(pass, rows.view(), gradients, detail::rows_of(dx), *detail::CallContext(context));
+    backward(pass, rows.view(), gradients, detail::rows_of(dx),
+             *detail::CallContext(context, 2 * work_of(rows)));
     return dx;
   }
 
@@ -68,6 +82,12 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
 
  private:
   static constexpr std::string_view name = "SwitchLayer";
+
+  [[nodiscard]] double work_of(const detail::TokenRows<Scalar>& rows) const {
+    const SwitchOptions& options = this->options();
+    return feed_forward_cost(rows.view().rows * options.routing.top_k, options.experts, options.d_model,
+                             options.d_ff);
+  }
 };
 
 }  // namespace switchyard

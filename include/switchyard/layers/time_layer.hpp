@@ -27,11 +27,27 @@ inline double expert_flops(const SwitchOptions& options, const RoutingStatistics
 
 /// Medians, in seconds.
 struct LayerTimes {
-  double forward = 0;
+  double forward = 0;           ///< Inference, on the caller's buffers.
   double forward_backward = 0;  ///< With new gradients each time, as in a training step.
   RoutingStatistics routing{};
 };
 
+namespace detail {
+
+inline double median_seconds(Index repeats, FunctionRef<void()> job) {
+  job();  // warms the caches and the buffers
+  List<double> seconds;
+  for (Index i = 0; i < repeats; ++i) {
+    const Stopwatch watch;
+    job();
+    seconds.push_back(watch.seconds());
+  }
+  return median(seconds);
+}
+
+}  // namespace detail
+
+/// Packed weights have no backward pass, and leave its time at 0.
 template <ActivationScalar Scalar>
 LayerTimes time_layer(const SwitchLayer<Scalar>& layer, Index tokens, Index repeats, Context& context) {
   require_positive(tokens, "time_layer", "the number of tokens");
@@ -46,27 +62,17 @@ LayerTimes time_layer(const SwitchLayer<Scalar>& layer, Index tokens, Index repe
   const Matrix<Scalar> x = random_tokens<Scalar>(tokens, options.d_model, RandomStream(1), context);
   const TokenLayout layout(1, tokens);
   Matrix<Scalar> y(x.rows(), x.cols());
+  SwitchPass<Scalar> pass;
+  LayerTimes times{detail::median_seconds(repeats, [&] { layer(x, layout, y, pass, context); })};
+  times.routing = pass.routing;
+  if (layer.weights().experts[0].wi.packed() != nullptr) return times;
+
   Matrix<Scalar> dx(x.rows(), x.cols());
   SwitchWeights gradients = layer.zero_gradients();
-  SwitchPass<Scalar> pass;
-
-  const auto median_time = [&](const auto& job) {
-    job();  // warms the caches and the buffers
-    List<double> seconds;
-    for (Index i = 0; i < repeats; ++i) {
-      const Stopwatch watch;
-      job();
-      seconds.push_back(watch.seconds());
-    }
-    return median(seconds);
-  };
-  const auto forward = [&] { layer.forward(x, layout, evaluation, y, pass, context); };
-  LayerTimes times{median_time(forward)};
-  times.forward_backward = median_time([&] {
-    forward();
+  times.forward_backward = detail::median_seconds(repeats, [&] {
+    layer.forward(x, layout, evaluation, y, pass, context);
     replace_gradients(gradients, context, [&] { layer.backward(pass, x, gradients, dx, context); });
   });
-  times.routing = pass.routing;
   return times;
 }
 

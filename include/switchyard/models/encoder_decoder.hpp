@@ -2,6 +2,7 @@
 #pragma once
 
 #include <switchyard/core/module.hpp>
+#include <switchyard/kernels/packed.hpp>
 #include <switchyard/layers/cross_entropy.hpp>
 #include <switchyard/layers/embedding.hpp>
 #include <switchyard/models/batch.hpp>

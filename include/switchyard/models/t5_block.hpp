@@ -49,6 +49,15 @@ class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
  protected:
   static constexpr std::string_view name = side == Side::encoder ? "EncoderBlock" : "DecoderBlock";
 
+  /// The four projections of attention count as a second network, of twice their width.
+  template <class Data>
+  CallContext context_for(const Data& tokens, Context* given) const {
+    const BlockOptions& options = this->options();
+    const auto rows = static_cast<Index>(tokens.size()) / options.d_model;
+    return {given,
+            feed_forward_cost(rows, 1, options.d_model, options.d_ff + 2 * options.heads * options.d_kv)};
+  }
+
   template <class Data>
   auto run_forward(const Data& x, const Mode& mode, const CallOptions& call, Pass started,
                    Context& context) const {
@@ -102,14 +111,14 @@ class EncoderBlock : public detail::LoneBlock<Scalar, Side::encoder> {
   template <class Data>
   [[nodiscard]] auto forward(const Data& x, const Mode& mode = evaluation,
                              const CallOptions& call = {}) const {
-    return this->run_forward(x, mode, call, {}, *detail::CallContext(call.context));
+    return this->run_forward(x, mode, call, {}, *this->context_for(x, call.context));
   }
 
   /// Adds to `gradients`, the router's weighted losses included, and returns dx.
   template <class Data>
   auto backward(const LoneBlockPass<Scalar>& pass, const Data& dy, BlockWeights& gradients,
                 Context* context = nullptr) const {
-    return this->run_backward(pass, dy, gradients, {}, *detail::CallContext(context));
+    return this->run_backward(pass, dy, gradients, {}, *this->context_for(dy, context));
   }
 };
 
@@ -128,7 +137,7 @@ class DecoderBlock : public detail::LoneBlock<Scalar, Side::decoder> {
   template <class Data, class Memory>
   [[nodiscard]] auto forward(const Data& x, const Memory& memory, const Mode& mode = evaluation,
                              const CallOptions& call = {}, const Mask& memory_mask = {}) const {
-    const detail::CallContext context(call.context);
+    const detail::CallContext context = this->context_for(x, call.context);
     const detail::TokenRows<Scalar> rows(memory, this->name);
     const Index sequences =
         detail::TokenRows<Scalar>(x, this->name).layout(call.mask, call.length, this->name).sequences();
@@ -148,7 +157,7 @@ class DecoderBlock : public detail::LoneBlock<Scalar, Side::decoder> {
                                                          pass.memory_layout.longest(), pass.memory.cols());
     fill(detail::rows_of(d_memory), Scalar(0));
     auto dx =
-        this->run_backward(pass, dy, gradients, detail::rows_of(d_memory), *detail::CallContext(context));
+        this->run_backward(pass, dy, gradients, detail::rows_of(d_memory), *this->context_for(dy, context));
     return DecoderInputGradients<decltype(dx)>{std::move(dx), std::move(d_memory)};
   }
 };

@@ -1,11 +1,12 @@
 // Moves rows from tokens to slots and back. Each direction is the other's backward pass.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/matrix.hpp>
-#include <switchyard/kernels/rows.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 #include <switchyard/routing/plan.hpp>
 
 namespace switchyard {
@@ -29,6 +30,24 @@ inline void require_planned(const RoutingPlan& plan, Shape tokens, Shape slots, 
           gates);
 }
 
+/// tokens[row] = Σ gate · result_of(choice) over its served choices, summed in Real and rounded once.
+template <class Scalar>
+void combine_row(const RoutingPlan& plan, Index row, FunctionRef<const Scalar*(Index choice)> result_of,
+                 Gates<Scalar> gates, MatrixView<Scalar> tokens, InstructionSet isa) {
+  constexpr Index run = 1024;
+  alignas(cache_line) RealOf<Scalar> sums[run];
+  for (Index first = 0; first < tokens.cols; first += run) {
+    const Index size = std::min(run, tokens.cols - first);
+    std::fill_n(sums, size, 0);
+    for (Index choice = row * plan.top_k; choice < (row + 1) * plan.top_k; ++choice) {
+      if (plan.slot[choice] == RoutingPlan::none) continue;
+      kernels::scale_row(isa, result_of(choice) + first, gate_of<Scalar>(gates, choice), sums, size,
+                         kernels::Write::add);
+    }
+    kernels::scale_row(isa, sums, 1, &tokens(row, first), size);
+  }
+}
+
 }  // namespace detail
 
 /// slots[s] = gate · tokens[the token in s], and zero for an empty slot.
@@ -49,15 +68,9 @@ template <ActivationScalar Scalar>
 void combine(const RoutingPlan& plan, In<Scalar> slots, MatrixView<Scalar> tokens, Context& context,
              Gates<Scalar> gates = {}) {
   detail::require_planned(plan, tokens.shape(), slots.shape(), std::ssize(gates), "combine");
-  context.for_each_row(tokens.rows, tokens.cols, [&](Index row) {
-    kernels::Write write = kernels::Write::replace;
-    for (Index choice = row * plan.top_k; choice < (row + 1) * plan.top_k; ++choice) {
-      if (plan.slot[choice] == RoutingPlan::none) continue;
-      kernels::scale_row(context.isa(), slots.row(plan.slot[choice]), detail::gate_of<Scalar>(gates, choice),
-                         tokens.row(row), tokens.cols, write);
-      write = kernels::Write::add;
-    }
-    if (write == kernels::Write::replace) fill(tokens.slice({row, row + 1}), Scalar(0));
+  context.for_each_row(tokens.rows, plan.top_k * tokens.cols, [&](Index row) {
+    detail::combine_row<Scalar>(
+        plan, row, [&](Index choice) { return slots.row(plan.slot[choice]); }, gates, tokens, context.isa());
   });
 }
 

@@ -3,7 +3,7 @@
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/token_layout.hpp>
-#include <switchyard/kernels/rows.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 #include <switchyard/routing/router.hpp>
 #include <switchyard/routing/statistics.hpp>
 

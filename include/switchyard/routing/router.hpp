@@ -3,11 +3,12 @@
 
 #include <algorithm>
 
+#include <switchyard/core/basics/keep.hpp>
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/parameters.hpp>
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/kernels/grouped_products.hpp>
-#include <switchyard/kernels/noise.hpp>
+#include <switchyard/kernels/rows/noise.hpp>
 #include <switchyard/routing/score.hpp>
 
 namespace switchyard {
@@ -34,9 +35,23 @@ Tensor router_weight(const Tensor& stored, const RouterPass<Real>& pass, Scratch
                      InstructionSet isa) {
   if (!pass.in_bfloat16) return Tensor::shared(stored.view(), nullptr);
   const MatrixView<Real> rounded = scratch.matrix<Real>(stored.rows(), stored.cols());
-  for (Index e = 0; e < rounded.rows; ++e) kernels::read_row(isa, stored.view(), e, rounded.row(e));
+  for (Index e = 0; e < rounded.rows; ++e) kernels::read_row(isa, stored, e, rounded.row(e));
   round_to_bfloat16(rounded.data, stored.size());
   return Tensor::borrow(rounded);
+}
+
+/// Fills `pass.input`.
+template <class Scalar, class Real>
+MatrixView<const Real> router_input(In<Scalar> x, const TokenLayout& layout, RouterPass<Real>& pass,
+                                    Context& context) {
+  const MatrixView<Real> input = pass.input.reuse_as(x.rows, x.cols);
+  context.for_each_row(x.rows, x.cols, [&](Index row) {
+    if (!layout.is_real(row)) return fill(input.slice({row, row + 1}), 0);
+    const auto noise = kernels::jitter(pass.jitter, layout.stream_of(row, pass.random));
+    kernels::noisy_row(context.isa(), x.row(row), noise, input.row(row), x.cols);
+    if (pass.in_bfloat16) round_to_bfloat16(input.row(row), x.cols);
+  });
+  return input;
 }
 
 }  // namespace detail
@@ -45,7 +60,7 @@ Tensor router_weight(const Tensor& stored, const RouterPass<Real>& pass, Scratch
 template <ActivationScalar Scalar>
 void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayout& layout, double jitter,
                     const Mode& mode, RouterPass<RealOf<Scalar>>& pass, Context& context,
-                    bool in_bfloat16 = false) {
+                    bool in_bfloat16 = false, Keep keep = Keep::activations) {
   using Real = RealOf<Scalar>;
   const Index experts = weights.weight.rows();
   require_shape(x.shape(), {layout.rows(), weights.weight.cols()}, "router", "tokens");
@@ -53,20 +68,18 @@ void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayou
   pass.random = mode.random.at("jitter");
   pass.in_bfloat16 = in_bfloat16;
 
-  const MatrixView<Real> input = pass.input.reuse_as(x.rows, x.cols);
-  context.for_each_row(x.rows, x.cols, [&](Index row) {
-    if (!layout.is_real(row)) return fill(input.slice({row, row + 1}), 0);
-    const auto noise = kernels::jitter(pass.jitter, layout.stream_of(row, pass.random));
-    kernels::noisy_row(context.isa(), x.row(row), noise, input.row(row), x.cols);
-    if (in_bfloat16) detail::round_to_bfloat16(input.row(row), x.cols);
-  });
   Scratch scratch = context.scratch();
-  kernels::linear_forward(detail::router_weight(weights.weight, pass, scratch, context.isa()), input,
-                          pass.logits.reuse_as(x.rows, experts), context);
+  const Tensor weight = detail::router_weight(weights.weight, pass, scratch, context.isa());
+  const MatrixView<Real> logits = pass.logits.reuse_as(x.rows, experts);
+  if (keep == Keep::results && pass.jitter == 0 && !in_bfloat16) {
+    kernels::linear_forward(weight, x, logits, context);
+  } else {
+    kernels::linear_forward(weight, detail::router_input<Scalar>(x, layout, pass, context), logits, context);
+  }
   auto* bias = scratch.array<Real>(experts);
   if (weights.bias.exists()) {
     require_shape(weights.bias.shape(), {1, experts}, "router", "a bias");
-    kernels::read_row(context.isa(), weights.bias.view(), 0, bias);
+    kernels::read_row(context.isa(), weights.bias, 0, bias);
   }
   score_experts(pass, layout, context, weights.bias.exists() ? bias : nullptr);
 }

@@ -5,8 +5,8 @@
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/token_layout.hpp>
-#include <switchyard/kernels/rows.hpp>
-#include <switchyard/kernels/softmax.hpp>
+#include <switchyard/kernels/rows/softmax.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 
 namespace switchyard {
 
@@ -39,8 +39,11 @@ void score_experts(RouterPass<Real>& pass, const TokenLayout& layout, Context& c
   const MatrixView<Real> probabilities = pass.probabilities.reuse_as(layout.rows(), experts);
   pass.logsumexp.reset(layout.rows());
   context.for_each_row(layout.rows(), 8 * experts, [&](Index row) {
-    if (!layout.is_real(row)) return fill(probabilities.slice({row, row + 1}), 0);
     Real* h = pass.logits.row(row);
+    if (!layout.is_real(row)) {
+      std::fill_n(h, experts, Real{0});
+      return fill(probabilities.slice({row, row + 1}), 0);
+    }
     if (bias != nullptr) kernels::add_row(context.isa(), bias, h, experts);
     if (pass.in_bfloat16) detail::round_to_bfloat16(h, experts);
     if (!std::all_of(h, h + experts, is_finite)) {

@@ -10,7 +10,7 @@
 #include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/matrix.hpp>
-#include <switchyard/kernels/rows.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 #include <switchyard/routing/plan.hpp>
 #include <switchyard/routing/router.hpp>
 

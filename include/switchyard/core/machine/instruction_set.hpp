@@ -6,6 +6,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace switchyard {
@@ -39,6 +41,30 @@ inline bool is_supported(InstructionSet set) {
 inline InstructionSet best_instruction_set() {
   if (is_supported(InstructionSet::avx512)) return InstructionSet::avx512;
   return is_supported(InstructionSet::avx2) ? InstructionSet::avx2 : InstructionSet::baseline;
+}
+
+/// Instructions that multiply narrow values and add neighbouring products, two or four to a 32-bit sum.
+struct DotProducts {
+  bool bfloat16 = false;  ///< AVX-512 BF16, or Arm's BFDOT.
+  bool int8 = false;      ///< VNNI in the set's own width, or Arm's SDOT.
+};
+
+/// Those that go with `set`, which must be supported.
+inline DotProducts dot_products_of([[maybe_unused]] InstructionSet set) {
+#ifdef __x86_64__
+  if (set == InstructionSet::avx512)
+    return {__builtin_cpu_supports("avx512bf16") != 0, __builtin_cpu_supports("avx512vnni") != 0};
+  static const bool avx_vnni = [] {
+    unsigned features = 0;
+    unsigned unused = 0;
+    return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & 1U << 4) != 0;
+  }();
+  return {.int8 = set == InstructionSet::avx2 && avx_vnni};
+#elif defined(__aarch64__) && defined(__linux__)
+  return {(getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0};
+#else
+  return {};
+#endif
 }
 
 }  // namespace switchyard

@@ -13,7 +13,7 @@
 #include <switchyard/io/folders/lora_config.hpp>
 #include <switchyard/io/folders/weight_files.hpp>
 #include <switchyard/kernels/convert.hpp>
-#include <switchyard/kernels/rows.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 
 namespace switchyard::detail {
 

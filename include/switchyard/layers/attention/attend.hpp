@@ -8,9 +8,9 @@
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/token_layout.hpp>
-#include <switchyard/kernels/noise.hpp>
-#include <switchyard/kernels/product.hpp>
-#include <switchyard/kernels/softmax.hpp>
+#include <switchyard/kernels/matmul/product.hpp>
+#include <switchyard/kernels/rows/noise.hpp>
+#include <switchyard/kernels/rows/softmax.hpp>
 #include <switchyard/layers/attention/key_values.hpp>
 
 namespace switchyard {

@@ -5,7 +5,7 @@
 
 #include <switchyard/core/parameters.hpp>
 #include <switchyard/kernels/grouped_products.hpp>
-#include <switchyard/kernels/partial_sums.hpp>
+#include <switchyard/kernels/rows/partial_sums.hpp>
 #include <switchyard/layers/attention/attend.hpp>
 
 namespace switchyard {

@@ -95,7 +95,8 @@ struct Residual {
 template <ActivationScalar Scalar>
 void block_forward(const BlockWeights& weights, const BlockOptions& options,
                    const BlockInputs<Scalar>& inputs, const Mode& mode, Out<Scalar> x,
-                   BlockPass<Scalar>& pass, Context& context, BlockCache<Scalar>* cache = nullptr) {
+                   BlockPass<Scalar>& pass, Context& context, Keep keep = Keep::activations,
+                   BlockCache<Scalar>* cache = nullptr) {
   const TokenLayout& layout = *inputs.layout;
   const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, inputs.bias, mode);
   const detail::Residual<Scalar> residual{x, options, layout, context};
@@ -130,10 +131,10 @@ void block_forward(const BlockWeights& weights, const BlockOptions& options,
   residual.normalize(weights.feed_forward_norm, pass.feed_forward_input);
   if (weights.is_sparse()) {
     switch_forward(weights.sparse, sublayers.sparse, pass.feed_forward_input.x, layout,
-                   sublayers.feed_forward, branch, pass.sparse, context);
+                   sublayers.feed_forward, branch, pass.sparse, context, keep);
   } else {
     feed_forward(weights.dense, options.activation, options.dropout, pass.feed_forward_input.x, layout,
-                 sublayers.feed_forward, branch, pass.dense, context);
+                 sublayers.feed_forward, branch, pass.dense, context, keep);
   }
   residual.add(branch, sublayers.feed_forward);
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <string>
 
 #include <switchyard/layers/attention/position_bias.hpp>
@@ -28,9 +27,6 @@ struct StackWeights {
     visitor(Parameter{path.child("final_layer_norm.weight"), Role::norm}, self.final_norm);
   }
 };
-
-/// Without the activations there is no backward pass, and all blocks share the memory of one.
-enum class Keep : std::uint8_t { activations, results };
 
 /// The routing of one of a model's Switch layers.
 struct LayerRouting {
@@ -85,7 +81,7 @@ void stack_forward(const StackWeights& weights, const BlockOptions& options,
   dropout(options.dropout, x, layout, mode.at("input"), x, context);
   for (Index i = 0, layer = 0; i < weights.blocks.size(); ++i) {
     BlockPass<Scalar>& block = pass.blocks[keep == Keep::activations ? i : 0];
-    block_forward(weights.blocks[i], options, pass.for_blocks(inputs), mode.at(i), x, block, context,
+    block_forward(weights.blocks[i], options, pass.for_blocks(inputs), mode.at(i), x, block, context, keep,
                   cache != nullptr ? &cache->block(i) : nullptr);
     if (!weights.blocks[i].is_sparse()) continue;
     LayerRouting& routing = pass.routing[layer++];

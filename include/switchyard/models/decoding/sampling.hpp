@@ -8,7 +8,7 @@
 
 #include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/basics/scalar.hpp>
-#include <switchyard/kernels/softmax.hpp>
+#include <switchyard/kernels/rows/softmax.hpp>
 #include <switchyard/layers/embedding.hpp>
 
 namespace switchyard {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include <switchyard/kernels/softmax.hpp>
+#include <switchyard/kernels/rows/softmax.hpp>
 #include <switchyard/models/decoding/options.hpp>
 
 namespace switchyard::detail {

@@ -13,8 +13,8 @@
 #include <numeric>
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/kernels/rows.hpp>
-#include <switchyard/kernels/updates.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
+#include <switchyard/kernels/rows/updates.hpp>
 #include <switchyard/training/optimizers/trained_tensor.hpp>
 
 namespace switchyard {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/kernels/updates.hpp>
+#include <switchyard/kernels/rows/updates.hpp>
 #include <switchyard/training/optimizers/trained_tensor.hpp>
 
 namespace switchyard {

@@ -61,7 +61,8 @@ void restore_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Mod
                   [&](const std::string& name, const Piece& piece, MatrixView<RealOf<Scalar>> values) {
                     require(stored.contains(name), folder.string(), "the checkpoint has no ", name);
                     require_shape(stored[name].shape(), piece.whole, folder.string(), name);
-                    const TensorView own = stored[name].view().block(piece.rows, piece.cols);
+                    const Tensor own =
+                        Tensor::shared(stored[name].view().block(piece.rows, piece.cols), nullptr);
                     for (Index i = 0; i < own.rows; ++i)
                       kernels::read_row(trainer.context().isa(), own, i, values.row(i));
                   });

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include <switchyard/kernels/rows.hpp>
-#include <switchyard/kernels/vec.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
+#include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
 

@@ -120,6 +120,9 @@ struct Avx2 : Portable<32, 16> {
   SWITCHYARD_AVX2 static void stream(float* to, const Floats& value) { _mm256_stream_ps(to, value); }
   SWITCHYARD_AVX2 static void take_root(Floats& value) { value = _mm256_sqrt_ps(value); }
   SWITCHYARD_AVX2 static void broadcast(Floats& out, float value) { out = _mm256_set1_ps(value); }
+  SWITCHYARD_AVX2 static void broadcast(Native<std::uint32_t, 8>& out, std::uint32_t word) {
+    out = reinterpret_cast<Native<std::uint32_t, 8>>(_mm256_set1_epi32(static_cast<int>(word)));
+  }
   SWITCHYARD_AVX2 static void widen(Floats& out, const void* from, std::type_identity<bfloat16> /*type*/) {
     const __m256i halves = _mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i_u*>(from)));
     out = _mm256_castsi256_ps(_mm256_slli_epi32(halves, 16));
@@ -149,6 +152,9 @@ struct Avx512 : Portable<64, 32> {
   SWITCHYARD_AVX512 static void stream(float* to, const Floats& value) { _mm512_stream_ps(to, value); }
   SWITCHYARD_AVX512 static void take_root(Floats& value) { value = _mm512_maskz_sqrt_ps(all, value); }
   SWITCHYARD_AVX512 static void broadcast(Floats& out, float value) { out = _mm512_set1_ps(value); }
+  SWITCHYARD_AVX512 static void broadcast(Native<std::uint32_t, 16>& out, std::uint32_t word) {
+    out = reinterpret_cast<Native<std::uint32_t, 16>>(_mm512_set1_epi32(static_cast<int>(word)));
+  }
   SWITCHYARD_AVX512 static void widen(Floats& out, const void* from, std::type_identity<bfloat16> /*type*/) {
     const __m256i stored = _mm256_loadu_si256(static_cast<const __m256i_u*>(from));
     out = _mm512_castsi512_ps(_mm512_maskz_slli_epi32(all, _mm512_maskz_cvtepu16_epi32(all, stored), 16));

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/kernels/inner_product.hpp>
+#include <switchyard/kernels/matmul/inner_product.hpp>
+#include <switchyard/kernels/matmul/outer_product.hpp>
 #include <switchyard/kernels/operand.hpp>
-#include <switchyard/kernels/outer_product.hpp>
-#include <switchyard/kernels/rows.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 
 namespace switchyard::kernels {
+
+/// With more rows in one forward product, the tokens would no longer stay in the cache.
+inline constexpr Index most_forward_rows = 192;
 
 /// Multiplies into results of type Result, with a workspace for each worker of a context.
 template <class Result>
@@ -18,9 +21,38 @@ class Multiplier {
   /// A bfloat16 result is summed in float first, in blocks of this size.
   static constexpr Shape summed_block{96, 512};
 
-  Multiplier(Context& context, Scratch& scratch)
+  /// `packed_workspace` is the most that workspace_for() gives for the weights to come.
+  Multiplier(Context& context, Scratch& scratch, Index packed_workspace = 0)
       : isa_(context.isa()),
-        workspaces_(scratch.matrix<Real>(context.threads(), product_workspace + summed_values)) {}
+        dot_products_(context.dot_products()),
+        workspaces_(scratch.matrix<Real>(context.threads(),
+                                         std::max(packed_workspace, product_workspace + summed_values))) {}
+
+  static Index workspace_for(const Tensor& weight, Index rows) {
+    if (weight.packed() == nullptr) return 0;
+    require(std::same_as<Real, float>, "packed weights",
+            "they serve float and bfloat16 tokens, and not double");
+    return weight.packed()->workspace(std::min(rows, most_forward_rows));
+  }
+
+  /// y[:, outputs] (+)= x · W[outputs]ᵀ, for a weight in any format and at most `most_forward_rows` rows.
+  /// `finished` is told of each run of outputs, while that is still in the cache.
+  void forward(const TensorView& x, const Tensor& weight, Range outputs, MatrixView<Result> y, Write write,
+               Index worker, FunctionRef<void(Range outputs)> finished) const {
+    if (weight.packed() == nullptr) {
+      (*this)({x}, {weight.view().slice(outputs), true}, y.block({0, y.rows}, outputs), write, worker);
+      return finished(outputs);
+    }
+    if constexpr (std::same_as<Real, float>) {
+      weight.packed()->multiply(isa_, dot_products_, x, outputs, workspaces_.row(worker),
+                                [&](Range part, MatrixView<const float> sums) {
+                                  for (Index i = 0; i < sums.rows; ++i)
+                                    scale_row<float>(isa_, sums.row(i), 1, &y(i, part.begin), sums.cols,
+                                                     write);
+                                  finished(part);
+                                });
+    }
+  }
 
   /// c (+)= a · b
   void operator()(const Operand& a, const Operand& b, MatrixView<Result> c, Write write, Index worker) const {
@@ -58,6 +90,7 @@ class Multiplier {
   }
 
   InstructionSet isa_;
+  DotProducts dot_products_;
   MatrixView<Real> workspaces_;
 };
 

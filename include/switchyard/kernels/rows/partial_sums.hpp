@@ -2,7 +2,7 @@
 #pragma once
 
 #include <switchyard/core/context.hpp>
-#include <switchyard/kernels/rows.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 
 namespace switchyard::kernels {
 

@@ -6,7 +6,7 @@
 
 #include <switchyard/core/random.hpp>
 #include <switchyard/kernels/operand.hpp>
-#include <switchyard/kernels/vec.hpp>
+#include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include <switchyard/core/tensor.hpp>
-#include <switchyard/kernels/vec.hpp>
+#include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include <switchyard/core/basics/scalar.hpp>
-#include <switchyard/kernels/targets.hpp>
+#include <switchyard/kernels/simd/targets.hpp>
 
 namespace switchyard::kernels {
 
@@ -102,6 +102,14 @@ struct Vec {
   template <int Block>
   SWITCHYARD_INLINE static void swap_blocks(Vec& a, Vec& b) {
     swap_blocks<Block>(a, b, std::make_integer_sequence<int, lanes>{});
+  }
+
+  /// a b c d becomes a c b d, in each four lanes.
+  [[nodiscard]] SWITCHYARD_INLINE Vec interleaved() const {
+    return [&]<int... Lane>(std::integer_sequence<int, Lane...>) SWITCHYARD_INLINE {
+      return pick<((Lane & ~3) | (Lane & 1) << 1 | (Lane >> 1 & 1))...>(*this, *this);
+    }
+    (std::make_integer_sequence<int, lanes>{});
   }
 
   template <int Block = lanes / 2, class Combine>

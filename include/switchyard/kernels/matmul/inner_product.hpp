@@ -8,9 +8,9 @@
 #include <cstdint>
 
 #include <switchyard/core/tensor.hpp>
+#include <switchyard/kernels/matmul/panels.hpp>
 #include <switchyard/kernels/operand.hpp>
-#include <switchyard/kernels/panels.hpp>
-#include <switchyard/kernels/vec.hpp>
+#include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
 namespace detail {

@@ -1,8 +1,8 @@
 // The hidden activations of a feed-forward network, with their dropout.
 #pragma once
 
-#include <switchyard/kernels/noise.hpp>
-#include <switchyard/kernels/vec.hpp>
+#include <switchyard/kernels/rows/noise.hpp>
+#include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
 namespace detail {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <switchyard/kernels/operand.hpp>
-#include <switchyard/kernels/vec.hpp>
+#include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
 

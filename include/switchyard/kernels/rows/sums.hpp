@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include <switchyard/core/tensor.hpp>
+#include <switchyard/kernels/matmul/panels.hpp>
 #include <switchyard/kernels/operand.hpp>
-#include <switchyard/kernels/panels.hpp>
-#include <switchyard/kernels/vec.hpp>
+#include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
 
@@ -42,14 +42,19 @@ RealOf<X> dot_rows(InstructionSet isa, const X* x, const Y* y, Index size) {
   });
 }
 
-/// y = row `row` of a tensor of any stored type.
+/// y = row `row` of a tensor of any stored type, packed or not.
 template <class Y>
-void read_row(InstructionSet isa, const TensorView& from, Index row, Y* y) {
+void read_row(InstructionSet isa, const Tensor& from, Index row, Y* y) {
   constexpr Index run = 256;
   alignas(64) RealOf<Y> widened[run];  // panels are padded to whole vectors, and `y` may not be
-  for (Index first = 0; first < from.cols; first += run) {
-    const Range part = run_from(first, run, from.cols);
-    copy_to_panels(isa, from.block({row, row + 1}, part), Panels<RealOf<Y>>::row_major(widened, run));
+  for (Index first = 0; first < from.cols(); first += run) {
+    const Range part = run_from(first, run, from.cols());
+    float unpacked[run];
+    if (from.packed() != nullptr) from.packed()->read(row, part, unpacked);
+    copy_to_panels(isa,
+                   from.packed() != nullptr ? TensorView::of(MatrixView<float>{unpacked, 1, part.size()})
+                                            : from.view().block({row, row + 1}, part),
+                   Panels<RealOf<Y>>::row_major(widened, run));
     if constexpr (std::same_as<Y, RealOf<Y>>) {
       std::copy_n(widened, part.size(), y + first);
     } else {

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include <switchyard/kernels/rows.hpp>
-#include <switchyard/kernels/vec.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
+#include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
 

@@ -1,0 +1,113 @@
+// A packed weight, and its product with tokens.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include <switchyard/core/basics/list.hpp>
+#include <switchyard/core/context.hpp>
+#include <switchyard/kernels/packed/tile.hpp>
+
+namespace switchyard::kernels {
+
+template <class Stored>
+class PackedMatrix final : public PackedWeight {
+ public:
+  /// Packs `from`, whose values are Stored, into `memory` from `offset` on.
+  PackedMatrix(const TensorView& from, std::shared_ptr<const switchyard::detail::Memory> memory, Index offset,
+               Context& context)
+      : layout_{from.shape(), from.dtype}, memory_(std::move(memory)), data_(memory_->data() + offset) {
+    context.for_each_row(layout_.strips(), strip * from.cols,
+                         [&](Index i) { pack_strip(layout_, from, i, data_); });
+    if (from.row_scales == nullptr) return;
+    scales_.reset(layout_.strips() * strip);
+    for (Index i = 0; i < from.rows; ++i) scales_[i] = from.scale(i);
+  }
+
+  [[nodiscard]] Index workspace(Index rows) const override {
+    constexpr Index largest_row = sizeof(PreparedRow<WidenedToFloat<Stored>>) / sizeof(float);
+    return rows * (sums_stride + layout_.strip_blocks() * largest_row);
+  }
+
+  void multiply(InstructionSet isa, DotProducts dot_products, const TensorView& x, Range outputs,
+                float* workspace, Receiver receive) const override {
+    with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
+      using Row = PreparedRow<Arithmetic>;
+      auto* prepared = reinterpret_cast<Row*>(workspace + x.rows * sums_stride);  // [blocks, rows]
+      for (Index i = 0; i < x.rows; ++i) {
+        for (Index block = 0; block < layout_.strip_blocks(); ++block) {
+          prepare_row(isa, x.block({i, i + 1}, run_from(block * Row::size, Row::size, x.cols)),
+                      prepared[block * x.rows + i]);
+        }
+      }
+      for (Index first = outputs.begin; first < outputs.end; first += summed_outputs) {
+        const Range summed = run_from(first, summed_outputs, outputs.end);
+        for (Index j = 0; j < summed.size(); j += strip) {
+          multiply_strip(isa, prepared, run_from(first + j, strip, summed.end),
+                         {workspace + j, x.rows, strip, sums_stride});
+        }
+        receive(summed, {workspace, x.rows, summed.size(), sums_stride});
+      }
+    });
+  }
+
+  void read(Index row, Range across, float* values) const override {
+    unpack_row<Stored>(layout_, data_, row, across, values);
+    for (Index j = 0; j < across.size() && !scales_.empty(); ++j) values[j] *= scales_[row];
+  }
+
+ private:
+  template <class Arithmetic>
+  void multiply_strip(InstructionSet isa, const PreparedRow<Arithmetic>* prepared, Range outputs,
+                      MatrixView<float> sums) const {
+    // Rows are dealt out evenly: a last tile of one or two rows would wait on its own sums.
+    const Index tiles = ceil_div(sums.rows, Arithmetic::most_rows);
+    const Index height = sums.rows / tiles;
+    const Index taller = sums.rows % tiles;
+    const Index width = vectorized(isa, [height]<class Target>(Target) SWITCHYARD_INLINE {
+      return Index{packed_tile_vectors<Target>(height)} * Vec<Target, float>::lanes;
+    });
+    const auto ahead_step = static_cast<std::uintptr_t>(ceil_div(width * word_bytes, tiles));
+    for (Index block = 0; block < layout_.strip_blocks(); ++block, prepared += sums.rows) {
+      const Index lines = layout_.words_of(block).size();
+      const std::byte* weights = data_ + layout_.offset_of(outputs.begin, block);
+      const auto next = reinterpret_cast<std::uintptr_t>(weights + lines * block_panels * line_bytes);
+      for (Index j = 0; j < outputs.size(); j += width) {
+        PackedTile tile{
+            data_ + layout_.offset_of(outputs.begin + j, block),        lines,     sums.data + j, block > 0,
+            next + static_cast<std::uintptr_t>(j * lines * word_bytes), ahead_step};
+        for (Index t = 0, row = 0; t < tiles; ++t) {
+          const Index rows = height + (t < taller ? 1 : 0);
+          with_count<Arithmetic::most_rows>(
+              rows, [&](auto count) { multiply_tile<Arithmetic, count>(isa, prepared + row, tile); });
+          row += rows;
+          tile.sums += rows * sums_stride;
+        }
+      }
+    }
+    if constexpr (std::is_integral_v<Stored>) {
+      if (!scales_.empty())
+        scale_columns(isa, sums.block({0, sums.rows}, {0, outputs.size()}), &scales_[outputs.begin]);
+    }
+  }
+
+  /// It goes on to the end of a vector.
+  static void scale_columns(InstructionSet isa, MatrixView<float> sums, const float* scales) {
+    vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+      using V = Vec<Target, float>;
+      for (Index i = 0; i < sums.rows; ++i) {
+        for (Index j = 0; j < sums.cols; j += V::lanes)
+          (load<V>(&sums(i, j)) * load<V>(scales + j)).store(&sums(i, j));
+      }
+    });
+  }
+
+  PackedLayout layout_;
+  std::shared_ptr<const switchyard::detail::Memory> memory_;
+  std::byte* data_;
+  List<float> scales_;  // int8 only: one for each row, up to the end of the last strip
+};
+
+}  // namespace switchyard::kernels

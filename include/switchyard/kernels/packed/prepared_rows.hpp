@@ -1,0 +1,99 @@
+// Tokens in the form in which a tile multiplies them with packed weights.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <limits>
+
+#include <switchyard/kernels/matmul/panels.hpp>
+#include <switchyard/kernels/packed/arithmetic.hpp>
+
+namespace switchyard::kernels {
+
+/// What turns the integer sums of one run of a token's values back into floats.
+struct RunScale {
+  float scale;
+  std::uint32_t start;  ///< −offset · Σ values, modulo 2³². A sum that starts here ends without the offset.
+};
+
+/// One token's values for one block of weights, with zeros up to the end of a word.
+template <class Arithmetic>
+struct alignas(line_bytes) PreparedRow {
+  static constexpr Index per_word = word_bytes / Index{sizeof(typename Arithmetic::Stored)};
+  static constexpr Index size = panel_lines * per_word;
+
+  typename Arithmetic::Value values[size];
+  RunScale runs[line_bytes / sizeof(RunScale)];  ///< For integers. It also keeps rows out of one cache set.
+};
+
+namespace detail {
+
+/// Rounds one run so that its largest magnitude becomes the type's largest value. A NaN or an infinity
+/// reaches the sums through the scale.
+template <class Arithmetic, class Target>
+SWITCHYARD_INLINE inline RunScale round_run(const float* from, Index size, typename Arithmetic::Value* to) {
+  using V = Vec<Target, float>;
+  using Integers = typename V::Integers;
+  using Value = typename Arithmetic::Value;
+  // Without their signs, floats have the order of their bits, in which NaN comes last.
+  Integers largest_bits{};
+  for (Index i = 0; i < size; i += V::lanes) {
+    const Integers bits = reinterpret_cast<Integers>(load<V>(from + i).v) & 0x7FFF'FFFF;
+    largest_bits = bits > largest_bits ? bits : largest_bits;
+  }
+  const auto larger = [](const V& a, const V& b) SWITCHYARD_INLINE {
+    return V{reinterpret_cast<Integers>(a.v) > reinterpret_cast<Integers>(b.v) ? a.v : b.v};
+  };
+  constexpr float least = 0x1p-100F;  // keeps the scale and its inverse normal
+  const float largest =
+      larger(V{reinterpret_cast<typename V::Reals>(largest_bits)}, V::all(least)).reduce(larger);
+  constexpr auto limit = static_cast<float>(std::numeric_limits<Value>::max());
+  const V steps = V::all(limit / largest);
+
+  constexpr float shift = 0x1.8p23F;  // adding it leaves the nearest integer in the lowest bits
+  typename V::Words sums{};
+  for (Index i = 0; i < size; i += V::lanes) {
+    V shifted = V::all(shift);
+    shifted.add_product(load<V>(from + i), steps);
+    if constexpr (Arithmetic::parts == 2) shifted = shifted.interleaved();
+    const auto rounded = reinterpret_cast<typename V::Words>(shifted.v) - std::bit_cast<std::uint32_t>(shift);
+    sums += rounded;
+    const auto halves = __builtin_convertvector(rounded, Native<std::uint16_t, V::lanes>);
+    const auto narrow = __builtin_convertvector(halves, Native<std::make_unsigned_t<Value>, V::lanes>);
+    std::memcpy(to + i, &narrow, sizeof narrow);
+  }
+  std::uint32_t sum = 0;
+  SWITCHYARD_UNROLL for (int lane = 0; lane < V::lanes; ++lane) sum += sums[lane];
+  return {largest / limit, 0U - Arithmetic::offset * sum};
+}
+
+}  // namespace detail
+
+/// `x` is one row, of at most PreparedRow::size values.
+template <class Arithmetic>
+void prepare_row(InstructionSet isa, const TensorView& x, PreparedRow<Arithmetic>& row) {
+  constexpr Index most = PreparedRow<Arithmetic>::size;
+  if constexpr (std::same_as<typename Arithmetic::Value, float>) {
+    copy_to_panels(isa, x, Panels<float>::row_major(row.values, most));
+  } else {
+    alignas(line_bytes) float widened[most];
+    copy_to_panels(isa, x, Panels<float>::row_major(widened, most));
+    vectorized(isa, [&widened, &row, size = x.cols]<class Target>(Target) SWITCHYARD_INLINE {
+      using V = Vec<Target, float>;
+      if constexpr (!Arithmetic::template runs_on<Target>) {
+        return;
+      } else if constexpr (IntegerArithmetic<Arithmetic>) {
+        static_assert(most / Arithmetic::run * sizeof(RunScale) <= sizeof row.runs);
+        for (Index i = 0; i < size; i += Arithmetic::run) {
+          row.runs[i / Arithmetic::run] = detail::round_run<Arithmetic, Target>(
+              widened + i, std::min(Arithmetic::run, size - i), row.values + i);
+        }
+      } else {
+        for (Index i = 0; i < size; i += V::lanes) load<V>(widened + i).store(row.values + i);
+      }
+    });
+  }
+}
+
+}  // namespace switchyard::kernels

@@ -1,0 +1,154 @@
+// The experts' forward pass where nothing is kept. A task takes a few of one expert's rows from wherever they
+// lie, through all its products, to wherever they go. So memory does not grow with the rows.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include <switchyard/layers/experts.hpp>
+
+namespace switchyard {
+
+/// Where the experts' rows come from and go to. A row's input is read before its result is handed over.
+template <class Scalar>
+struct ExpertTraffic {
+  FunctionRef<Range(Index expert)> rows_of;
+  FunctionRef<const Scalar*(Index row)> input_of;
+  FunctionRef<void(Index row, const Scalar* result)> deliver;  ///< Called from any thread.
+  FunctionRef<RandomStream(Index row)> stream_of;              ///< For dropout.
+};
+
+namespace detail {
+
+struct ExpertTask {
+  Index expert;
+  Range rows;
+};
+
+/// Cuts each expert's rows evenly. The largest tasks come first, so that the threads finish together.
+inline std::span<const ExpertTask> expert_tasks(Index experts, FunctionRef<Range(Index)> rows_of,
+                                                Index most_rows, Scratch& scratch) {
+  auto* tasks = scratch.array<ExpertTask>(experts + most_rows / kernels::most_forward_rows);
+  ExpertTask* end = tasks;
+  for (Index e = 0; e < experts; ++e) {
+    const Range rows = rows_of(e);
+    const Index count = ceil_div(rows.size(), kernels::most_forward_rows);
+    for (Index i = 0; i < count; ++i) {
+      const Range part = even_part(rows.size(), count, i);
+      *end++ = {e, {rows.begin + part.begin, rows.begin + part.end}};
+    }
+  }
+  std::sort(tasks, end,
+            [](const ExpertTask& a, const ExpertTask& b) { return a.rows.size() > b.rows.size(); });
+  return {tasks, end};
+}
+
+/// Room for one task's rows for each thread.
+template <class Scalar>
+class ExpertStream {
+ public:
+  ExpertStream(std::span<const FeedForwardWeights> experts, const ExpertOptions& options, Index width,
+               const ExpertTraffic<Scalar>& traffic, Context& context, Scratch& scratch)
+      : experts_(experts),
+        options_(options),
+        traffic_(traffic),
+        context_(context),
+        first_unit_(options.dropout > 0 ? context.group(&Team::model).total_before(experts[0].wi.rows()) : 0),
+        room_(std::min(options.most_rows, kernels::most_forward_rows)),
+        sources_(scratch.array<Index>(context.threads() * room_)),
+        values_(scratch.matrix<Scalar>(context.threads() * room_, width)),
+        hidden_(scratch.matrix<Scalar>(values_.rows, experts[0].wi.rows())),
+        linear_(scratch.matrix<Scalar>(values_.rows,
+                                       options.activation == Activation::gated_gelu ? hidden_.cols : 0)) {}
+
+  /// Each task runs on one thread.
+  void run_apart(std::span<const ExpertTask> tasks) const {
+    Index packed_workspace = 0;
+    for (const FeedForwardWeights& expert : experts_) {
+      for (const Tensor* weight : {&expert.wi, &expert.wi_linear, &expert.wo})
+        packed_workspace =
+            std::max(packed_workspace, kernels::Multiplier<Scalar>::workspace_for(*weight, room_));
+    }
+    Scratch scratch = context_.scratch();
+    const kernels::Multiplier<Scalar> multiply(context_, scratch, packed_workspace);
+    context_.parallel_for(std::ssize(tasks), [&](Index i, Index worker) {
+      const ExpertTask& task = tasks.data()[i];
+      run(gather(task, worker * room_),
+          [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
+            const Tensor& weight = experts_.data()[task.expert].*matrix;
+            require_shape(weight.shape(), {to.cols, from.cols}, "experts", "a weight");
+            multiply.forward(TensorView::of(from), weight, {0, to.cols}, to, kernels::Write::replace, worker,
+                             [&](Range cols) {
+                               if (epilogue) epilogue({0, to.rows}, cols);
+                             });
+          });
+    });
+  }
+
+  /// For fewer tasks than threads: all threads share each product.
+  void run_together(std::span<const ExpertTask> tasks) const {
+    Scratch scratch = context_.scratch();
+    auto* offsets = scratch.array<Index>(context_.threads());
+    offsets[0] = 0;
+    for (Index i = 0; i < std::ssize(tasks); ++i) offsets[i + 1] = gather(tasks.data()[i], offsets[i]).end;
+    if (tasks.empty()) return;
+    run({0, offsets[tasks.size()]},
+        [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
+          const auto weight_of = [&](Index i) -> const Tensor& {
+            return experts_.data()[tasks.data()[i].expert].*matrix;
+          };
+          kernels::grouped_forward(from, {offsets, tasks.size() + 1}, weight_of, to, context_,
+                                   kernels::Write::replace, epilogue);
+        });
+  }
+
+ private:
+  [[nodiscard]] Range gather(const ExpertTask& task, Index first) const {
+    for (Index i = 0; i < task.rows.size(); ++i) {
+      sources_[first + i] = task.rows.begin + i;
+      std::copy_n(traffic_.input_of(task.rows.begin + i), values_.cols, values_.row(first + i));
+    }
+    return {first, first + task.rows.size()};
+  }
+
+  void run(Range own, ExpertProduct<Scalar> multiply) const {
+    const auto noise = [&](Index i, Index unit) {
+      const RandomStream stream =
+          options_.dropout > 0 ? traffic_.stream_of(sources_[own.begin + i]) : RandomStream();
+      return kernels::dropout(options_.dropout, stream, first_unit_ + unit);
+    };
+    feed<Scalar>(options_.activation, values_.slice(own),
+                 {hidden_.slice(own), hidden_.slice(own), linear_.slice(own)}, values_.slice(own),
+                 context_.isa(), noise, multiply);
+    for (Index i = own.begin; i < own.end; ++i) traffic_.deliver(sources_[i], values_.row(i));
+  }
+
+  std::span<const FeedForwardWeights> experts_;
+  const ExpertOptions& options_;
+  const ExpertTraffic<Scalar>& traffic_;
+  Context& context_;
+  Index first_unit_;
+  Index room_;
+  Index* sources_;             // the row that each of these stands for
+  MatrixView<Scalar> values_;  // inputs, and then results
+  MatrixView<Scalar> hidden_;
+  MatrixView<Scalar> linear_;
+};
+
+}  // namespace detail
+
+/// The results of experts_forward(), for rows of `width` values. All experts together have at most
+/// `options.most_rows`. Under model parallelism they are this process's part of the sum.
+template <ActivationScalar Scalar>
+void stream_experts(std::span<const FeedForwardWeights> experts, const ExpertOptions& options, Index width,
+                    const ExpertTraffic<Scalar>& traffic, Context& context) {
+  require_fraction(options.dropout, "experts", "dropout");
+  Scratch scratch = context.scratch();
+  const auto tasks = detail::expert_tasks(std::ssize(experts), traffic.rows_of, options.most_rows, scratch);
+  const detail::ExpertStream<Scalar> stream(experts, options, width, traffic, context, scratch);
+  const auto left_over = static_cast<std::size_t>(std::ssize(tasks) % context.threads());
+  stream.run_apart(tasks.first(tasks.size() - left_over));
+  stream.run_together(tasks.last(left_over));
+}
+
+}  // namespace switchyard
