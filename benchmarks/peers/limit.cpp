@@ -29,19 +29,22 @@ double peak_of(sy::Context& context) {
     return sy::kernels::vectorized(context.isa(), [=]<class Target>(Target) SWITCHYARD_INLINE {
       using V = sy::kernels::Vec<Target, float>;
       using Words = typename V::Words;
-      Words all{};
+      using Sums = sy::kernels::SumsOf<Arithmetic, Target>;
+      V all{};
       if constexpr (Arithmetic::template runs_on<Target>) {
         const auto factor = reinterpret_cast<Words>(V::all(0x1p-30F * static_cast<float>(thread + 1)).v);
-        Words sums[chains];
+        Sums sums[chains];
         SWITCHYARD_UNROLL for (int i = 0; i < chains; ++i) sums[i] =
-            reinterpret_cast<Words>(V::all(static_cast<float>(i + 1)).v);
+            __builtin_convertvector(V::all(static_cast<float>(i + 1)).v, Sums);
         for (int step = 0; step < steps; ++step) {
           // The sum is also a factor, so that no product can be moved out of the loop.
-          SWITCHYARD_UNROLL for (Words& sum : sums) Arithmetic::template add<Target>(sum, sum, factor);
+          SWITCHYARD_UNROLL for (Sums& sum : sums)
+              Arithmetic::template add<Target>(sum, reinterpret_cast<Words>(sum), factor);
         }
-        SWITCHYARD_UNROLL for (const Words& sum : sums) all ^= sum;
+        SWITCHYARD_UNROLL for (const Sums& sum : sums) all =
+            all + V{__builtin_convertvector(sum, typename V::Reals)};
       }
-      return V{reinterpret_cast<typename V::Reals>(all)}.sum();
+      return all.sum();
     });
   });
   const sy::Index per_lane = sy::kernels::PreparedRow<Arithmetic>::per_word / Arithmetic::parts;

@@ -48,7 +48,8 @@ TEST_CASE("a packed product is exact on whole numbers, at every edge of a tile, 
   const auto [outputs, depth] =
       GENERATE(Shape{1, 1}, Shape{17, 7}, Shape{65, 130}, Shape{270, 3}, Shape{33, 1031});
   // Each run and each row holds its type's largest value, so no scale rounds anything.
-  const bool has_wide_tokens = dtype == DType::int8 && !context.dot_products().int8;
+  const bool has_wide_tokens =
+      dtype == DType::int8 && !context.dot_products().int8 && kernels::has_int16_pairs;
   const auto whole_numbers = [depth = depth](Index rows, std::uint64_t seed, float largest) {
     Matrix<float> values = random_matrix<float>(rows, depth, seed, 127);
     for (Index i = 0; i < rows; ++i) {

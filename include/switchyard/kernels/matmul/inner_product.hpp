@@ -56,8 +56,7 @@ struct Lookahead {
   SWITCHYARD_INLINE void advance() {
     if (step == 0) return;
     std::uintptr_t line = std::exchange(address, address + step);
-    SWITCHYARD_UNROLL for (int stream = 0; stream < Streams; ++stream, line += stream_stride)
-        __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    SWITCHYARD_UNROLL for (int stream = 0; stream < Streams; ++stream, line += stream_stride) prefetch(line);
   }
 };
 

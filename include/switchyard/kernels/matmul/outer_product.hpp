@@ -41,7 +41,7 @@ struct Prefetcher {
     std::uintptr_t at = address;
     Index left = lines_left;
     for (Index line = lines_per_tile; line > 0; --line, at += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      prefetch(at);
       if (--left > 0) continue;
       left = lines_per_row;
       at += static_cast<std::uintptr_t>(row_gap);

@@ -34,18 +34,18 @@ struct WidenedToFloat {
   template <class Target, int Lanes = Target::bytes / word_bytes>
   SWITCHYARD_INLINE static void part(Words<Lanes>& w, int p) {
     if constexpr (std::same_as<Stored, bfloat16>) {
-      w = p == 0 ? w << 16 : w & 0xFFFF'0000U;
+      auto low = reinterpret_cast<Native<float, Lanes>>(p == 0 ? w : w >> 16);
+      // The compiler would make the two shifts one mask, for which 16 registers have no room.
+      if constexpr (Target::registers == 16) Target::keep_in_register(low);
+      w = reinterpret_cast<Words<Lanes>>(low) << 16;
     } else if constexpr (std::same_as<Stored, std::int8_t>) {
       const auto values = reinterpret_cast<Native<std::int32_t, Lanes>>((w >> 8 * p & 0xFFU) - 128U);
       w = reinterpret_cast<Words<Lanes>>(__builtin_convertvector(values, Native<float, Lanes>));
     }
   }
-  template <class Target, class Vector>
-  SWITCHYARD_INLINE static void add(Vector& sum, const Vector& x, const Vector& w) {
-    using Floats = typename Vec<Target, float>::Reals;
-    auto floats = reinterpret_cast<Floats>(sum);
-    Target::add_product(floats, reinterpret_cast<Floats>(x), reinterpret_cast<Floats>(w));
-    sum = reinterpret_cast<Vector>(floats);
+  template <class Target, class Sum, class Vector>
+  SWITCHYARD_INLINE static void add(Sum& sum, const Vector& x, const Vector& w) {
+    Target::add_product(sum, reinterpret_cast<Sum>(x), reinterpret_cast<Sum>(w));
   }
 };
 
@@ -60,8 +60,8 @@ struct Bfloat16Pairs {
 
   template <class Target, class Vector>
   SWITCHYARD_INLINE static void part(Vector& /*w*/, int /*p*/) {}
-  template <class Target, class Vector>
-  SWITCHYARD_INLINE static void add(Vector& sum, const Vector& x, const Vector& w) {
+  template <class Target, class Sum, class Vector>
+  SWITCHYARD_INLINE static void add(Sum& sum, const Vector& x, const Vector& w) {
     add_bfloat16_pairs(sum, x, w);
   }
 };
@@ -82,8 +82,8 @@ struct Int16Pairs {
     using Halves = Native<std::uint16_t, Target::bytes / 2>;
     w = p == 0 ? w & 0x00FF'00FFU : reinterpret_cast<Vector>(reinterpret_cast<Halves>(w) >> 8);
   }
-  template <class Target, class Vector>
-  SWITCHYARD_INLINE static void add(Vector& sum, const Vector& x, const Vector& w) {
+  template <class Target, class Sum, class Vector>
+  SWITCHYARD_INLINE static void add(Sum& sum, const Vector& x, const Vector& w) {
     add_int16_pairs(sum, x, w);
   }
 };
@@ -103,14 +103,19 @@ struct ByteQuads {
   SWITCHYARD_INLINE static void part(Vector& w, int /*p*/) {
     if constexpr (offset == 0) w ^= 0x8080'8080U;
   }
-  template <class Target, class Vector>
-  SWITCHYARD_INLINE static void add(Vector& sum, const Vector& x, const Vector& w) {
+  template <class Target, class Sum, class Vector>
+  SWITCHYARD_INLINE static void add(Sum& sum, const Vector& x, const Vector& w) {
     add_byte_quads(sum, x, w);
   }
 };
 
 template <class Arithmetic>
 concept IntegerArithmetic = std::integral<typename Arithmetic::Value>;
+
+/// A vector of sums. With any other type, and a cast, g++ 12 keeps each sum twice and runs out of registers.
+template <class Arithmetic, class Target>
+using SumsOf = Native<std::conditional_t<IntegerArithmetic<Arithmetic>, std::int32_t, float>,
+                      Target::bytes / word_bytes>;
 
 /// Calls `body(Arithmetic{})` with the fastest for weights of type Stored.
 template <class Stored>

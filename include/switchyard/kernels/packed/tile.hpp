@@ -33,6 +33,43 @@ struct PackedTile {
   std::uintptr_t ahead_step;  ///< For each line that the tile reads.
 };
 
+/// One instruction for each sum. The shorter side of the tile waits in registers while the longer passes.
+template <class Arithmetic, class Target, class Sums, int Rows, int Vectors>
+SWITCHYARD_INLINE inline void add_line(Sums (&sums)[Rows][Vectors], const std::byte* x, const std::byte* line,
+                                       Index panel_bytes, int part) {
+  using V = Vec<Target, float>;
+  using Vector = typename V::Words;
+  const auto load_token = [&](Vector& values, int i) SWITCHYARD_INLINE {
+    std::uint32_t word = 0;
+    std::memcpy(&word, x + i * Index{sizeof(PreparedRow<Arithmetic>)}, sizeof word);
+    Target::broadcast(values, word);
+  };
+  const auto load_weights = [&](Vector& words, int j) SWITCHYARD_INLINE {
+    const Index output = j * V::lanes;
+    words = reinterpret_cast<Vector>(
+        V::template load<float>(line + output / line_words * panel_bytes + output % line_words * word_bytes)
+            .v);
+    Arithmetic::template part<Target>(words, part);
+  };
+  constexpr bool holds_tokens = Rows < Vectors;
+  constexpr int shorter = std::min(Rows, Vectors);
+  constexpr int longer = std::max(Rows, Vectors);
+  Vector held[shorter];
+  SWITCHYARD_UNROLL for (int h = 0; h < shorter; ++h) holds_tokens ? load_token(held[h], h)
+                                                                   : load_weights(held[h], h);
+  SWITCHYARD_UNROLL for (int p = 0; p < longer; ++p) {
+    Vector passing;
+    holds_tokens ? load_weights(passing, p) : load_token(passing, p);
+    SWITCHYARD_UNROLL for (int h = 0; h < shorter; ++h) {
+      if constexpr (holds_tokens) {
+        Arithmetic::template add<Target>(sums[h][p], held[h], passing);
+      } else {
+        Arithmetic::template add<Target>(sums[p][h], passing, held[h]);
+      }
+    }
+  }
+}
+
 /// sums [Rows, the tile's width] (+)= rows · weightsᵀ
 template <class Arithmetic, int Rows>
 void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, PackedTile& tile) {
@@ -40,14 +77,17 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
     if constexpr (Arithmetic::template runs_on<Target>) {
       using V = Vec<Target, float>;
       using Vector = typename V::Words;
+      using Sums = SumsOf<Arithmetic, Target>;
       constexpr bool is_integer = IntegerArithmetic<Arithmetic>;
       constexpr int vectors = packed_tile_vectors<Target>(Rows);
-      constexpr int panels = std::max<int>(1, vectors * V::lanes / line_words);
+      // One or two rows wait on memory, and do best as several streams that the processor itself prefetches.
+      constexpr int fetches = Rows <= 2 ? 0 : std::max<int>(1, vectors * V::lanes / line_words);
       constexpr Index run_lines = [] {
         if constexpr (is_integer) return Arithmetic::run / word_bytes;
         return panel_lines;
       }();
       const Index lines = tile.lines;
+      const Index panel_bytes = lines * line_bytes;
       const std::byte* line = tile.weights;
       const auto* x = reinterpret_cast<const std::byte*>(rows->values);
       const std::uintptr_t ahead_step = tile.ahead_step;
@@ -57,51 +97,39 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
         const bool adds = tile.adds || run > 0;
         const auto stored = [corner = tile.sums](int i, int j)
                                 SWITCHYARD_INLINE { return corner + i * sums_stride + j * V::lanes; };
-        Vector sums[Rows][vectors];
+        Sums sums[Rows][vectors];
         SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
           SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
-            sums[i][j] = Vector{};
             if constexpr (is_integer) {
-              Target::broadcast(sums[i][j], rows[i].runs[run].start);
-            } else if (adds) {
-              sums[i][j] = reinterpret_cast<Vector>(load<V>(stored(i, j)).v);
+              Vector start;
+              Target::broadcast(start, rows[i].runs[run].start);
+              sums[i][j] = reinterpret_cast<Sums>(start);
+            } else {
+              sums[i][j] = (adds ? load<V>(stored(i, j)) : V{}).v;
             }
           }
         }
 
         const std::byte* const end = line + std::min(run_lines, lines - run * run_lines) * line_bytes;
-        _Pragma("GCC unroll 2") for (; line != end; line += line_bytes, ahead += ahead_step) {
-          SWITCHYARD_UNROLL for (unsigned p = 0; p < panels;
-                                 ++p)  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-              __builtin_prefetch(reinterpret_cast<const void*>(ahead + p * line_bytes), 0, 2);
+        do {
+          SWITCHYARD_UNROLL for (Index i = 0; i < fetches; ++i)
+              prefetch(ahead + static_cast<std::uintptr_t>(i * line_bytes));
+          ahead += ahead_step;
           SWITCHYARD_UNROLL for (int part = 0; part < Arithmetic::parts; ++part, x += word_bytes) {
-            Vector w[vectors];
-            SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
-              const Index output = j * V::lanes;
-              const std::byte* words =
-                  line + output / line_words * lines * line_bytes + output % line_words * word_bytes;
-              w[j] = reinterpret_cast<Vector>(V::template load<float>(words).v);
-              Arithmetic::template part<Target>(w[j], part);
-            }
-            SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-              std::uint32_t word = 0;
-              std::memcpy(&word, x + i * Index{sizeof *rows}, sizeof word);
-              Vector values;
-              Target::broadcast(values, word);
-              SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j)
-                  Arithmetic::template add<Target>(sums[i][j], values, w[j]);
-            }
+            __asm__(""
+                    : "+r"(line));  // each part loads its words anew, since no register is free to hold them
+            add_line<Arithmetic, Target>(sums, x, line, panel_bytes, part);
           }
-        }
+          line += line_bytes;
+        } while (line != end);
 
         SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
           SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
-            V total{reinterpret_cast<typename V::Reals>(sums[i][j])};
+            V total{__builtin_convertvector(sums[i][j], typename V::Reals)};
             if constexpr (is_integer) {
-              const auto whole = reinterpret_cast<typename V::Integers>(sums[i][j]);
+              const V whole = total;
               total = adds ? load<V>(stored(i, j)) : V{};
-              total.add_product({__builtin_convertvector(whole, typename V::Reals)},
-                                V::all(rows[i].runs[run].scale));
+              total.add_product(whole, V::all(rows[i].runs[run].scale));
             }
             total.store(stored(i, j));
           }

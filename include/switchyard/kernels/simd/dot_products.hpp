@@ -11,6 +11,8 @@ namespace switchyard::kernels {
 
 template <int Lanes>
 using Words = Native<std::uint32_t, Lanes>;
+template <int Lanes>
+using Integers = Native<std::int32_t, Lanes>;
 
 #ifdef __x86_64__
 
@@ -23,38 +25,39 @@ template <class Target>
 inline constexpr bool has_bfloat16_pairs = Target::bytes == 64;
 inline constexpr bool has_int16_pairs = true;
 
-inline void add_int16_pairs(Words<4>& sum, const Words<4>& x, const Words<4>& w) {
-  Words<4> held = sum + reinterpret_cast<Words<4>>(
-                            _mm_madd_epi16(reinterpret_cast<__m128i>(x), reinterpret_cast<__m128i>(w)));
+inline void add_int16_pairs(Integers<4>& sum, const Words<4>& x, const Words<4>& w) {
+  Integers<4> held = sum + reinterpret_cast<Integers<4>>(
+                               _mm_madd_epi16(reinterpret_cast<__m128i>(x), reinterpret_cast<__m128i>(w)));
   __asm__("" : "+x"(held));
   sum = held;
 }
-SWITCHYARD_AVX2 inline void add_int16_pairs(Words<8>& sum, const Words<8>& x, const Words<8>& w) {
-  Words<8> held = sum;
+SWITCHYARD_AVX2 inline void add_int16_pairs(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {
+  Integers<8> held = sum;
   Words<8> products;
   __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(held), "=x"(products) : "x"(x), "x"(w));
   sum = held;
 }
-SWITCHYARD_AVX512 inline void add_int16_pairs(Words<16>& sum, const Words<16>& x, const Words<16>& w) {
-  Words<16> held = sum;
+SWITCHYARD_AVX512 inline void add_int16_pairs(Integers<16>& sum, const Words<16>& x, const Words<16>& w) {
+  Integers<16> held = sum;
   Words<16> products;
   __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(held), "=v"(products) : "v"(x), "v"(w));
   sum = held;
 }
 
-SWITCHYARD_AVX2 inline void add_byte_quads(Words<8>& sum, const Words<8>& x, const Words<8>& w) {
-  Words<8> held = sum;
+SWITCHYARD_AVX2 inline void add_byte_quads(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {
+  Integers<8> held = sum;
   __asm__("%{vex%} vpdpbusd %1, %2, %0" : "+x"(held) : "x"(x), "x"(w));
   sum = held;
 }
-SWITCHYARD_AVX512 inline void add_byte_quads(Words<16>& sum, const Words<16>& x, const Words<16>& w) {
-  Words<16> held = sum;
+SWITCHYARD_AVX512 inline void add_byte_quads(Integers<16>& sum, const Words<16>& x, const Words<16>& w) {
+  Integers<16> held = sum;
   __asm__("vpdpbusd %1, %2, %0" : "+v"(held) : "v"(x), "v"(w));
   sum = held;
 }
 
-SWITCHYARD_AVX512 inline void add_bfloat16_pairs(Words<16>& sum, const Words<16>& x, const Words<16>& w) {
-  Words<16> held = sum;
+SWITCHYARD_AVX512 inline void add_bfloat16_pairs(Native<float, 16>& sum, const Words<16>& x,
+                                                 const Words<16>& w) {
+  Native<float, 16> held = sum;
   __asm__("vdpbf16ps %1, %2, %0" : "+v"(held) : "v"(x), "v"(w));
   sum = held;
 }
@@ -70,8 +73,8 @@ inline constexpr bool has_byte_quads = true;
 
 /// An assembler takes these by name only if the whole program is for Armv8.2, so they go by their encodings.
 /// The symbols turn a register's name into its number.
-template <std::uint32_t Encoding>
-SWITCHYARD_INLINE inline void add_by_encoding(Words<4>& sum, const Words<4>& x, const Words<4>& w) {
+template <std::uint32_t Encoding, class Sum>
+SWITCHYARD_INLINE inline void add_by_encoding(Sum& sum, const Words<4>& x, const Words<4>& w) {
   __asm__(
       ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
       ".set .Lswitchyard_v\\n, \\n\n"
@@ -81,10 +84,11 @@ SWITCHYARD_INLINE inline void add_by_encoding(Words<4>& sum, const Words<4>& x, 
       : "w"(x), "w"(w), "i"(Encoding));
 }
 
-SWITCHYARD_INLINE inline void add_byte_quads(Words<4>& sum, const Words<4>& x, const Words<4>& w) {
+SWITCHYARD_INLINE inline void add_byte_quads(Integers<4>& sum, const Words<4>& x, const Words<4>& w) {
   add_by_encoding<0x4E80'9400>(sum, x, w);  // sdot sum.4s, x.16b, w.16b
 }
-SWITCHYARD_INLINE inline void add_bfloat16_pairs(Words<4>& sum, const Words<4>& x, const Words<4>& w) {
+SWITCHYARD_INLINE inline void add_bfloat16_pairs(Native<float, 4>& sum, const Words<4>& x,
+                                                 const Words<4>& w) {
   add_by_encoding<0x6E40'FC00>(sum, x, w);  // bfdot sum.4s, x.8h, w.8h
 }
 #else

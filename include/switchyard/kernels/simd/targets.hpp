@@ -185,6 +185,11 @@ __attribute__((noinline)) auto run_on_baseline(Kernel kernel) {
   return kernel(Baseline{});
 }
 
+/// Starts to bring a cache line into L2. The address need not be valid.
+SWITCHYARD_INLINE inline void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// Makes what this thread has streamed visible to the others.
 inline void finish_streaming() {
 #ifdef __x86_64__
