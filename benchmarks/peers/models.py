@@ -80,15 +80,16 @@ def decoding(library: Library, work: Path, threads: int, rounds: int) -> str:
     generators = {
         "transformers, float32": peer(torch.float32),
         "transformers, bfloat16": peer(torch.bfloat16),
-        "Switchyard, float32": our_generator(library, base[8], 32, threads),
+        "Switchyard, float32, packed": our_generator(library, base[8], 32, threads),
         "Switchyard, bfloat16, mapped": our_generator(library, base[8], 0, threads),
         "Switchyard, bfloat16, mapped, 64 experts": our_generator(library, base[64], 0, threads),
-        "Switchyard, int8": our_generator(library, base[8], 8, threads),
+        "Switchyard, bfloat16, packed": our_generator(library, base[8], 16, threads),
+        "Switchyard, int8, packed": our_generator(library, base[8], 8, threads),
     }
     prompt = np.random.default_rng(0).integers(2, 32000, (1, 64))
     texts = {name: generate(prompt, NEW_TOKENS + 1) for name, generate in generators.items()}
     assert all(np.count_nonzero(text > 1) >= NEW_TOKENS for text in texts.values()), "a text ended early"
-    assert np.array_equal(texts["Switchyard, float32"], texts["transformers, float32"])
+    assert np.array_equal(texts["Switchyard, float32, packed"], texts["transformers, float32"])
     jobs = {
         f"{name}/{most}": partial(generate, prompt, most)
         for name, generate in generators.items()

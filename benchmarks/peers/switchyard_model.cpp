@@ -9,7 +9,9 @@ namespace {
 
 struct ModelContender {
   ModelContender(const char* folder, const sy::LoadOptions& how, sy::Index threads)
-      : context({.threads = threads}), model(sy::load_model(folder, how)) {}
+      : context({.threads = threads}), model(sy::load_model(folder, how)) {
+    if (how.dtype) model.weights() = sy::packed(std::move(model.weights()), *how.dtype, context);
+  }
 
   sy::Context context;
   sy::EncoderDecoder<float> model;
@@ -18,7 +20,7 @@ struct ModelContender {
 
 }  // namespace
 
-/// `bits` is 32, 16 (bfloat16), 8 or 0 (mapped as stored).
+/// `bits` is 32, 16 (bfloat16) or 8 for packed weights, and 0 for those that are mapped as stored.
 extern "C" void* model_open(const char* folder, sy::Index bits, sy::Index threads) {
   sy::LoadOptions how;
   if (bits != 0)

@@ -50,10 +50,11 @@ TEST_CASE("a packed product is exact on whole numbers, at every edge of a tile, 
   // Each run and each row holds its type's largest value, so no scale rounds anything.
   const bool has_wide_tokens =
       dtype == DType::int8 && !context.dot_products().int8 && kernels::has_int16_pairs;
-  const auto whole_numbers = [depth = depth](Index rows, std::uint64_t seed, float largest) {
+  const auto whole_numbers = [depth = depth, period = has_wide_tokens ? 512 : 32](
+                                 Index rows, std::uint64_t seed, float largest) {
     Matrix<float> values = random_matrix<float>(rows, depth, seed, 127);
     for (Index i = 0; i < rows; ++i) {
-      for (Index k = 0; k < depth; ++k) values(i, k) = k % 128 == 0 ? largest : std::round(values(i, k));
+      for (Index k = 0; k < depth; ++k) values(i, k) = k % period == 0 ? largest : std::round(values(i, k));
     }
     return values;
   };

@@ -4,11 +4,12 @@
 //   Stored, Value   the types of the weights, and of the tokens as they are prepared for it
 //   parts           the multiply instructions that one word of weights takes
 //   most_rows       the tile's height
+//   run             the values of a token that a tile sums in its registers
 //   runs_on         the targets that have those instructions
 //   part(out, w, p) the weights that instruction p reads
 //   add(sum, x, w)  the instruction
 //
-// Integer values have one scale for each `run` of them, since T5's activations have huge outliers. Their
+// Integer values have one scale for each run, since T5's activations have huge outliers. Their
 // weights are `offset` too large.
 #pragma once
 
@@ -28,6 +29,7 @@ struct WidenedToFloat {
   using Value = float;
   static constexpr int parts = word_bytes / sizeof(Stored);
   static constexpr int most_rows = 6;
+  static constexpr Index run = panel_lines * parts;
   template <class Target>
   static constexpr bool runs_on = true;
 
@@ -55,6 +57,7 @@ struct Bfloat16Pairs {
   using Value = bfloat16;
   static constexpr int parts = 1;
   static constexpr int most_rows = 6;
+  static constexpr Index run = panel_lines * 2;
   template <class Target>
   static constexpr bool runs_on = has_bfloat16_pairs<Target>;
 
@@ -94,7 +97,7 @@ struct ByteQuads {
   using Value = std::int8_t;
   static constexpr int parts = 1;
   static constexpr int most_rows = 6;
-  static constexpr Index run = 128;
+  static constexpr Index run = 32;  // with 128, flan-t5-small loses 0.03 nats, and with 32 under 0.01
   static constexpr int offset = quads_are_unsigned ? 128 : 0;
   template <class Target>
   static constexpr bool runs_on = has_byte_quads<Target>;

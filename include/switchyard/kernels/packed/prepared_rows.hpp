@@ -24,7 +24,7 @@ struct alignas(line_bytes) PreparedRow {
   static constexpr Index size = panel_lines * per_word;
 
   typename Arithmetic::Value values[size];
-  RunScale runs[line_bytes / sizeof(RunScale)];  ///< For integers. It also keeps rows out of one cache set.
+  RunScale runs[size / Arithmetic::run];  ///< For integers. It also keeps the rows out of one cache set.
 };
 
 namespace detail {
@@ -84,7 +84,6 @@ void prepare_row(InstructionSet isa, const TensorView& x, PreparedRow<Arithmetic
       if constexpr (!Arithmetic::template runs_on<Target>) {
         return;
       } else if constexpr (IntegerArithmetic<Arithmetic>) {
-        static_assert(most / Arithmetic::run * sizeof(RunScale) <= sizeof row.runs);
         for (Index i = 0; i < size; i += Arithmetic::run) {
           row.runs[i / Arithmetic::run] = detail::round_run<Arithmetic, Target>(
               widened + i, std::min(Arithmetic::run, size - i), row.values + i);

@@ -82,10 +82,7 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       constexpr int vectors = packed_tile_vectors<Target>(Rows);
       // One or two rows wait on memory, and do best as several streams that the processor itself prefetches.
       constexpr int fetches = Rows <= 2 ? 0 : std::max<int>(1, vectors * V::lanes / line_words);
-      constexpr Index run_lines = [] {
-        if constexpr (is_integer) return Arithmetic::run / word_bytes;
-        return panel_lines;
-      }();
+      constexpr Index run_lines = Arithmetic::run / PreparedRow<Arithmetic>::per_word;
       const Index lines = tile.lines;
       const Index panel_bytes = lines * line_bytes;
       const std::byte* line = tile.weights;

@@ -5,6 +5,7 @@
 // Vectors cross these functions by reference only, because passing them by value differs between targets.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -17,6 +18,7 @@
 #endif
 
 #include <switchyard/core/basics/scalar.hpp>
+#include <switchyard/core/basics/size.hpp>
 #include <switchyard/core/machine/instruction_set.hpp>
 
 #define SWITCHYARD_INLINE __attribute__((always_inline))
@@ -62,6 +64,14 @@ struct Portable {
   template <class Vector, class Real>
   SWITCHYARD_INLINE static void stream(Real* to, const Vector& value) {
     std::memcpy(to, &value, sizeof value);
+  }
+
+  /// The first `count` floats, of any alignment, and zeros. `count` is below the number of lanes.
+  template <class Vector>
+  SWITCHYARD_INLINE static void load_first(Vector& out, const void* from, Index count) {
+    Vector padded{};
+    if (count > 0) std::memcpy(&padded, from, static_cast<std::size_t>(count) * sizeof(float));
+    out = padded;
   }
 
   /// Reads one vector's worth of Stored values from memory of any alignment.
@@ -118,6 +128,11 @@ struct Avx2 : Portable<32, 16> {
     value = held;
   }
   SWITCHYARD_AVX2 static void stream(float* to, const Floats& value) { _mm256_stream_ps(to, value); }
+  SWITCHYARD_AVX2 static void load_first(Floats& out, const void* from, Index count) {
+    const __m256i wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
+                                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    out = _mm256_maskload_ps(static_cast<const float*>(from), wanted);
+  }
   SWITCHYARD_AVX2 static void take_root(Floats& value) { value = _mm256_sqrt_ps(value); }
   SWITCHYARD_AVX2 static void broadcast(Floats& out, float value) { out = _mm256_set1_ps(value); }
   SWITCHYARD_AVX2 static void broadcast(Native<std::uint32_t, 8>& out, std::uint32_t word) {
@@ -150,6 +165,9 @@ struct Avx512 : Portable<64, 32> {
     value = held;
   }
   SWITCHYARD_AVX512 static void stream(float* to, const Floats& value) { _mm512_stream_ps(to, value); }
+  SWITCHYARD_AVX512 static void load_first(Floats& out, const void* from, Index count) {
+    out = _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << std::max<Index>(count, 0)) - 1), from);
+  }
   SWITCHYARD_AVX512 static void take_root(Floats& value) { value = _mm512_maskz_sqrt_ps(all, value); }
   SWITCHYARD_AVX512 static void broadcast(Floats& out, float value) { out = _mm512_set1_ps(value); }
   SWITCHYARD_AVX512 static void broadcast(Native<std::uint32_t, 16>& out, std::uint32_t word) {

@@ -38,9 +38,15 @@ struct Vec {
   template <class Stored>
   SWITCHYARD_INLINE static Vec load(const void* from, Index count) {
     if (count >= lanes) return load<Stored>(from);
-    std::byte padded[lanes * sizeof(Stored)] = {};
-    if (count > 0) std::memcpy(padded, from, static_cast<std::size_t>(count) * sizeof(Stored));
-    return load<Stored>(padded);
+    if constexpr (std::same_as<Stored, float> && std::same_as<Real, float>) {
+      Vec out;
+      Target::load_first(out.v, from, count);
+      return out;
+    } else {
+      std::byte padded[lanes * sizeof(Stored)] = {};
+      if (count > 0) std::memcpy(padded, from, static_cast<std::size_t>(count) * sizeof(Stored));
+      return load<Stored>(padded);
+    }
   }
 
   /// Stores the first `count` lanes. bfloat16 rounds to nearest, ties to even, and keeps a NaN.
@@ -93,9 +99,9 @@ struct Vec {
   /// The first `count` lanes, and `rest` in the others.
   [[nodiscard]] SWITCHYARD_INLINE Vec first(Index count, Real rest) const {
     if (count >= lanes) return *this;
-    Vec out = *this;
-    for (Index i = count; i < lanes; ++i) out.v[i] = rest;
-    return out;
+    Vec lane{};
+    SWITCHYARD_UNROLL for (int i = 0; i < lanes; ++i) lane.v[i] = static_cast<Real>(i);
+    return if_greater(all(static_cast<Real>(count)), lane, *this, all(rest));
   }
 
   /// Takes a and b as rows of 2×2 matrices of blocks of `Block` lanes, and transposes each matrix.

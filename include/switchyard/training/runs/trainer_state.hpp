@@ -63,7 +63,7 @@ void restore_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Mod
                     require_shape(stored[name].shape(), piece.whole, folder.string(), name);
                     const Tensor own =
                         Tensor::shared(stored[name].view().block(piece.rows, piece.cols), nullptr);
-                    for (Index i = 0; i < own.rows; ++i)
+                    for (Index i = 0; i < own.rows(); ++i)
                       kernels::read_row(trainer.context().isa(), own, i, values.row(i));
                   });
 }
