@@ -137,14 +137,14 @@ struct ModelFlags {
     app.add_flag("--pack", pack, "Copy the weights into memory, in the order that multiplies fastest");
   }
 
-  /// It keeps the type that the matrices have. Stored in float16 or in several types, they become float32.
+  /// It keeps the type that the matrices have. In float16 or in several types, they become float32.
   void pack_if_asked(sy::EncoderDecoder<float>& model, sy::Context& context) const {
     if (!pack) return;
     sy::DType type = model.weights().embedding.dtype();
     sy::for_each_parameter(model.weights(), [&](const sy::Parameter& parameter, const sy::Tensor& tensor) {
       if (parameter.is_narrowable() && tensor.dtype() != type) type = sy::DType::float32;
     });
-    if (!dtype && type != sy::DType::bfloat16 && type != sy::DType::int8) type = sy::DType::float32;
+    if (type != sy::DType::bfloat16 && type != sy::DType::int8) type = sy::DType::float32;
     model.weights() = sy::packed(std::move(model.weights()), type, context);
     note(fmt::format("Packed the weights in {}", name_of(type)));
   }

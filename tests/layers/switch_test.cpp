@@ -243,6 +243,40 @@ TEST_CASE("keeping nothing needs little memory beyond the tokens, however wide t
   CHECK(allocations_in(run) == 0);
 }
 
+TEST_CASE("keeping nothing allocates nothing, however many tasks are left over for the threads to share") {
+  const SwitchOptions options{6, 9, 8};
+  Context context({.threads = 2});
+  const SwitchWeights weights =
+      packed(random_weights<float>(SwitchWeights::declare(options), 1), DType::float32, context);
+  const TokenLayout layout(1, 2);
+  const Matrix<float> apart = matrix_of<float>({{1, 2, 3, 4, 5, 6}, {-1, -2, -3, -4, -5, -6}});
+  const Matrix<float> together = matrix_of<float>({{1, 2, 3, 4, 5, 6}, {1, 2, 3, 4, 5, 6}});
+  Matrix<float> y(2, 6);
+  SwitchPass<float> pass;
+  const auto run = [&](const Matrix<float>& x) {
+    switch_forward<float>(weights, options, x, layout, evaluation, y, pass, context, Keep::results);
+  };
+  run(apart);
+  CHECK(pass.plan.expert[0] != pass.plan.expert[1]);
+  CHECK(allocations_in([&] { run(together); }) == 0);
+}
+
+TEST_CASE("a dense network that kept nothing refuses a backward pass") {
+  const auto weights = random_weights<float>(FeedForwardWeights::declare(6, 9, Activation::gelu), 1);
+  const Matrix<float> x = random_matrix<float>(4, 6, 2);
+  Matrix<float> kept(4, 6);
+  Matrix<float> y(4, 6);
+  Context context;
+  ExpertsPass<float> pass;
+  feed_forward(weights, Activation::gelu, 0.3, x, {1, 4}, training(1, 0), kept.view(), pass, context);
+  feed_forward(weights, Activation::gelu, 0.3, x, {1, 4}, training(1, 0), y.view(), pass, context,
+               Keep::results);
+  CHECK(difference(y, kept) == 0);
+  FeedForwardWeights gradients = weights;
+  CHECK_THROWS_WITH(feed_forward_backward(weights, pass, x, y, gradients, y, context),
+                    names("needs a pass that forward has filled"));
+}
+
 TEST_CASE("replace_gradients leaves one backward pass's gradients, or zeros after an error") {
   Context context;
   const SwitchOptions options{.d_model = 6, .d_ff = 9, .experts = 8};

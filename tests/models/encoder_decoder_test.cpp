@@ -228,8 +228,7 @@ TEST_CASE("a packed model computes what the plain one does, and refuses a backwa
   model.forward(batch, evaluation, pass, context);
   CHECK(difference(pass.logits, expected.logits) < 1e-4);
   ModelWeights gradients = model.zero_gradients();
-  CHECK_THROWS_WITH(model.backward(pass, gradients, context),
-                    names("backward cannot go through shared.weight, which is packed"));
+  CHECK_THROWS_WITH(model.backward(pass, gradients, context), names("backward: shared.weight is packed"));
   CHECK(magnitude(gradients) == 0);
 }
 

@@ -81,11 +81,7 @@ class Module {
   /// whether the weights have changed since.
   template <class Gradients>
   void require_own(ModuleId filled_by, const Gradients& gradients, std::string_view operation) const {
-    for_each_parameter(weights_, [&](const Parameter& parameter, const Tensor& tensor) {
-      if (tensor.packed() == nullptr) return;
-      fail(operation, "backward cannot go through ", parameter.path.str(),
-           ", which is packed: packed weights are for inference only");
-    });
+    require_unpacked(weights_, "backward");
     require(filled_by == id(), operation,
             "backward needs a pass that forward has filled, with these weights");
     const Index expected = count_parameters(weights_);

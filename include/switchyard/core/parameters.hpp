@@ -97,6 +97,15 @@ Index count_parameters(const Weights& weights) {
   return count;
 }
 
+template <class Weights>
+void require_unpacked(const Weights& weights, std::string_view operation) {
+  for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
+    if (tensor.packed() == nullptr) return;
+    fail(operation, parameter.path.str(),
+         " is packed, and packed weights are for inference only: use those that they were packed from");
+  });
+}
+
 /// Refuses weights that are mapped from a file which has since been rewritten in place. It costs about one
 /// system call a file. Call it after the weights are read, to trust the result, and before, since reading a
 /// file that was cut short raises SIGBUS.

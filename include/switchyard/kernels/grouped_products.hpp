@@ -56,26 +56,32 @@ inline void for_each_group_block(std::string_view operation, Offsets offsets, We
 
 }  // namespace detail
 
+/// y (+)= x · W_gᵀ, through a multiplier that has the workspace for these weights.
+template <class Y>
+void grouped_forward(const Multiplier<Y>& multiply, const TensorView& x, Offsets offsets, WeightOf weight_of,
+                     MatrixView<Y> y, Context& context, Write write, Epilogue epilogue) {
+  detail::require_rows(offsets, x.rows, y.rows, "grouped_forward");
+  // Only the tokens are copied for a task, so wide tasks waste least.
+  const ProductSize size{.cols = y.cols, .depth = x.cols, .largest_task = {most_forward_rows, 4096}};
+  const auto compute = [&](const Tensor& weight, Range rows, Range cols, Index worker) {
+    multiply.forward(x.slice(rows), weight, cols, y.slice(rows), write, worker, [&](Range part) {
+      if (epilogue) epilogue(rows, part);
+    });
+  };
+  detail::for_each_group_block("grouped_forward", offsets, weight_of, {y.cols, x.cols}, size, compute,
+                               context);
+}
+
 /// y (+)= x · W_gᵀ
 template <class X, class Y>
 void grouped_forward(MatrixView<X> x, Offsets offsets, WeightOf weight_of, MatrixView<Y> y, Context& context,
                      Write write = Write::replace, Epilogue epilogue = {}) {
-  detail::require_rows(offsets, x.rows, y.rows, "grouped_forward");
   Index packed_workspace = 0;
   for (Index group = 0; group < groups_in(offsets); ++group)
     packed_workspace = std::max(packed_workspace, Multiplier<Y>::workspace_for(weight_of(group), x.rows));
   Scratch scratch = context.scratch();
-  const Multiplier<Y> multiply(context, scratch, packed_workspace);
-  // Only the tokens are copied for a task, so wide tasks waste least.
-  const ProductSize size{.cols = y.cols, .depth = x.cols, .largest_task = {most_forward_rows, 4096}};
-  const auto compute = [&](const Tensor& weight, Range rows, Range cols, Index worker) {
-    multiply.forward(TensorView::of(x.slice(rows)), weight, cols, y.slice(rows), write, worker,
-                     [&](Range part) {
-                       if (epilogue) epilogue(rows, part);
-                     });
-  };
-  detail::for_each_group_block("grouped_forward", offsets, weight_of, {y.cols, x.cols}, size, compute,
-                               context);
+  grouped_forward(Multiplier<Y>(context, scratch, packed_workspace), TensorView::of(x), offsets, weight_of, y,
+                  context, write, epilogue);
 }
 
 /// dx (+)= dy · W_g

@@ -16,6 +16,7 @@ template <class Weights>
 Weights packed(Weights weights, DType dtype, Context& context) {
   require(dtype == DType::float32 || dtype == DType::bfloat16 || dtype == DType::int8, "packed",
           "the type must be float32, bfloat16 or int8, got ", name_of(dtype));
+  require_unpacked(weights, "packed");
   const auto bytes_of = [&](const Parameter& parameter, const Tensor& tensor) {
     return parameter.is_narrowable() ? kernels::PackedLayout{tensor.shape(), dtype}.bytes() : 0;
   };

@@ -59,50 +59,53 @@ class ExpertStream {
         values_(scratch.matrix<Scalar>(context.threads() * room_, width)),
         hidden_(scratch.matrix<Scalar>(values_.rows, experts[0].wi.rows())),
         linear_(scratch.matrix<Scalar>(values_.rows,
-                                       options.activation == Activation::gated_gelu ? hidden_.cols : 0)) {}
+                                       options.activation == Activation::gated_gelu ? hidden_.cols : 0)),
+        multiply_(context, scratch, packed_workspace()) {}
 
   /// Each task runs on one thread.
   void run_apart(std::span<const ExpertTask> tasks) const {
-    Index packed_workspace = 0;
-    for (const FeedForwardWeights& expert : experts_) {
-      for (const Tensor* weight : {&expert.wi, &expert.wi_linear, &expert.wo})
-        packed_workspace =
-            std::max(packed_workspace, kernels::Multiplier<Scalar>::workspace_for(*weight, room_));
-    }
-    Scratch scratch = context_.scratch();
-    const kernels::Multiplier<Scalar> multiply(context_, scratch, packed_workspace);
     context_.parallel_for(std::ssize(tasks), [&](Index i, Index worker) {
       const ExpertTask& task = tasks.data()[i];
       run(gather(task, worker * room_),
           [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
             const Tensor& weight = experts_.data()[task.expert].*matrix;
             require_shape(weight.shape(), {to.cols, from.cols}, "experts", "a weight");
-            multiply.forward(TensorView::of(from), weight, {0, to.cols}, to, kernels::Write::replace, worker,
-                             [&](Range cols) {
-                               if (epilogue) epilogue({0, to.rows}, cols);
-                             });
+            multiply_.forward(TensorView::of(from), weight, {0, to.cols}, to, kernels::Write::replace, worker,
+                              [&](Range cols) {
+                                if (epilogue) epilogue({0, to.rows}, cols);
+                              });
           });
     });
   }
 
-  /// For fewer tasks than threads: all threads share each product.
+  /// All threads share each product of these tasks, which are fewer than they. Empty ones make up the number,
+  /// so that every call needs the same scratch memory.
   void run_together(std::span<const ExpertTask> tasks) const {
+    const auto task = [&](Index i) { return i < std::ssize(tasks) ? tasks.data()[i] : ExpertTask{}; };
     Scratch scratch = context_.scratch();
-    auto* offsets = scratch.array<Index>(context_.threads());
-    offsets[0] = 0;
-    for (Index i = 0; i < std::ssize(tasks); ++i) offsets[i + 1] = gather(tasks.data()[i], offsets[i]).end;
-    if (tasks.empty()) return;
-    run({0, offsets[tasks.size()]},
+    const auto offsets = scratch.matrix<Index>(1, context_.threads());
+    offsets(0, 0) = 0;
+    for (Index i = 1; i < offsets.cols; ++i) offsets(0, i) = gather(task(i - 1), offsets(0, i - 1)).end;
+    run({0, offsets(0, offsets.cols - 1)},
         [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
           const auto weight_of = [&](Index i) -> const Tensor& {
-            return experts_.data()[tasks.data()[i].expert].*matrix;
+            return experts_.data()[task(i).expert].*matrix;
           };
-          kernels::grouped_forward(from, {offsets, tasks.size() + 1}, weight_of, to, context_,
-                                   kernels::Write::replace, epilogue);
+          kernels::grouped_forward(multiply_, TensorView::of(from), {offsets.row(0), offsets.row(1)},
+                                   weight_of, to, context_, kernels::Write::replace, epilogue);
         });
   }
 
  private:
+  [[nodiscard]] Index packed_workspace() const {
+    Index most = 0;
+    for (const FeedForwardWeights& expert : experts_) {
+      for (const Tensor* weight : {&expert.wi, &expert.wi_linear, &expert.wo})
+        most = std::max(most, kernels::Multiplier<Scalar>::workspace_for(*weight, room_));
+    }
+    return most;
+  }
+
   [[nodiscard]] Range gather(const ExpertTask& task, Index first) const {
     for (Index i = 0; i < task.rows.size(); ++i) {
       sources_[first + i] = task.rows.begin + i;
@@ -133,6 +136,7 @@ class ExpertStream {
   MatrixView<Scalar> values_;  // inputs, and then results
   MatrixView<Scalar> hidden_;
   MatrixView<Scalar> linear_;
+  kernels::Multiplier<Scalar> multiply_;
 };
 
 }  // namespace detail

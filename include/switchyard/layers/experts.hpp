@@ -162,6 +162,8 @@ void experts_backward(std::span<const FeedForwardWeights> experts, const Experts
   using detail::each, kernels::grouped_input_gradient, kernels::grouped_weight_gradient, kernels::Write;
   detail::require_experts(std::ssize(experts), offsets, "weights");
   detail::require_experts(std::ssize(gradients), offsets, "gradients");
+  for (const FeedForwardWeights& expert : experts) require_unpacked(expert, "backward");
+  require(pass.hidden.rows() == x.rows, "experts", "backward needs a pass that forward has filled");
   const bool is_gated = pass.activation == Activation::gated_gelu;
   Scratch scratch = context.scratch();
   const auto like_hidden = [&] {

@@ -22,6 +22,7 @@ void feed_forward(const FeedForwardWeights& weights, Activation activation, doub
   if (keep == Keep::activations)
     return experts_forward({&weights, 1}, options, x, std::array{Index{0}, x.rows}, y, pass, context,
                            stream_of);
+  pass.hidden.reuse_as(0, 0);  // so that a backward pass is refused
   stream_experts<Scalar>(
       {&weights, 1}, options, x.cols,
       {.rows_of =

@@ -53,7 +53,12 @@ class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
   template <class Data>
   CallContext context_for(const Data& tokens, Context* given) const {
     const BlockOptions& options = this->options();
-    const auto rows = static_cast<Index>(tokens.size()) / options.d_model;
+    Index rows = 0;
+    if constexpr (std::convertible_to<const Data&, MatrixView<const Scalar>>) {
+      rows = MatrixView<const Scalar>(tokens).rows;
+    } else {
+      rows = static_cast<Index>(tokens.size()) / options.d_model;
+    }
     return {given,
             feed_forward_cost(rows, 1, options.d_model, options.d_ff + 2 * options.heads * options.d_kv)};
   }

@@ -24,6 +24,7 @@ template <ActivationScalar Scalar>
 EncoderDecoder<Scalar> upcycle(const EncoderDecoder<Scalar>& dense, const UpcycleOptions& how,
                                Context& context) {
   using Real = RealOf<Scalar>;
+  require_unpacked(dense.weights(), "upcycle");
   ModelOptions options = dense.options();
   ModelWeights weights = dense.weights();
   options.block.experts = how.experts;

@@ -5,8 +5,8 @@
 
 namespace switchyard {
 
-/// Without the activations there is no backward pass. All blocks then share the memory of one, and the
-/// experts' hidden values never leave the cache. The results are the same, bit for bit.
+/// Without the activations there is no backward pass. All blocks then share the memory of one, and tokens are
+/// streamed through the experts where that is possible. The results are the same, bit for bit.
 enum class Keep : std::uint8_t { activations, results };
 
 }  // namespace switchyard

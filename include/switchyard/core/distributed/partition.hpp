@@ -90,6 +90,9 @@ template <class Weights>
 Weights share_of(Weights weights, const Partition& partition) {
   for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
     const Piece piece = piece_of(parameter, tensor.shape(), partition);
+    require(tensor.packed() == nullptr || piece.rows.size() == 0 ||
+                piece.rows.size() * piece.cols.size() == tensor.size(),
+            "share_of", "packed weights cannot be cut: take the share first, and then pack it");
     tensor = cut(std::move(tensor), piece);
   });
   return weights;

@@ -61,7 +61,8 @@ inline DotProducts dot_products_of([[maybe_unused]] InstructionSet set) {
   }();
   return {.int8 = set == InstructionSet::avx2 && avx_vnni};
 #elif defined(__aarch64__) && defined(__linux__)
-  return {(getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0};
+  // The bits are HWCAP2_BF16 and HWCAP_ASIMDDP, which older C libraries do not name.
+  return {(getauxval(AT_HWCAP2) >> 14 & 1) != 0, (getauxval(AT_HWCAP) >> 20 & 1) != 0};
 #else
   return {};
 #endif

@@ -38,6 +38,7 @@ void write_model(const std::filesystem::path& folder, const Options& options, co
                  Context& context, const nlohmann::json& generation_settings) {
   const Weights whole = Weights::declare(options);
   require_weights(share, share_of(whole, Partition::of(context)), "save_model");
+  require_unpacked(share, "save_model");
   Family<Options>::require_supported(options.tokens, "save_model");
   const List<TensorView> views = views_to_write(whole, share, context);
   nlohmann::json config = Family<Options>::write(options);

@@ -9,8 +9,8 @@
 //   part(out, w, p) the weights that instruction p reads
 //   add(sum, x, w)  the instruction
 //
-// Integer values have one scale for each run, since T5's activations have huge outliers. Their
-// weights are `offset` too large.
+// Integer values have one scale for each run, since T5's activations have huge outliers.
+// part() then gives each weight plus `offset`.
 #pragma once
 
 #include <concepts>

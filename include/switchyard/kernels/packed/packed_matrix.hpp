@@ -72,12 +72,18 @@ class PackedMatrix final : public PackedWeight {
     const auto ahead_step = static_cast<std::uintptr_t>(ceil_div(width * word_bytes, tiles));
     for (Index block = 0; block < layout_.strip_blocks(); ++block, prepared += sums.rows) {
       const Index lines = layout_.words_of(block).size();
-      const std::byte* weights = data_ + layout_.offset_of(outputs.begin, block);
-      const auto next = reinterpret_cast<std::uintptr_t>(weights + lines * block_panels * line_bytes);
+      const Index bytes = lines * block_panels * line_bytes;
+      const auto next = [&, first = data_ + layout_.offset_of(outputs.begin, block)](Index half, Index j) {
+        return reinterpret_cast<std::uintptr_t>(first) +
+               static_cast<std::uintptr_t>(bytes + (half * strip + j) * bytes / (2 * strip));
+      };
       for (Index j = 0; j < outputs.size(); j += width) {
-        PackedTile tile{
-            data_ + layout_.offset_of(outputs.begin + j, block),        lines,     sums.data + j, block > 0,
-            next + static_cast<std::uintptr_t>(j * lines * word_bytes), ahead_step};
+        PackedTile tile{data_ + layout_.offset_of(outputs.begin + j, block),
+                        lines,
+                        sums.data + j,
+                        block > 0,
+                        {next(0, j), next(1, j)},
+                        ahead_step};
         for (Index t = 0, row = 0; t < tiles; ++t) {
           const Index rows = height + (t < taller ? 1 : 0);
           with_count<Arithmetic::most_rows>(
@@ -93,7 +99,7 @@ class PackedMatrix final : public PackedWeight {
     }
   }
 
-  /// It goes on to the end of a vector.
+  /// sums(i, j) *= scales[j], in whole vectors: both have room up to the end of the strip.
   static void scale_columns(InstructionSet isa, MatrixView<float> sums, const float* scales) {
     vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
       using V = Vec<Target, float>;

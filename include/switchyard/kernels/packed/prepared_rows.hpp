@@ -24,7 +24,8 @@ struct alignas(line_bytes) PreparedRow {
   static constexpr Index size = panel_lines * per_word;
 
   typename Arithmetic::Value values[size];
-  RunScale runs[size / Arithmetic::run];  ///< For integers. It also keeps the rows out of one cache set.
+  RunScale runs[size / Arithmetic::run];  ///< Only integers use them. As padding, they spread rows over the
+                                          ///< cache's sets.
 };
 
 namespace detail {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include <switchyard/kernels/packed/prepared_rows.hpp>
 
@@ -27,9 +28,9 @@ struct PackedTile {
   Index lines;               ///< In each of the block's panels.
   float* sums;               ///< [rows, sums_stride]
   bool adds;                 ///< False in a strip's first block.
-  /// The tiles of a block share the work of fetching the next block. This is not a pointer, since it runs
-  /// past the last one.
-  std::uintptr_t ahead;
+  /// The tiles of a block share the work of fetching the next block, as two streams in turn, which memory
+  /// serves faster than one. These are not pointers, since they run past the last block.
+  std::pair<std::uintptr_t, std::uintptr_t> ahead;
   std::uintptr_t ahead_step;  ///< For each line that the tile reads.
 };
 
@@ -88,7 +89,7 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       const std::byte* line = tile.weights;
       const auto* x = reinterpret_cast<const std::byte*>(rows->values);
       const std::uintptr_t ahead_step = tile.ahead_step;
-      std::uintptr_t ahead = tile.ahead;
+      auto [ahead, other_ahead] = tile.ahead;
 
       for (Index run = 0; run * run_lines < lines; ++run) {
         const bool adds = tile.adds || run > 0;
@@ -107,18 +108,19 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
           }
         }
 
-        const std::byte* const end = line + std::min(run_lines, lines - run * run_lines) * line_bytes;
-        do {
+        const Index count = std::min(run_lines, lines - run * run_lines);
+        if (count < 1) __builtin_unreachable();  // or g++ 12 keeps the first sums in registers too
+        _Pragma("GCC unroll 2") for (Index k = 0; k < count; ++k, line += line_bytes) {
           SWITCHYARD_UNROLL for (Index i = 0; i < fetches; ++i)
               prefetch(ahead + static_cast<std::uintptr_t>(i * line_bytes));
-          ahead += ahead_step;
+          ahead = std::exchange(other_ahead, ahead + ahead_step);
           SWITCHYARD_UNROLL for (int part = 0; part < Arithmetic::parts; ++part, x += word_bytes) {
-            __asm__(""
-                    : "+r"(line));  // each part loads its words anew, since no register is free to hold them
-            add_line<Arithmetic, Target>(sums, x, line, panel_bytes, part);
+            // Each part loads its words anew, since no register is free to hold them.
+            const std::byte* words = line;
+            if (part > 0) __asm__("" : "+r"(words));
+            add_line<Arithmetic, Target>(sums, x, words, panel_bytes, part);
           }
-          line += line_bytes;
-        } while (line != end);
+        }
 
         SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
           SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
@@ -132,7 +134,7 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
           }
         }
       }
-      tile.ahead = ahead;
+      tile.ahead = {ahead, other_ahead};
     }
   });
 }
