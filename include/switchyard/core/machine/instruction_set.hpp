@@ -52,8 +52,11 @@ struct DotProducts {
 /// Those that go with `set`, which must be supported.
 inline DotProducts dot_products_of([[maybe_unused]] InstructionSet set) {
 #ifdef __x86_64__
-  if (set == InstructionSet::avx512)
-    return {__builtin_cpu_supports("avx512bf16") != 0, __builtin_cpu_supports("avx512vnni") != 0};
+  if (set == InstructionSet::avx512) {
+    const bool bf16 = __builtin_cpu_supports("avx512bf16");
+    const bool vnni = __builtin_cpu_supports("avx512vnni");
+    return {bf16, vnni};
+  }
   static const bool avx_vnni = [] {
     unsigned features = 0;
     unsigned unused = 0;
