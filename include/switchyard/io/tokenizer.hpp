@@ -54,6 +54,8 @@ class Tokenizer {
     if (config.get<bool>("split_special_tokens", false)) config.refuse("split_special_tokens", "false");
     Tokenizer tokenizer = is_bytes ? bytes() : from_pieces_in(folder, config);
     tokenizer.tidies_spaces_ = config.get<bool>("clean_up_tokenization_spaces", false);
+    tokenizer.has_chat_template_ =
+        config.has("chat_template") || detail::is_present(folder / "chat_template.jinja");
     if (config.has(length_key) && detail::is_index(config.at(length_key)))
       tokenizer.model_max_length_ = config.get<Index>(length_key);
 
@@ -87,19 +89,43 @@ class Tokenizer {
     return size() - 1 - i;
   }
 
-  /// As transformers does it: <extra_id_N>, <pad>, </s> and <unk> are single ids, and EOS ends the result.
+  [[nodiscard]] std::optional<Token> end_id() const { return end_token; }
+  [[nodiscard]] std::optional<Token> pad_id() const { return pad_token; }
+  [[nodiscard]] std::optional<Token> unknown_id() const { return unknown_token; }
+  /// What encode() puts before the text's ids, and after them.
+  [[nodiscard]] const List<Token>& opening() const { return opening_; }
+  [[nodiscard]] const List<Token>& closing() const { return closing_; }
+  [[nodiscard]] bool has_chat_template() const { return has_chat_template_; }
+
+  /// transformers' tokenizer(text).input_ids.
   [[nodiscard]] List<Token> encode(std::string_view text) const {
-    List<Token> ids;
-    for_each_part(
-        text, [&](std::string_view plain) { append_plain(plain, ids); },
-        [&](Token id) { ids.push_back(id); });
+    List<Token> ids = encode_bare(text);
     // ByT5 alone adds no second EOS.
     if (!is_bytes() || ids.empty() || ids.back() != end_token) ids.push_back(end_token);
     return ids;
   }
 
+  /// As encode(), without opening() and closing().
+  [[nodiscard]] List<Token> encode_bare(std::string_view text) const {
+    List<Token> ids;
+    for_each_part(
+        text, [&](std::string_view plain) { append_plain(plain, ids); },
+        [&](Token id) { ids.push_back(id); });
+    return ids;
+  }
+
+  /// The text that `ids` add to a prompt.
+  [[nodiscard]] std::string decode_after(std::span<const Token> prompt, std::span<const Token> ids,
+                                         bool keep_sentinels = true) const {
+    List<Token> all(std::vector<Token>(prompt.begin(), prompt.end()));
+    all.insert(all.end(), ids.begin(), ids.end());
+    const std::string whole = decode(all, keep_sentinels);
+    const std::string before = decode(prompt, keep_sentinels);
+    return {std::ranges::mismatch(whole, before).in1, whole.end()};
+  }
+
   /// For raw text: no special token is recognised, and no EOS is added.
-  void append_plain(std::string_view text, List<Token>& ids) const {
+  void append_plain(std::string_view text, List<Token>& ids, bool /*continues*/ = false) const {
     if (is_bytes()) {
       for (const char byte : text) ids.push_back(first_byte + static_cast<unsigned char>(byte));
       return;
@@ -318,6 +344,9 @@ class Tokenizer {
 
   std::shared_ptr<const Pieces> pieces_;
   Index sentinels_;
+  List<Token> opening_;
+  List<Token> closing_{end_token};
+  bool has_chat_template_ = false;
   bool tidies_spaces_ = false;
   std::optional<Index> model_max_length_;  // only handed on, since transformers truncates to it
 };
