@@ -4,12 +4,13 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <system_error>
 
-#include <switchyard/io/tokenizer.hpp>
 #include <switchyard/models/batch.hpp>
+#include <switchyard/models/special_tokens.hpp>
 
 #include "command.hpp"
 
@@ -24,14 +25,16 @@ inline void print_now(std::string_view text) {
 /// Prints the texts of one batch as they grow, in the prompts' order.
 class TextPrinter {
  public:
-  TextPrinter(const sy::Tokenizer& tokenizer, Index prompts, bool one_line_each)
-      : tokenizer_(tokenizer), tokens_(prompts), one_line_each_(one_line_each) {}
+  using TextOf = std::function<std::string(Index prompt, std::span<const sy::Token>)>;
+
+  TextPrinter(TextOf text_of, const sy::SpecialTokens& special, Index prompts, bool one_line_each)
+      : text_of_(std::move(text_of)), special_(special), tokens_(prompts), one_line_each_(one_line_each) {}
 
   void add(Index prompt, sy::Token token) {
     tokens_[prompt].push_back(token);
     if (prompt != current_) return;
     while (current_ < tokens_.size() && !tokens_[current_].empty() &&
-           tokens_[current_].back() == sy::end_token)
+           special_.is_end(tokens_[current_].back()))
       end_line();
     if (current_ < tokens_.size()) print_new_text(false);
   }
@@ -41,7 +44,7 @@ class TextPrinter {
 
  private:
   void print_new_text(bool is_whole) {
-    std::string text = tokenizer_.decode(tokens_[current_]);
+    std::string text = text_of_(current_, tokens_[current_]);
     // The last few bytes may still change: half a character, or a space that punctuation will remove.
     constexpr std::size_t unsettled = 6;
     if (!is_whole) text.resize(text.size() - std::min(text.size(), unsettled));
@@ -63,7 +66,8 @@ class TextPrinter {
     ++current_;
   }
 
-  const sy::Tokenizer& tokenizer_;
+  TextOf text_of_;
+  const sy::SpecialTokens& special_;
   sy::List<sy::List<sy::Token>> tokens_;
   bool one_line_each_;
   Index current_ = 0;

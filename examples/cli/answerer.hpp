@@ -10,7 +10,9 @@
 #include <switchyard/io/generate_options.hpp>
 #include <switchyard/models/decoding/repeat_counter.hpp>
 #include <switchyard/models/generate.hpp>
+#include <switchyard/models/generate_across.hpp>
 #include <switchyard/training/data/unknown_text.hpp>
+#include <switchyard/training/pairs_dataset.hpp>
 
 #include "answer_printers.hpp"
 
@@ -36,12 +38,17 @@ class Answerer {
   void add(std::string text, const std::string& place) {
     sy::require(text.find('\0') == std::string::npos && sy::valid_utf8(text) == text, place,
                 "is not UTF-8 text");
-    sy::List<sy::Token> ids = tokenizer_.encode(text);
+    const sy::ModelOptions& model = model_.options();
+    sy::List<sy::Token> ids =
+        model.decoder_only ? sy::encode_prompt(tokenizer_, text) : tokenizer_.encode(text);
+    if (ids.empty() && model.tokens.start != sy::no_token) ids = {model.tokens.start};
+    sy::require(!ids.empty(), place, "is empty, and the model has no bos_token_id to start a text from");
     sy::require_sequence_length(ids.size(), place);
-    const Index vocabulary = model_.options().vocabulary;
+    model.require_positions(ids.size(), place);
+    const Index vocabulary = model.vocabulary;
     for (const sy::Token id : ids)
       sy::require(id < vocabulary, place, "the token ", id, " is outside the vocabulary of ", vocabulary);
-    unknown_.add(text, std::span(ids).first(static_cast<std::size_t>(ids.size() - 1)), tokenizer_);
+    unknown_.add(text, {ids.begin(), ids.end() - (model.decoder_only ? 0 : 1)}, tokenizer_);
     waiting_.push_back({std::move(text), std::move(ids)});
   }
 
@@ -54,10 +61,16 @@ class Answerer {
       prompts.add(prompt.ids);
       if (options.sampling) options.sampling->variants.push_back(next_variant(prompt.text));
     }
-    TextPrinter printer(tokenizer_, batch.size(), form_ == AnswerForm::text_lines);
+    const auto text_of = [&](Index number, std::span<const sy::Token> tokens) {
+      if (!tokens.empty() && model_.options().tokens.is_end(tokens.back()))
+        tokens = tokens.first(tokens.size() - 1);
+      return model_.options().decoder_only ? tokenizer_.decode_after(batch[number].ids, tokens)
+                                           : tokenizer_.decode(tokens);
+    };
+    TextPrinter printer(text_of, model_.options().tokens, batch.size(), form_ == AnswerForm::text_lines);
     if (is_text()) options.on_token = [&](Index number, sy::Token token) { printer.add(number, token); };
     const sy::Stopwatch watch;
-    const sy::Generated generated = sy::generate(model_, prompts, options, context_);
+    const sy::Generated generated = sy::generate_across(model_, prompts, options, context_);
     seconds_ += watch.seconds();
     if (is_text()) printer.finish();
 
@@ -65,14 +78,14 @@ class Answerer {
       ++answers_;
       if (!is_text()) {
         json_.add({{"prompt", batch[i].text},
-                   {"text", tokenizer_.decode(generated.tokens[i])},
+                   {"text", text_of(i, generated.tokens[i])},
                    {"input_ids", batch[i].ids},
                    {"tokens", generated.tokens[i]},
                    {"finish_reason", name_of(generated.finish_reasons[i])}});
       } else if (generated.finish_reasons[i] == sy::FinishReason::length && ++cut_ == 1) {
         note(fmt::format("The answer{} was cut at the limit of {} tokens. --max-new-tokens raises it",
                          form_ == AnswerForm::text ? "" : fmt::format(" to line {}", answers_),
-                         options.max_new_tokens));
+                         generated.tokens[i].size()));
       }
     }
     dropped_ += generated.dropped_from_prompts();

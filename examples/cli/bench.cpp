@@ -15,7 +15,7 @@ struct BenchCommand : Command {
   RoutingFlags routing;
 
   void add_options(CLI::App& app) {
-    using sy::DType, sy::Activation;
+    using sy::DType;
     app.add_option("--experts", options.experts, "Experts in the layer")->required()->default_str("");
     app.add_option("--tokens", tokens, "Tokens in a call")->required()->default_str("");
     app.add_option("--d-model", options.d_model, "Width of a token");
@@ -23,9 +23,10 @@ struct BenchCommand : Command {
     add_choice(app, "--dtype", dtype, {DType::float32, DType::bfloat16, DType::float64, DType::int8},
                "Of tokens and experts; with int8, tokens are float32")
         ->default_str("float32");
-    add_choice(app, "--activation", options.activation,
-               {Activation::relu, Activation::gelu, Activation::gated_gelu}, "Of the experts")
+    add_choice<sy::Activation>(app, "--activation", options.activation, choices_for(options.activation),
+                               "Of the experts")
         ->default_str("relu");
+    app.add_option("--shared-d-ff", options.shared_d_ff, "Hidden width of a shared expert");
     capacity.add_to(app);
     app.add_flag("--fixed-shape", options.routing.fixed_shape, "Compute empty slots too, as in the paper");
     app.add_option("--repeats", repeats, "Timed calls, of which the median counts");
@@ -49,7 +50,7 @@ struct BenchCommand : Command {
 
   void run() {
     sy::require_positive(tokens, "bench", "--tokens");
-    capacity.apply(options.routing);
+    options.routing = capacity.applied_to(options.routing);
     routing.apply(options.routing);
     sy::Context context(context_options());
     const Times times = dtype == sy::DType::bfloat16  ? time_as<sy::bfloat16>(context)

@@ -2,6 +2,7 @@
 #include <set>
 
 #include <switchyard/io/npy.hpp>
+#include <switchyard/models/summary.hpp>
 #include <switchyard/training/capacity_report.hpp>
 #include <switchyard/training/recipes.hpp>
 
@@ -38,6 +39,7 @@ struct CapacityCommand : Command {
   std::vector<std::string> factors{"1", "1.25", "2", "dropless"};
   Index batch_tokens = 1024;
   Index steps = 2000;
+  std::optional<Index> evaluated;
   std::uint64_t seed = 0;
   std::optional<double> learning_rate;
   std::string out = "capacity-results";
@@ -56,6 +58,9 @@ struct CapacityCommand : Command {
     app.add_option("--factors", factors, "Capacity factors, or 'dropless'")->delimiter(',');
     app.add_option("--batch-tokens", batch_tokens, "Input tokens in a batch");
     CLI::Option* steps_flag = app.add_option("--steps", steps, "Training steps at each factor");
+    app.add_option("--examples", evaluated,
+                   "The most examples to evaluate on (default: 512, or 64 for a model of over 300 million "
+                   "active parameters)");
     app.add_option("--seed", seed, "Of the weights, the data's order and the noise");
     CLI::Option* rate_flag =
         app.add_option("--learning-rate", learning_rate, "AdamW's highest rate (default: 0.1 / d_model)");
@@ -118,8 +123,13 @@ struct CapacityCommand : Command {
         std::min<Index>(batch_tokens, trained.name.empty() ? 64 : data.text_length()));
     const bool has_tokenizer = !trained.name.empty() || trained.tokenizer_name;
     const sy::Tokenizer tokenizer = has_tokenizer ? trained.tokenizer() : sy::Tokenizer::bytes();
+    const sy::ModelOptions model =
+        trained.name.empty() ? new_model(tokenizer) : sy::read_model_options(trained.folder());
+    sy::require_same_end(model, tokenizer);
+    sweep.evaluation_examples = evaluated.value_or(
+        sy::summarize(model).active_parameters > 300'000'000 ? 64 : sweep.evaluation_examples);
     const sy::Dataset examples =
-        data.text_dataset(data.text.empty() ? builtin_text() : data.corpus(), length, tokenizer,
+        data.text_dataset(data.text.empty() ? builtin_text() : data.corpus(), length, model, tokenizer,
                           trained.name.empty() ? DataUse::training : DataUse::scoring);
     const Index batch_size = std::max<Index>(1, batch_tokens / length);
 
@@ -129,7 +139,7 @@ struct CapacityCommand : Command {
                    {"instruction_set", name_of(context.isa())},
                    {"threads", context.threads()}};
     const sy::List<sy::CapacityRun> runs =
-        trained.name.empty() ? train_each(examples, tokenizer.size(), batch_size, sweep, context, result)
+        trained.name.empty() ? train_each(examples, model, batch_size, sweep, context, result)
                              : evaluate_each(examples, batch_size, sweep, context);
     result["runs"] = sy::to_json(runs);
     print(result, capacity_table(result["runs"]));
@@ -138,14 +148,18 @@ struct CapacityCommand : Command {
         "The table and the plots are in {}. Any that were there before are in its earlier-N folders", out));
   }
 
-  sy::List<sy::CapacityRun> train_each(const sy::Dataset& examples, Index vocabulary, Index batch_size,
-                                       sy::CapacitySweep& sweep, sy::Context& context, Json& result) const {
-    sy::require(!trained.dtype, "capacity", "--dtype is for a trained model, given with --model");
-    sy::require_positive(steps, "capacity", "--steps");
-    sy::ModelOptions model = sy::preset("micro");
-    model.vocabulary = vocabulary;
+  [[nodiscard]] sy::ModelOptions new_model(const sy::Tokenizer& tokenizer) const {
+    sy::ModelOptions model = sy::for_tokenizer(sy::preset("micro"), tokenizer);
     shape.apply(model);
     routing.apply(model.block.routing);
+    return model;
+  }
+
+  sy::List<sy::CapacityRun> train_each(const sy::Dataset& examples, const sy::ModelOptions& model,
+                                       Index batch_size, sy::CapacitySweep& sweep, sy::Context& context,
+                                       Json& result) const {
+    sy::require(!trained.dtype, "capacity", "--dtype is for a trained model, given with --model");
+    sy::require_positive(steps, "capacity", "--steps");
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
     const sy::DataSplit split = sy::hold_out(examples);
     sy::OptimizerOptions optimizer =
@@ -172,11 +186,12 @@ struct CapacityCommand : Command {
                                           const sy::CapacitySweep& sweep, sy::Context& context) const {
     sy::require(!shape.any(), "capacity",
                 "a trained model has its shape already: leave out --experts, --d-model and the like");
-    sy::EncoderDecoder<float> model = trained.load(context);
+    sy::EncoderDecoder<float> model = trained.open(context);
     refuse_expert_flags(*flags, model.options());
-    routing.apply_to_measure(model, model.options());
+    if (!routing.apply_to(model, model.options().block.routing)) note(RoutingFlags::other_gates);
     sy::make_writable_folder(out);
-    return sy::sweep_evaluation_capacity(std::move(model), examples, batch_size, sweep, context);
+    return sy::sweep_evaluation_capacity(trained.prepared(std::move(model), context), examples, batch_size,
+                                         sweep, context);
   }
 };
 

@@ -18,6 +18,9 @@ namespace sy = switchyard;
 using Json = nlohmann::ordered_json;
 using sy::Index;
 
+/// Only the first of several ranks speaks.
+inline bool is_quiet = false;
+
 /// What the flags have found that belongs in every JSON result.
 inline Json remarks = Json::object();
 
@@ -33,6 +36,7 @@ struct Command {
   }
 
   void print(Json result, const std::string& text) const {
+    if (is_quiet) return;
     result.update(remarks);
     if (!json && remarks.contains("look_ahead")) fmt::print("With look-ahead in the decoder:\n");
     fmt::print("{}", json ? result.dump(2, ' ', false, Json::error_handler_t::replace) + '\n' : text);
@@ -53,9 +57,6 @@ void add_command(CLI::App& app, const std::string& name, const std::string& summ
   options.footer("Examples:\n" + examples);
   options.callback([command] { command->run(); });
 }
-
-/// Only the first of several ranks speaks.
-inline bool is_quiet = false;
 
 inline void note(const std::string& line) {
   if (!is_quiet) std::fputs((line + '\n').c_str(), stderr);  // a note that cannot be written stops nothing

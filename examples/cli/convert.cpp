@@ -43,7 +43,7 @@ struct UpcycleCommand : NewFolderCommand {
   }
   void run() const {
     sy::Context context(context_options());
-    save(sy::upcycle(source.load(context, true), options, context));
+    save(sy::upcycle(source.open(context, true), options, context));
   }
 };
 
@@ -54,7 +54,7 @@ struct ConvertCommand : NewFolderCommand {
   }
   void run() const {
     sy::Context context(context_options());
-    save(source.load(context, true));
+    save(source.prepared(source.open(context, true), context));
   }
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <switchyard/training/next_token_dataset.hpp>
 #include <switchyard/training/pairs_dataset.hpp>
 #include <switchyard/training/text_dataset.hpp>
 
@@ -18,7 +19,7 @@ namespace cli {
 /// Training refuses text that the tokenizer cannot spell, and scoring only reports it.
 enum class DataUse { training, scoring };
 
-/// Text for span corruption, or pairs.
+/// Text or pairs, in the form that a model learns them in.
 struct DataFlags {
   std::vector<std::string> text;
   std::optional<std::string> pairs;
@@ -29,7 +30,10 @@ struct DataFlags {
   bool allow_unknown = false;
 
   CLI::Option* add_text_to(CLI::App& app) {
-    CLI::Option* option = app.add_option("--text", text, "Text files, for span corruption")->default_str("");
+    CLI::Option* option =
+        app.add_option("--text", text,
+                       "Text files, for span corruption or, in a decoder-only model, the next token")
+            ->default_str("");
     app.add_option("--input-length", input_length,
                    "The most tokens in an input (default: 128 of text, or 512 of a pair)");
     app.add_flag("--allow-unknown", allow_unknown,
@@ -65,27 +69,35 @@ struct DataFlags {
   }
 
   /// The pairs or the text that the flags name. The user is told what was understood of them.
-  [[nodiscard]] sy::Dataset dataset(const sy::Tokenizer& tokenizer, DataUse use) const {
+  [[nodiscard]] sy::Dataset dataset(const sy::ModelOptions& model, const sy::Tokenizer& tokenizer,
+                                    DataUse use) const {
     sy::require(pairs || !text.empty(), "data", "give text with --text, or pairs with --data");
-    return pairs ? pairs_dataset(*pairs, tokenizer, use)
-                 : text_dataset(corpus(), text_length(), tokenizer, use);
+    return pairs ? pairs_dataset(*pairs, model, tokenizer, use)
+                 : text_dataset(corpus(), text_length(), model, tokenizer, use);
   }
 
   /// The same for a command that needs the corpus first, or has its own.
-  [[nodiscard]] sy::Dataset text_dataset(sy::Corpus corpus, Index length, const sy::Tokenizer& tokenizer,
-                                         DataUse use) const {
+  [[nodiscard]] sy::Dataset text_dataset(sy::Corpus corpus, Index length, const sy::ModelOptions& model,
+                                         const sy::Tokenizer& tokenizer, DataUse use) const {
     if (use == DataUse::training) note_if_transformers_refuses(tokenizer);
     report_unknown(sy::unknown_text(corpus, tokenizer), "text", use);
+    model.require_positions(length, "--input-length");
+    if (model.decoder_only)
+      return sy::next_token_dataset(std::move(corpus), tokenizer, length, sy::IfUnknown::allow);
     return sy::span_corruption_dataset(std::move(corpus), tokenizer, length, {}, sy::IfUnknown::allow);
   }
 
  private:
-  [[nodiscard]] sy::Dataset pairs_dataset(const std::string& path, const sy::Tokenizer& tokenizer,
-                                          DataUse use) const {
+  [[nodiscard]] sy::Dataset pairs_dataset(const std::string& path, const sy::ModelOptions& model,
+                                          const sy::Tokenizer& tokenizer, DataUse use) const {
     const sy::PairsFile file =
         sy::read_pairs(path, {input_columns, target_columns, "--input-column", "--target-column"});
     const sy::PairLengths most{input_length.value_or(sy::PairLengths{}.input), target_length};
-    const sy::PairsDataset read = sy::pairs_dataset(file.pairs, tokenizer, most, sy::IfUnknown::allow);
+    const sy::PairsDataset read =
+        model.decoder_only
+            ? sy::continuations_dataset(file.pairs, tokenizer, model.tokens, most, sy::IfUnknown::allow)
+            : sy::pairs_dataset(file.pairs, tokenizer, most, sy::IfUnknown::allow);
+    note_chat_template(tokenizer);
     remarks["pairs"] = file.pairs.size();
     remarks["truncated_pairs"] = read.truncated;
     note(fmt::format("{} pairs{}, {} of them truncated to {} input and {} target tokens", file.pairs.size(),

@@ -2,6 +2,7 @@
 #include "answerer.hpp"
 #include "generation_flags.hpp"
 #include "model_flags.hpp"
+#include "parallel_flags.hpp"
 #include "prompt_lines.hpp"
 #include "routing_flags.hpp"
 
@@ -14,6 +15,7 @@ struct GenerateCommand : Command {
   CLI::Option* prompt_given = nullptr;
   GenerationFlags generation;
   CapacityFlags capacity;
+  ParallelFlags parallel;
   Index batch_size = 16;
   bool json_lines = false;
 
@@ -26,20 +28,25 @@ struct GenerateCommand : Command {
     capacity.add_to(app);
     app.add_flag("--jsonl", json_lines, "Print each answer as a line of JSON, as it comes");
     generation.add_to(app);
+    parallel.add_to(app);
   }
 
-  void run() const {
+  void run() {
+    sy::Context context(context_options(parallel.start()));
     sy::require_positive(batch_size, "generate", "--batch-size");
     sy::require(!json || !json_lines, "generate", "choose either --json or --jsonl");
     sy::GenerationChoice choice = generation.choose(source.folder());
     choice.options.capacity = capacity.get();
-    sy::Context context(context_options());
-    sy::EncoderDecoder<float> model = source.load(context);
-    sy::require(!capacity.get() || model.options().switch_layers(sy::Side::encoder) > 0,
+    sy::EncoderDecoder<float> model = source.open(context);
+    const sy::ModelOptions options = model.options();
+    sy::require(!capacity.get() ||
+                    options.switch_layers(options.decoder_only ? sy::Side::decoder : sy::Side::encoder) > 0,
                 capacity.slots ? "--capacity" : "--capacity-factor", "has no effect, since ",
-                model.options().has_switch_layers() ? "the model's encoder" : "the model", " is dense");
-    const sy::Tokenizer tokenizer = source.tokenizer();
-    source.pack_if_asked(model, context);
+                options.has_switch_layers() ? "the model's encoder" : "the model", " is dense");
+    const sy::Tokenizer tokenizer = source.tokenizer_for(options);
+    model = source.prepared(std::move(model), context);
+    if (!parallel.ranks->is_first()) return help_first_rank(model, choice.options, context);
+    note_chat_template(tokenizer);
     note_settings(choice);
     if (*prompt_given && flags->count("--batch-size") > 0) note("--batch-size has no effect on one PROMPT");
 
@@ -56,6 +63,13 @@ struct GenerateCommand : Command {
       throw;
     }
     answerer.finish();
+    if (context.group(&sy::Team::all).size() > 1)
+      sy::generate_across(model, {}, {}, context);  // lets the others go
+  }
+
+  static void help_first_rank(const sy::EncoderDecoder<float>& model, const sy::GenerateOptions& options,
+                              sy::Context& context) {
+    while (!sy::generate_across(model, {}, options, context).tokens.empty()) continue;
   }
 
   [[nodiscard]] AnswerForm form() const {
@@ -87,9 +101,10 @@ struct GenerateCommand : Command {
 
 void add_generate(CLI::App& app) {
   add_command<GenerateCommand>(
-      app, "generate", "Generate text from a Switch or T5 model",
+      app, "generate", "Generate text from a T5 or Switch model, or a decoder-only MoE",
       "  switchyard generate --model google-t5/t5-small \"translate English to German: Good morning.\"\n"
       "  switchyard generate --model google/switch-base-8 --dtype int8 \"A <extra_id_0> walks into a bar.\"\n"
+      "  switchyard generate --model ibm-granite/granite-3.1-1b-a400m-instruct \"The capital of Peru is\"\n"
       "  switchyard generate --model run --beams 4 --jsonl < prompts.txt");
 }
 

@@ -73,13 +73,23 @@ struct InfoCommand : Command {
     add_count("d_model", "d_model", block.d_model);
     add_count("d_ff", "d_ff", block.d_ff);
     add_count("heads", "heads", block.heads);
+    add_count("kv_heads", "key-value heads", block.attention.kv_heads.value_or(block.heads));
     add_count("d_kv", "d_kv", block.d_kv);
     add_count("encoder_blocks", "encoder blocks", options.encoder.blocks);
     add_count("decoder_blocks", "decoder blocks", options.decoder.blocks);
     add_count("experts", "experts", block.experts.value_or(0));
-    result.update({{"activation", name_of(block.activation)}, {"tied_head", options.tied_head}});
-    add_line("form",
-             fmt::format("{}, {} head", name_of(block.activation), options.tied_head ? "tied" : "untied"));
+    if (block.experts) {
+      add_count("top_k", "experts for each token", block.routing.top_k);
+      add_count("expert_d_ff", "d_ff of an expert", block.expert_d_ff.value_or(block.d_ff));
+    }
+    if (block.shared_d_ff > 0) add_count("shared_d_ff", "d_ff of the shared expert", block.shared_d_ff);
+    if (options.max_positions) add_count("max_positions", "positions", *options.max_positions);
+    result.update({{"model_type", to_json(options)["model_type"]},
+                   {"decoder_only", options.decoder_only},
+                   {"activation", name_of(block.activation)},
+                   {"tied_head", options.tied_head}});
+    add_line("form", fmt::format("{}{}, {} head", options.decoder_only ? "decoder-only, " : "",
+                                 name_of(block.activation), options.tied_head ? "tied" : "untied"));
 
     const sy::ModelSummary summary = sy::summarize(options);
     add_count("switch_layers", "Switch layers", summary.switch_layers);

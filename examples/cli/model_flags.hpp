@@ -8,7 +8,9 @@
 #include <switchyard/io/hub.hpp>
 #include <switchyard/io/model_folder.hpp>
 #include <switchyard/io/tokenizer.hpp>
+#include <switchyard/models/decoder_only.hpp>
 #include <switchyard/models/presets.hpp>
+#include <switchyard/training/jobs.hpp>
 #include <switchyard/training/run.hpp>
 #include <switchyard/training/text_dataset.hpp>
 
@@ -24,6 +26,9 @@ struct ShapeFlags {
   std::optional<Index> blocks;
   std::optional<Index> experts;
   std::optional<sy::Activation> activation;
+  std::optional<Index> kv_heads;
+  std::optional<Index> shared_d_ff;
+  bool shared_gate = false;
 
   void add_experts_to(CLI::App& app) {
     app.add_option("--experts", experts, "Experts in each Switch layer")->group("Shape");
@@ -38,12 +43,17 @@ struct ShapeFlags {
     add("--heads", heads, "Attention heads");
     add("--d-kv", d_kv, "Width of a head (with --d-model: that over the heads)");
     add("--blocks", blocks, "Blocks in the encoder, and in the decoder. Every second one is sparse");
-    add_choice(app, "--activation", activation,
-               {sy::Activation::relu, sy::Activation::gelu, sy::Activation::gated_gelu}, "Of the experts")
+    add_choice<sy::Activation>(app, "--activation", activation, choices_for(sy::Activation{}),
+                               "Of the experts")
+        ->group("Shape");
+    add("--kv-heads", kv_heads, "Heads of keys and values, which the others share");
+    add("--shared-d-ff", shared_d_ff, "Hidden width of a shared expert, which every token passes through");
+    app.add_flag("--shared-gate", shared_gate, "Multiply the shared expert's output by a learned gate")
         ->group("Shape");
   }
   [[nodiscard]] bool any() const {
-    return d_model || d_ff || heads || d_kv || blocks || experts || activation;
+    return d_model || d_ff || heads || d_kv || blocks || experts || activation || kv_heads || shared_d_ff ||
+           shared_gate;
   }
   void apply(sy::ModelOptions& model) const {
     sy::BlockOptions& block = model.block;
@@ -57,13 +67,23 @@ struct ShapeFlags {
     override_with(d_ff, block.d_ff);
     override_with(d_kv, block.d_kv);
     override_with(experts, block.experts);
+    if (blocks && model.decoder_only) {
+      model.decoder = sy::decoder_only_options(model.vocabulary, block, *blocks).decoder;
+    } else if (blocks) {
+      model.encoder = model.decoder = {*blocks};
+    }
+    apply_form(block);
+  }
+  void apply_form(sy::BlockOptions& block) const {
     override_with(activation, block.activation);
-    if (blocks) model.encoder = model.decoder = {*blocks};
+    override_with(kv_heads, block.attention.kv_heads);
+    override_with(shared_d_ff, block.shared_d_ff);
+    block.shared_gate = shared_gate || (block.shared_gate && block.shared_d_ff > 0);
   }
 };
 
 inline constexpr const char* tokenizer_help =
-    "'bytes', a SentencePiece .model file, or a model that has a tokenizer";
+    "'bytes', a SentencePiece .model file, a tokenizer.json, or a model that has a tokenizer";
 
 inline sy::Tokenizer open_tokenizer(const std::string& name) {
   if (name == "bytes") return sy::Tokenizer::bytes();
@@ -73,10 +93,25 @@ inline sy::Tokenizer open_tokenizer(const std::string& name) {
   return sy::Tokenizer::from_folder(sy::find_model(name));
 }
 
+inline void note_chat_template(const sy::Tokenizer& tokenizer) {
+  if (!tokenizer.has_chat_template()) return;
+  remarks["chat_template_applied"] = false;
+  note(
+      "The model has a chat template, which is not applied: a prompt is plain text, and may spell out the "
+      "template's special tokens");
+}
+
 /// For a tokenizer that is about to be saved.
 inline void note_if_transformers_refuses(const sy::Tokenizer& tokenizer) {
   if (const std::optional<std::string> mismatch = tokenizer.transformers_mismatch())
     note(*mismatch + ". So the tokenizer is saved in a way that transformers refuses");
+}
+
+inline void note_if_transformers_refuses(const sy::ModelOptions& model) {
+  if (!sy::transformers_can_open(model))
+    note(
+        "No class in transformers computes this model, so it is saved under a type that transformers "
+        "refuses");
 }
 
 /// A model that is trained from new weights, and its tokenizer.
@@ -84,6 +119,7 @@ struct NewModelFlags {
   std::string preset = "tiny";
   std::string tokenizer_name = "bytes";
   std::optional<Index> pieces;
+  std::optional<std::string> family;
   ShapeFlags shape;
 
   void add_to(CLI::App& app) {
@@ -95,9 +131,19 @@ struct NewModelFlags {
     shape.add_sizes_to(app);
   }
 
+  void add_family_to(CLI::App& app) {
+    app.add_option("--family", family, "Make a decoder-only model of this family, with the preset's sizes")
+        ->check(CLI::IsMember(sy::decoder_families()))
+        ->group("Shape");
+  }
+
   [[nodiscard]] sy::ModelOptions options() const {
     sy::ModelOptions model = sy::preset(preset);
     shape.apply(model);
+    if (family) {
+      model = sy::in_family(*family, model);
+      shape.apply_form(model.block);
+    }
     model.validate();
     return model;
   }
@@ -137,29 +183,47 @@ struct ModelFlags {
     app.add_flag("--pack", pack, "Copy the weights into memory, in the order that multiplies fastest");
   }
 
-  /// It keeps the type that the matrices have. In float16 or in several types, they become float32.
-  void pack_if_asked(sy::EncoderDecoder<float>& model, sy::Context& context) const {
-    if (!pack) return;
-    sy::DType type = model.weights().embedding.dtype();
-    sy::for_each_parameter(model.weights(), [&](const sy::Parameter& parameter, const sy::Tensor& tensor) {
-      if (parameter.is_narrowable() && tensor.dtype() != type) type = sy::DType::float32;
-    });
-    if (type != sy::DType::bfloat16 && type != sy::DType::int8) type = sy::DType::float32;
-    model.weights() = sy::packed(std::move(model.weights()), type, context);
-    note(fmt::format("Packed the weights in {}", name_of(type)));
+  [[nodiscard]] std::filesystem::path folder() const { return sy::find_model(name); }
+
+  /// The whole model, mapped as it is stored.
+  template <class Scalar = float>
+  [[nodiscard]] sy::EncoderDecoder<Scalar> open(sy::Context& context, bool require_finite = false) const {
+    return sy::load_model<Scalar>(folder(),
+                                  {.context = &context, .require_finite = require_finite, .on_note = note});
   }
 
-  [[nodiscard]] std::filesystem::path folder() const { return sy::find_model(name); }
-  template <class Scalar = float>
-  [[nodiscard]] sy::EncoderDecoder<Scalar> load(sy::Context& context, bool require_finite = false) const {
-    for (const std::string& understood : sy::read_model_notes(folder())) note(understood);
-    return sy::load_model<Scalar>(folder(), {dtype, &context, require_finite});
+  /// This process's share of it, in the type and the form that the flags ask for.
+  [[nodiscard]] sy::EncoderDecoder<float> prepared(sy::EncoderDecoder<float> whole,
+                                                   sy::Context& context) const {
+    const sy::Partition partition = sy::Partition::of(context);
+    sy::ModelWeights weights = sy::share_of(std::move(whole.weights()), partition);
+    if (dtype) weights = sy::in_type(std::move(weights), *dtype, context);
+    if (pack) {
+      const sy::DType type = packed_type(weights);
+      weights = sy::packed(std::move(weights), type, context);
+      note(fmt::format("Packed the weights in {}", name_of(type)));
+    }
+    return {whole.options(), std::move(weights), partition};
+  }
+
+  /// The type that the matrices have. In float16 or in several types, they become float32.
+  static sy::DType packed_type(const sy::ModelWeights& weights) {
+    sy::DType type = weights.embedding.dtype();
+    sy::for_each_parameter(weights, [&](const sy::Parameter& parameter, const sy::Tensor& tensor) {
+      if (parameter.is_narrowable() && tensor.dtype() != type) type = sy::DType::float32;
+    });
+    return type == sy::DType::bfloat16 || type == sy::DType::int8 ? type : sy::DType::float32;
   }
 
   [[nodiscard]] nlohmann::json generation_settings() const { return sy::read_generation_settings(folder()); }
   [[nodiscard]] sy::Tokenizer tokenizer() const {
     if (!tokenizer_name && !sy::Tokenizer::is_in(folder())) sy::read_model_options(folder());  // may say more
     return tokenizer_name ? open_tokenizer(*tokenizer_name) : sy::Tokenizer::from_folder(folder());
+  }
+  [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::ModelOptions& model) const {
+    sy::Tokenizer found = tokenizer();
+    sy::require_same_end(model, found);
+    return found;
   }
   [[nodiscard]] std::optional<sy::Tokenizer> tokenizer_if_any() const {
     return tokenizer_name || sy::Tokenizer::is_in(folder()) ? std::optional(tokenizer()) : std::nullopt;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <switchyard/routing/options.hpp>
-#include <switchyard/training/runs/gate_scale.hpp>
+#include <switchyard/training/jobs.hpp>
 
 #include "flags.hpp"
 
@@ -43,10 +43,11 @@ struct CapacityFlags {
     if (slots) return sy::slots(*slots);
     return factor ? std::optional(parse_factor(*factor)) : std::nullopt;
   }
-  void apply(sy::RoutingOptions& routing) const {
-    if (!get()) return;
+  [[nodiscard]] sy::RoutingOptions applied_to(sy::RoutingOptions routing) const {
+    if (!get()) return routing;
     routing.capacity = get();
     routing.evaluation_capacity.reset();
+    return routing;
   }
 };
 
@@ -54,6 +55,7 @@ struct CapacityFlags {
 inline void refuse_expert_flags(const CLI::App& app, const sy::ModelOptions& model) {
   for (const CLI::Option* flag : app.get_options()) {
     const bool needs_experts = flag->get_group() == routing_group || flag->get_name() == "--expert-dropout" ||
+                               flag->get_name().starts_with("--shared-") ||
                                flag->get_name().starts_with("--freeze-");
     sy::require(model.has_switch_layers() || !needs_experts || flag->count() == 0, flag->get_name(),
                 "the model is dense: it has no routers or experts for this flag to change");
@@ -118,30 +120,23 @@ struct RoutingFlags {
     });
   }
 
-  /// Keeps the size of a trained model's outputs where the flags change its gates. False if no scale does.
+  /// Gives a trained model `routing` with these flags on top. False if no gate scale keeps its function.
   template <class Scalar>
-  bool fit_gate_scale(const sy::EncoderDecoder<Scalar>& trained, sy::RoutingOptions& routing) const {
-    if (has("gate_scale") || !trained.options().has_switch_layers()) return true;
-    routing.validate(trained.options().block.experts.value_or(0));
-    const std::optional<double> scale = sy::gate_scale_for(trained, routing);
-    if (scale && *scale != routing.gate_scale) {
+  bool apply_to(sy::EncoderDecoder<Scalar>& trained, sy::RoutingOptions routing,
+                const std::optional<std::filesystem::path>& checkpoint = {}) const {
+    apply(routing);
+    const sy::GateFit fit = sy::reroute(
+        trained, routing, has("gate_scale") ? std::optional(given.gate_scale) : std::nullopt, checkpoint);
+    if (fit == sy::GateFit::rescaled)
       note(fmt::format("The gates are scaled by {:g}, so that this upcycled model keeps its function",
-                       *scale));
-      routing.gate_scale = *scale;
-    }
-    return scale.has_value();
-  }
-
-  /// For a command that only measures, and so shows what other gates cost.
-  void apply_to_measure(sy::EncoderDecoder<float>& trained, sy::ModelOptions options) const {
-    apply(options.block.routing);
-    if (!fit_gate_scale(trained, options.block.routing)) note(other_gates);
-    trained.set_options(options);
-    say_if_looking_ahead(options);
+                       trained.options().block.routing.gate_scale));
+    say_if_looking_ahead(trained.options());
+    return fit != sy::GateFit::lost;
   }
 
   static constexpr const char* other_gates =
-      "The model was trained with other gates: this --top-k or --renormalize changes the size of each Switch "
+      "The model was trained with other gates: this --top-k, --renormalize or --scoring changes the size of "
+      "each Switch "
       "layer's output, and no one --gate-scale undoes that";
 };
 

@@ -3,6 +3,7 @@
 
 #include "data_flags.hpp"
 #include "model_flags.hpp"
+#include "parallel_flags.hpp"
 #include "routing_flags.hpp"
 
 namespace cli {
@@ -16,6 +17,7 @@ struct ScoreCommand : Command {
   std::optional<std::string> plot;
   CapacityFlags capacity;
   RoutingFlags routing;
+  ParallelFlags parallel;
 
   void add_options(CLI::App& app) {
     source.add_to(app)->required();
@@ -27,6 +29,7 @@ struct ScoreCommand : Command {
     app.add_option("--plot", plot, "File for the plot of expert load (default: a new expert_load*.svg)");
     capacity.add_to(app);
     routing.add_to(app, false);
+    parallel.add_to(app);
   }
 
   /// A new name is taken at once, so that two commands cannot choose the same.
@@ -40,19 +43,18 @@ struct ScoreCommand : Command {
     }
   }
 
-  void run() const {
+  void run() {
     if (examples) sy::require_positive(*examples, "score", "--examples");
-    sy::Context context(context_options());
-    sy::EncoderDecoder<float> model = source.load(context);
-    sy::ModelOptions options = model.options();
+    sy::Context context(context_options(parallel.start()));
+    sy::EncoderDecoder<float> model = source.open(context);
+    const sy::ModelOptions options = model.options();
     refuse_expert_flags(*flags, options);
     sy::require(!plot || options.has_switch_layers(), "--plot",
                 "the model is dense, and has no expert load to plot");
-    capacity.apply(options.block.routing);
-    routing.apply_to_measure(model, options);
+    if (!routing.apply_to(model, capacity.applied_to(options.block.routing))) note(RoutingFlags::other_gates);
     Json result;
-    const sy::Dataset dataset = data.dataset(source.tokenizer(), DataUse::scoring);
-    source.pack_if_asked(model, context);
+    const sy::Dataset dataset = data.dataset(options, source.tokenizer_for(options), DataUse::scoring);
+    model = source.prepared(std::move(model), context);
     const sy::Evaluation scored =
         sy::evaluate(model, dataset, batch_size, context, examples.value_or(dataset.size));
 
@@ -65,12 +67,17 @@ struct ScoreCommand : Command {
     std::string text = fmt::format("loss {:.4f} nats a token (perplexity {:.2f}) on {} target tokens\n", loss,
                                    std::exp(loss), scored.cross_entropy.labels);
     if (!scored.routing.layers.empty())
-      text += "\nlayer        capacity   dropped  slot use  balancing loss  router entropy  load entropy\n";
+      text +=
+          "\nlayer        capacity   dropped  slot use  balancing loss  router entropy  load entropy  "
+          "busiest\n";
+    sy::HeatMap choices{model.options().block.routing.top_k == 1 ? "First choices in each Switch layer"
+                                                                 : "All choices in each Switch layer"};
     for (const sy::LayerRouting& layer : scored.routing.layers) {
       const sy::RoutingStatistics& s = layer.statistics;
-      text += fmt::format("{:<12}{:>9}{:>9.2f}%{:>9.1f}%{:>16.3f}{:>16.3f}{:>14.3f}\n", layer.name(),
+      text += fmt::format("{:<12}{:>9}{:>9.2f}%{:>9.1f}%{:>16.3f}{:>16.3f}{:>14.3f}{:>8.2f}x\n", layer.name(),
                           s.capacity, 100 * s.dropped_share(), 100 * s.slot_use(), s.balance_loss(),
-                          s.router_entropy(), s.load_entropy());
+                          s.router_entropy(), s.load_entropy(), s.busiest());
+      choices.rows.push_back({layer.name(), s.requests});
       result["layers"].push_back({{"name", layer.name()},
                                   {"capacity", s.capacity},
                                   {"dropped_share", s.dropped_share()},
@@ -78,14 +85,15 @@ struct ScoreCommand : Command {
                                   {"balance_loss", s.balance_loss()},
                                   {"router_entropy", s.router_entropy()},
                                   {"load_entropy", s.load_entropy()},
+                                  {"busiest", s.busiest()},
                                   {"demand", s.demand},
+                                  {"requests", s.requests},
                                   {"load", s.load}});
     }
     print(result, text);
-    if (scored.routing.layers.empty()) return;
+    if (scored.routing.layers.empty() || is_quiet) return;
     const std::string file = plot_file();
-    sy::write_file(file,
-                   to_svg(sy::HeatMap{"First choices in each Switch layer", expert_demand(scored.routing)}));
+    sy::write_file(file, to_svg(choices));
     note(fmt::format("The plot of expert load is in {}", file));
   }
 };

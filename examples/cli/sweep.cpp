@@ -103,11 +103,11 @@ struct SweepCommand : Command {
     const std::optional<std::filesystem::path> checkpoint = sy::latest_checkpoint_of_sweep(sweep.run.folder);
     const sy::Tokenizer tokenizer = model.tokenizer_for(corpus, checkpoint);
     model.record_in(sweep.run);
-    sweep.model.vocabulary = tokenizer.size();
+    sweep.model = sy::for_tokenizer(sweep.model, tokenizer);
     sweep.run.tokenizer = tokenizer;
     sweep.run.evaluate_every = evaluate_every.value_or(std::max<Index>(1, sweep.run.steps / 40));
-    const sy::DataSplit split =
-        sy::hold_out(data.text_dataset(std::move(corpus), data.text_length(), tokenizer, DataUse::training));
+    const sy::DataSplit split = sy::hold_out(
+        data.text_dataset(std::move(corpus), data.text_length(), sweep.model, tokenizer, DataUse::training));
     const double passes = static_cast<double>(sweep.run.steps) *
                           static_cast<double>(sweep.training.batch_size) /
                           static_cast<double>(split.training.size);

@@ -5,8 +5,8 @@
 #include "interrupt.hpp"
 #include "model_flags.hpp"
 #include "optimizer_flags.hpp"
+#include "parallel_flags.hpp"
 #include "progress.hpp"
-#include "ranks.hpp"
 #include "routing_flags.hpp"
 
 namespace cli {
@@ -23,9 +23,7 @@ struct RunCommand : Command {
   CapacityFlags capacity;
   RoutingFlags routing;
   DataFlags data;
-  Index expert_parallel = 1;
-  Index model_parallel = 1;
-  std::optional<Ranks> ranks;
+  ParallelFlags parallel;
   std::optional<sy::Context> context;
   Json result;
 
@@ -47,55 +45,21 @@ struct RunCommand : Command {
     add("--accumulate", trainer_options.accumulation, "Batches in a step");
     optimizer.add_to(app);
     add("--dropout", dropout,
-        "Outside the experts (default: none in train, 0.1 in finetune, the teacher's in distill)");
+        "Outside the experts (default: 0.1 to fine-tune an encoder-decoder, else the model's own)");
     add("--expert-dropout", expert_dropout,
-        "Inside the experts (default: 0.4 in finetune, else as --dropout)");
+        "Inside the experts (default: 0.4 to fine-tune an encoder-decoder, else as --dropout)");
+    add("--bias-rate", trainer_options.bias_rate, "How far a step moves each selection bias");
     add_choice(app, "--dtype", dtype, {sy::DType::float32, sy::DType::bfloat16},
                "bfloat16 keeps routers and master weights in float32")
         ->group("Optimization");
     routing.add_to(app, true);
-    app.add_option("--expert-parallel", expert_parallel, "Ranks that own different experts")
-        ->group("Under mpirun");
-    app.add_option("--model-parallel", model_parallel,
-                   "Ranks that split the heads and d_ff. The rest is data parallelism")
-        ->group("Under mpirun");
+    parallel.add_to(app);
   }
 
-  /// Comes first, since only one rank speaks from here on.
-  void start() {
-    ranks.emplace(expert_parallel, model_parallel);
-    context.emplace(context_options(ranks->context_options()));
-    is_quiet = !ranks->is_first();
-  }
+  void start() { context.emplace(context_options(parallel.start())); }
 
   [[nodiscard]] std::optional<std::filesystem::path> checkpoint() const {
     return output.resume ? sy::RunFolder::latest_checkpoint(output.folder) : std::nullopt;
-  }
-
-  /// `model` with the routing that the flags ask for.
-  [[nodiscard]] sy::ModelOptions routed(sy::ModelOptions model) const {
-    refuse_expert_flags(*flags, model);
-    capacity.apply(model.block.routing);
-    routing.apply(model.block.routing);
-    say_if_looking_ahead(model);
-    return model;
-  }
-
-  /// A trained model under that routing, with which it must keep its function.
-  template <class Scalar>
-  [[nodiscard]] sy::EncoderDecoder<Scalar> load_routed(const ModelFlags& source) {
-    output.require_apart_from(source.folder());
-    sy::EncoderDecoder<Scalar> trained = source.load<Scalar>(*context);
-    run_options.generation_settings = source.generation_settings();
-    sy::ModelOptions model = routed(trained.options());
-    if (checkpoint() && !routing.has("gate_scale")) {
-      model.block.routing.gate_scale = sy::gate_scale_of_run(*checkpoint());
-    } else if (!routing.fit_gate_scale(trained, model.block.routing)) {
-      sy::fail("routing", RoutingFlags::other_gates,
-               ". Leave them out, or add --gate-scale 1 to train on from there");
-    }
-    trained.set_options(model);
-    return trained;
   }
 
   /// Calls `body(Scalar{})`.
@@ -103,8 +67,29 @@ struct RunCommand : Command {
     dtype == sy::DType::bfloat16 ? body(sy::bfloat16{}) : body(float{});
   }
 
+  /// Runs `job_from(trained)`, where the trained model has the flags' routing and must keep its function.
+  void train_from(const ModelFlags& source, const auto& job_from) {
+    output.require_apart_from(source.folder());
+    with_scalar([&]<class Scalar>(Scalar) {
+      sy::EncoderDecoder<Scalar> trained = source.open<Scalar>(*context);
+      run_options.generation_settings = source.generation_settings();
+      refuse_expert_flags(*flags, trained.options());
+      sy::require(
+          routing.apply_to(trained, capacity.applied_to(trained.options().block.routing), checkpoint()),
+          "routing", RoutingFlags::other_gates,
+          ". Leave them out, or add --gate-scale 1 to train on from there");
+      const sy::Tokenizer tokenizer = source.tokenizer_for(trained.options());
+      const sy::Dataset examples = data.dataset(trained.options(), tokenizer, DataUse::training);
+      train(job_from(std::move(trained)), examples, tokenizer);
+    });
+  }
+
   template <class Scalar>
   void train(sy::Job<Scalar> job, const sy::Dataset& examples, const sy::Tokenizer& tokenizer) {
+    sy::require(flags->count("--bias-rate") == 0 ||
+                    (job.model.block.routing.selection_bias && !trainer_options.freeze_routers),
+                "--bias-rate", "has no effect without --selection-bias, or with frozen routers");
+    if (dropout) job.model.block.attention.dropout.reset();
     override_with(dropout, job.model.block.dropout);
     override_with(expert_dropout, job.model.block.expert_dropout);
     trainer_options.optimizer = optimizer.options(job.stage, job.model.block.d_model, run_options.steps);
@@ -113,6 +98,8 @@ struct RunCommand : Command {
     note(fmt::format(
         "Training {} parameters on {} examples, with {} held out. Ranks: {}, threads in each: {}", parameters,
         split.training.size, split.heldout.size, context->group(&sy::Team::all).size(), context->threads()));
+
+    note_if_transformers_refuses(job.model);
 
     Progress progress(run_options.steps);
     run_options.folder = output.folder;
@@ -132,7 +119,7 @@ struct RunCommand : Command {
     const sy::RunResult run = sy::train(std::move(job), trainer_options, split, run_options, *context);
     progress.erase();
     result["parameters"] = parameters;
-    if (ranks->is_first()) report(run);
+    report(run);
   }
 
   void report(const sy::RunResult& run) {
@@ -163,7 +150,8 @@ struct TrainCommand : RunCommand {
     RunCommand::add_options(app);
     new_model.shape.add_experts_to(app);
     new_model.add_to(app);
-    app.add_flag("--dense", dense, "No Switch layers: a plain T5")->group("Shape")->excludes("--experts");
+    new_model.add_family_to(app);
+    app.add_flag("--dense", dense, "No Switch layers")->group("Shape")->excludes("--experts");
     app.add_option("--init-scale", trainer_options.initial_scale, "s in the weights' variance, s / fan-in")
         ->group("Optimization");
   }
@@ -172,13 +160,18 @@ struct TrainCommand : RunCommand {
     start();
     sy::require(dense || new_model.options().has_switch_layers(), "train",
                 "every second block is sparse, so give at least 2 blocks, or --dense");
-    sy::ModelOptions model = routed(dense ? new_model.options().dense() : new_model.options());
+    sy::ModelOptions model = dense ? new_model.options().dense() : new_model.options();
+    refuse_expert_flags(*flags, model);
+    model.block.routing = capacity.applied_to(model.block.routing);
+    routing.apply(model.block.routing);
+    model.validate();
+    say_if_looking_ahead(model);
     sy::Corpus corpus = data.corpus();
     const sy::Tokenizer tokenizer = new_model.tokenizer_for(corpus, checkpoint());
-    model.vocabulary = tokenizer.size();
+    model = sy::for_tokenizer(model, tokenizer);
     new_model.record_in(run_options);
     const sy::Dataset examples =
-        data.text_dataset(std::move(corpus), data.text_length(), tokenizer, DataUse::training);
+        data.text_dataset(std::move(corpus), data.text_length(), model, tokenizer, DataUse::training);
     with_scalar(
         [&]<class Scalar>(Scalar) { train(sy::pretraining_job<Scalar>(model), examples, tokenizer); });
   }
@@ -197,12 +190,7 @@ struct FinetuneCommand : RunCommand {
 
   void run() {
     start();
-    with_scalar([&]<class Scalar>(Scalar) {
-      sy::EncoderDecoder<Scalar> trained = load_routed<Scalar>(source);
-      const sy::Tokenizer tokenizer = source.tokenizer();
-      const sy::Dataset examples = data.dataset(tokenizer, DataUse::training);
-      train(sy::finetuning_job(std::move(trained)), examples, tokenizer);
-    });
+    train_from(source, [](auto trained) { return sy::finetuning_job(std::move(trained)); });
   }
 };
 
@@ -222,13 +210,7 @@ struct DistillCommand : RunCommand {
     start();
     for (const char* flag : {"--expert-dropout", "--balance-weight", "--z-weight", "--jitter"})
       sy::require(flags->count(flag) == 0, flag, "the student is dense, and the teacher is not trained");
-    with_scalar([&]<class Scalar>(Scalar) {
-      sy::EncoderDecoder<Scalar> trained = load_routed<Scalar>(source);
-      const sy::Tokenizer tokenizer = source.tokenizer();
-      const sy::Dataset examples = data.dataset(tokenizer, DataUse::training);
-      train(sy::distillation_job(sy::EncoderDecoder<Scalar>(std::move(trained)), teacher_share, *context),
-            examples, tokenizer);
-    });
+    train_from(source, [&](auto trained) { return sy::distillation_job(trained, teacher_share, *context); });
   }
 };
 
@@ -236,13 +218,15 @@ struct DistillCommand : RunCommand {
 
 void add_training_commands(CLI::App& app) {
   add_command<TrainCommand>(
-      app, "train", "Pre-train a Switch model on text, by span corruption",
+      app, "train",
+      "Pre-train a Switch model on text by span corruption, or a decoder-only MoE on the next token",
       "  switchyard train --text book.txt --out run\n"
       "  switchyard train --text book.txt --out run --steps 5000 --resume\n"
       "  switchyard train --text a.txt b.txt --out run --preset small --vocab-size 8000\n"
+      "  switchyard train --text book.txt --out run --family qwen3_moe --selection-bias --balance-weight 0\n"
       "  mpirun -n 2 --bind-to none switchyard train --text book.txt --out run --expert-parallel 2");
   add_command<FinetuneCommand>(
-      app, "finetune", "Fine-tune a model on pairs, with dropout 0.4 in the experts and 0.1 elsewhere",
+      app, "finetune", "Fine-tune a model on pairs or text",
       "  switchyard finetune --model t5-small-8 --data pairs.jsonl --out tuned\n"
       "  switchyard finetune --model google/switch-base-8 --data pairs.csv --out tuned --freeze-experts");
   add_command<DistillCommand>(app, "distill",

@@ -39,6 +39,9 @@ TEST_CASE("only a model that transformers would compute alike has one of its mod
   const auto type = [&] { return to_json(options).at("model_type"); };
   CHECK(type() == "switch_transformers");
   SECTION("gated experts") { options.block.activation = Activation::gated_gelu; }
+  SECTION("sigmoids") { options.block.routing.scoring = Scoring::sigmoid; }
+  SECTION("a shared expert") { options.block.shared_d_ff = 3; }
+  SECTION("shared keys") { options.block.attention.kv_heads = 1; }
   SECTION("top-2") { options.block.routing.top_k = 2; }
   SECTION("an irregular pattern") { options.decoder.sparse = List<Index>{2, 3}; }
   SECTION("a dense encoder") { options.encoder.sparse = List<Index>{}; }
@@ -94,10 +97,38 @@ TEST_CASE("missing keys have defaults, and tensor names decide the layers") {
 
 TEST_CASE("without dense_act_fn, feed_forward_proj gives the activation") {
   ModelOptions options = tiny_t5();
-  options.block.activation = GENERATE(Activation::gelu, Activation::gated_gelu);
+  options.block.activation = GENERATE(Activation::gelu, Activation::gated_gelu, Activation::swiglu);
   const SavedModel saved(options);
   saved.patch_config({{"dense_act_fn", nullptr}, {"is_gated_act", nullptr}});
   CHECK(saved.options().block.activation == options.block.activation);
+}
+
+TEST_CASE("special ids come from the checkpoint, and stay with a copy") {
+  const SavedModel saved(tiny_t5());
+  saved.patch_config({{"pad_token_id", 1}, {"eos_token_id", 2}, {"decoder_start_token_id", 5}});
+  saved.write("generation_config.json", R"({"eos_token_id": [2, 7]})");
+  const auto model = load_model(saved.path());
+  const TemporaryFolder copy;
+  save_model(copy.path(), model.options(), model.weights());
+  const SpecialTokens tokens = read_model_options(copy.path()).tokens;
+  CHECK(std::tuple(tokens.pad, tokens.start, tokens.end, tokens.other_ends) ==
+        std::tuple(1, 5, 2, List<Token>{7}));
+}
+
+TEST_CASE("an mT5 is gated and untied unless it says otherwise, and transformers 5 never scales its head") {
+  ModelOptions options = tiny_t5();
+  options.block.activation = Activation::gated_gelu;
+  options.tied_head = false;
+  const SavedModel saved(options);
+  saved.patch_config({{"model_type", "mt5"},
+                      {"dense_act_fn", nullptr},
+                      {"feed_forward_proj", nullptr},
+                      {"is_gated_act", nullptr},
+                      {"tie_word_embeddings", nullptr}});
+  CHECK(to_json(saved.options()) == to_json(options));
+  saved.patch_config({{"tie_word_embeddings", true}, {"transformers_version", "5.27.1"}});
+  CHECK(saved.loads_the_same());
+  CHECK(saved.options().head_scale() == 1);
 }
 
 TEST_CASE("the head is tied unless the config says otherwise") {
@@ -201,13 +232,13 @@ TEST_CASE("a config that is wrong, or contradicts the tensors, is refused by key
       {{{"dense_act_fn", "gelu"}}, "dense_act_fn must be", "\"gelu\""},
       {{{"model_type", "bart"}}, "model_type", "bart"},
       {{{"model_type", nullptr}}, "model_type", "missing"},
-      {{{"eos_token_id", 2}}, "eos_token_id", "got 2"},
-      {{{"pad_token_id", 1}}, "pad_token_id", "got 1"},
-      {{{"decoder_start_token_id", 5}}, "decoder_start_token_id", "got 5"},
+      {{{"eos_token_id", "</s>"}}, "eos_token_id", "a token id"},
+      {{{"pad_token_id", {1, 2}}}, "pad_token_id", "one token id"},
+      {{{"quantization_config", {{"bits", 4}}}}, "quantization_config", "quantised"},
       {{{"d_model", "6"}}, "d_model", "a whole number"},
       {{{"d_model", 0}}, "d_model", "got 0"},
       {{{"dropout_rate", 1.5}}, "dropout", "1.5"},
-      {{{"switchyard", {{"format_version", 3}}}}, "format_version", "at most 2"},
+      {{{"switchyard", {{"format_version", 4}}}}, "format_version", "at most 3"},
       {own({{"topk", 2}}), "routing", "unknown key topk"},
       {own({{"top_k", 4}}), "top_k", "got 4"},
       {own({{"group", "all"}}), "group", "batch or sequence"},
@@ -249,7 +280,7 @@ TEST_CASE("a folder that lacks a file says which") {
   CHECK_THROWS_WITH(saved.options(), names("no weights"));
   saved.write("pytorch_model.bin", lfs_pointer);
   CHECK_THROWS_WITH(saved.options(), names("pytorch_model.bin") && names("git lfs pull"));
-  saved.write("generation_config.json", R"({"eos_token_id": [1, 7]})");
+  saved.write("generation_config.json", R"({"eos_token_id": [1, 7.5]})");
   CHECK_THROWS_WITH(saved.options(), names("generation_config.json: eos_token_id"));
   std::filesystem::remove(saved.path() / "config.json");
   CHECK_THROWS_WITH(saved.options(), names("config.json") && names("No such file"));

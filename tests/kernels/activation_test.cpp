@@ -26,8 +26,8 @@ TEST_CASE("GELU and its slope match the tanh formula, out to huge inputs") {
   }
   List<float> h(a.size());
   List<float> d(a.size(), 1);
-  kernels::gelu_row<float>(isa, a.data(), nullptr, {}, h.data(), a.size());
-  kernels::gelu_backward_row<float>(isa, a.data(), nullptr, {}, d.data(), nullptr, a.size());
+  kernels::ramp_row<float>(isa, kernels::gelu, a.data(), nullptr, {}, h.data(), a.size());
+  kernels::ramp_backward_row<float>(isa, kernels::gelu, a.data(), nullptr, {}, d.data(), nullptr, a.size());
   CHECK(difference(h, values) < 2e-6);
   CHECK(difference(d, slopes) < 4e-6);
 }

@@ -23,16 +23,34 @@ RoutingOptions each_routing() {
                               .filling = Filling::causal,
                               .gate_scale = 0.3},
                RoutingOptions{.capacity = factor(0.75), .priority = Priority::probability},
-               RoutingOptions{.capacity = factor(0.75), .reroute_rounds = 2});
+               RoutingOptions{.capacity = factor(0.75), .reroute_rounds = 2},
+               RoutingOptions{.capacity = factor(0.75), .top_k = 2, .priority = Priority::gate},
+               RoutingOptions{.capacity = factor(0.75), .reroute_rounds = 1, .scoring = Scoring::sigmoid},
+               RoutingOptions{.capacity = factor(0.75),
+                              .top_k = 2,
+                              .renormalize = true,
+                              .gate_scale = 2.5,
+                              .scoring = Scoring::sigmoid,
+                              .selection_bias = true,
+                              .expert_groups = 2});
   routing.jitter = 0.2;
   routing.balance_weight = 0.7;
   routing.z_weight = 0.3;
   return routing;
 }
 
+/// Sigmoid scores come with a shared expert, and a selection bias with a gate on that.
 SwitchOptions noisy_switch(Index d_model, Index d_ff, const RoutingOptions& routing,
                            Activation activation = Activation::gated_gelu) {
-  return {d_model, d_ff, 4, activation, routing, true, 0.25};
+  return {d_model,
+          d_ff,
+          4,
+          activation,
+          routing,
+          true,
+          0.25,
+          routing.scoring == Scoring::sigmoid ? d_ff + 1 : 0,
+          routing.selection_bias};
 }
 
 /// A forward and a backward pass in training, from the same weights each time.
@@ -57,8 +75,9 @@ struct SwitchStep {
 };
 
 TEST_CASE("the Switch layer's gradients match central differences") {
-  const SwitchOptions options = noisy_switch(
-      5, 6, each_routing(), GENERATE(Activation::relu, Activation::gelu, Activation::gated_gelu));
+  const SwitchOptions options =
+      noisy_switch(5, 6, each_routing(),
+                   GENERATE(Activation::relu, Activation::gelu, Activation::gated_gelu, Activation::swiglu));
   const TokenLayout layout = layout_of({"xxxxx.xx", ".xxxxxx"});
   Matrix<double> x = random_matrix<double>(15, 5, 2);
   const Matrix<double> dy = random_matrix<double>(15, 5, 3);
@@ -115,13 +134,13 @@ TEST_CASE("for any sizes and options, padding, threads and the fixed-shape form 
     };
 
     SwitchOptions options =
-        noisy_switch(1 + below(40), 1 + below(250), {}, static_cast<Activation>(below(3)));
+        noisy_switch(1 + below(40), 1 + below(250), {}, static_cast<Activation>(below(4)));
     options.experts = 1 + below(9);
     RoutingOptions& routing = options.routing;
     routing = {.capacity = factor(0.25 * static_cast<double>(1 + below(8))),
                .group = static_cast<Group>(below(2)),
                .top_k = 1 + below(std::min<Index>(options.experts, 3)),
-               .priority = static_cast<Priority>(below(2))};
+               .priority = static_cast<Priority>(below(3))};
     routing.reroute_rounds = routing.top_k == 1 ? below(3) : 0;
 
     TokenLayout tight;
@@ -143,6 +162,25 @@ TEST_CASE("for any sizes and options, padding, threads and the fixed-shape form 
     dropped += plain.pass.routing.dropped();
   }
   CHECK(dropped > 200);
+}
+
+TEST_CASE("a token that is dropped still passes through the shared expert") {
+  const SwitchOptions options{.d_model = 1,
+                              .d_ff = 1,
+                              .experts = 1,
+                              .routing = {.capacity = slots(1)},
+                              .shared_d_ff = 1,
+                              .shared_gate = true};
+  SwitchWeights weights = SwitchWeights::declare(options);
+  for_each_parameter(weights,
+                     [](const Parameter&, Tensor& tensor) { tensor = tensor_of(matrix_of<float>({{2}})); });
+  weights.shared.gate = tensor_of(matrix_of<float>({{std::log(3)}}));
+  Matrix<float> x = matrix_of<float>({{1}, {1}, {not_a_number}});
+  SwitchPass<float> pass;
+  Context context;
+  switch_forward<float>(weights, options, x, layout_of({"xx."}), evaluation, x, pass, context,
+                        GENERATE(Keep::activations, Keep::results));
+  CHECK(difference(x, Values{4 + 0.75 * 4, 0.75 * 4, 0}) < 1e-6);
 }
 
 TEST_CASE("a Switch step on no tokens gives zeros") {

@@ -35,8 +35,8 @@ TokenSequences prompts_of(const List<List<Token>>& ids) {
 TEST_CASE("cached decoding gives the logits of a whole forward pass, through forks and a growing cache") {
   const auto model = storyteller<double>({.capacity = dropless()});
   Context context;
-  detail::Decoding<double> decoding(model.weights(), model.options(),
-                                    prompts_of({prompt_ids[0], prompt_ids[2]}), 3, context);
+  const TokenSequences prompts = prompts_of({prompt_ids[0], prompt_ids[2]});
+  detail::Decoding<double> decoding(model.weights(), model.options(), prompts, 3, context);
   struct Text {
     Index prompt;
     List<Token> labels;

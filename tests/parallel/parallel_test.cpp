@@ -1,12 +1,14 @@
 // Runs under mpirun. Each rank also does the one-process computation, and compares its own share with that.
 // There are only CHECKs: a rank that left a test early would keep the others waiting.
 #include <switchyard/layers/switch_layer.hpp>
+#include <switchyard/models/generate_across.hpp>
 #include <switchyard/parallel/mpi_team.hpp>
 #include <switchyard/training/run.hpp>
 #include <switchyard/training/step_cost.hpp>
 
 #include "support/catch.hpp"
 #include "support/causality.hpp"
+#include "support/small_decoder.hpp"
 #include "support/small_training.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/values.hpp"
@@ -88,13 +90,16 @@ TEST_CASE("every layout drops the same tokens and finds the same losses and grad
   ModelOptions options = small_model();
   options.block.activation = Activation::gated_gelu;
   options.block.router_bias = true;
-  options.block.routing = GENERATE(RoutingOptions{.capacity = factor(0.8), .z_weight = 0.1},
-                                   RoutingOptions{.capacity = factor(0.8), .top_k = 2, .renormalize = true},
-                                   RoutingOptions{.capacity = factor(0.8), .reroute_rounds = 2},
-                                   RoutingOptions{.capacity = slots(1),
-                                                  .group = Group::sequence,
-                                                  .priority = Priority::probability,
-                                                  .fixed_shape = true});
+  options.block.routing = GENERATE(
+      RoutingOptions{.capacity = factor(0.8), .z_weight = 0.1},
+      RoutingOptions{.capacity = factor(0.8), .top_k = 2, .renormalize = true},
+      RoutingOptions{.capacity = factor(0.8), .reroute_rounds = 2},
+      RoutingOptions{.capacity = factor(0.8), .top_k = 2, .priority = Priority::gate},
+      RoutingOptions{.capacity = factor(0.8), .priority = Priority::probability, .reroute_rounds = 1},
+      RoutingOptions{.capacity = slots(1),
+                     .group = Group::sequence,
+                     .priority = Priority::probability,
+                     .fixed_shape = true});
   const Index sequences = GENERATE(11, 1);  // an uneven batch, and one that leaves ranks without tokens
   const ModelWeights weights = random_weights<double>(ModelWeights::declare(options), 1);
   Context alone({.threads = 1});
@@ -121,8 +126,7 @@ TEST_CASE("no layout lets a decoder see later labels") {
   const Group group = GENERATE(Group::batch, Group::sequence);
   for_each_layout([&](Rank& rank) {
     for (const RoutingOptions& routing : every_routing(group)) {
-      const bool is_refused =
-          group == Group::batch && (routing.fixed_shape || routing.priority != Priority::position);
+      const bool is_refused = group == Group::batch && routing.fixed_shape;
       if (!is_refused) CHECK(count_leaks(routing, evaluation, rank.context) == 0);
     }
   });
@@ -156,6 +160,45 @@ TEST_CASE("every layout takes the same ten optimizer steps, from the same initia
     CHECK(difference(ten_steps(trainer), figures) < 1e-9);
     CHECK(difference(trainer.weights(), share_of(expected.weights(), rank.partition())) < 1e-9);
     CHECK(count_parameters(trainer.weights()) == summarize(model, rank.partition()).parameters);
+  });
+}
+
+TEST_CASE("every layout trains and saves a decoder-only model as one process does, selection bias included") {
+  const ModelOptions model = small_decoder(GENERATE(QueryKeyNorm::each_head, QueryKeyNorm::all_heads));
+  const TrainerOptions options{
+      .optimizer = optimizer_named("adamw"), .batch_size = 5, .accumulation = 2, .bias_rate = 0.02};
+  const Dataset texts{50, [](Index i, RandomStream, Batch& batch) {
+                        batch.add_continuation(random_text(i % 3, -i), random_text(3 + i % 7, i));
+                      }};
+  Context alone({.threads = 1});
+  Trainer<double> expected(model, options, alone);
+  while (expected.steps() < 5) expected.step(texts);
+  CHECK(magnitude(expected.weights().decoder.blocks[1].sparse.router.selection_bias) > 0.01);
+  for_each_layout([&](Rank& rank) {
+    Trainer<double> trainer(model, options, rank.context);
+    while (trainer.steps() < 5) trainer.step(texts);
+    const SharedFolder folder;
+    save_model(folder.path(), model, trainer.weights(), rank.context);
+    rank.context.group(&Team::all).wait_for_all();
+    CHECK(difference(load_model<double>(folder.path()).weights(), expected.weights()) < 1e-8);
+  });
+}
+
+TEST_CASE("every layout generates what one process does, however early some ranks' texts end") {
+  const ModelOptions options = GENERATE(small_model(), small_decoder());
+  GenerateOptions how{.max_new_tokens = 9, .beams = GENERATE(1, 3)};
+  if (how.beams == 1) how.sampling = Sampling{.temperature = 2};
+  const ModelWeights weights = random_weights<double>(ModelWeights::declare(options), 1);
+  TokenSequences prompts;
+  for (const Index length : {3, 1, 3, 7, 2}) prompts.add(random_text(length, 0));
+  Context alone({.threads = 1});
+  const Generated expected = generate(EncoderDecoder<double>(options, weights), prompts, how, alone);
+  for_each_layout([&](Rank& rank) {
+    const EncoderDecoder<double> model(options, share_of(weights, rank.partition()), rank.partition());
+    const Generated found =
+        generate_across(model, rank.team.rank() == 0 ? prompts : TokenSequences(), how, rank.context);
+    CHECK(found.tokens == expected.tokens);
+    CHECK(found.finish_reasons == expected.finish_reasons);
   });
 }
 
@@ -332,8 +375,6 @@ TEST_CASE("what cannot work across ranks is refused by name") {
     Trainer<float>(model, {}, rank.context).step(reversals(100));
   };
   BlockOptions block = small_model().block;
-  block.routing = {.priority = Priority::probability};
-  CHECK_THROWS_WITH(step({}, block), names("priority by probability"));
   block.routing = {.fixed_shape = true};
   CHECK_THROWS_WITH(step({}, block), names("fixed-shape"));
   block = {.d_model = 8, .d_ff = 8, .heads = 1, .experts = 1};

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <string>
 
+#include <switchyard/io/layer_file.hpp>
 #include <switchyard/io/model_folder.hpp>
 #include <switchyard/layers/switch.hpp>
 #include <switchyard/models/generate.hpp>
@@ -53,24 +54,24 @@ SwitchOptions layer_options(const Case& given) {
   const JsonObject& options = given.options;
   const List<Index>& shape = given.inputs.at("wi").shape;
   const auto activation = options.get<std::string>("activation");
-  return {
-      .d_model = shape[2],
-      .d_ff = shape[1],
-      .experts = shape[0],
-      .activation = activation == "relu"   ? Activation::relu
-                    : activation == "gelu" ? Activation::gelu
-                                           : Activation::gated_gelu,
-      .routing = {
-          .capacity = options.has("capacity")          ? slots(options.get<Index>("capacity"))
-                      : options.has("capacity_factor") ? factor(options.get<double>("capacity_factor"))
-                                                       : dropless(),
-          .group = options.at("group") == "sequence" ? Group::sequence : Group::batch,
-          .top_k = options.get<Index>("top_k"),
-          .renormalize = options.get<bool>("renormalize"),
-          .priority = options.at("priority") == "probability" ? Priority::probability : Priority::position,
-          .reroute_rounds = options.get<Index>("reroute_rounds"),
-          .balance_weight = options.get<double>("balance_weight"),
-          .z_weight = options.get<double>("z_weight")}};
+  return {.d_model = shape[2],
+          .d_ff = shape[1],
+          .experts = shape[0],
+          .activation = activation == "relu"     ? Activation::relu
+                        : activation == "gelu"   ? Activation::gelu
+                        : activation == "swiglu" ? Activation::swiglu
+                                                 : Activation::gated_gelu,
+          .routing = {.capacity = options.has("capacity") ? slots(options.get<Index>("capacity"))
+                                  : options.has("capacity_factor")
+                                      ? factor(options.get<double>("capacity_factor"))
+                                      : dropless(),
+                      .group = options.at("group") == "sequence" ? Group::sequence : Group::batch,
+                      .top_k = options.get<Index>("top_k"),
+                      .renormalize = options.get<bool>("renormalize"),
+                      .priority = detail::read_option(options, "priority", std::type_identity<Priority>{}),
+                      .reroute_rounds = options.get<Index>("reroute_rounds"),
+                      .balance_weight = options.get<double>("balance_weight"),
+                      .z_weight = options.get<double>("z_weight")}};
 }
 
 /// Views the experts' parts of the stacked [experts, out, in] tensors.
@@ -133,6 +134,25 @@ Batch batch_of(const Case& given) {
                        as_matrix(labels, shape[0], labels.size() / shape[0]));
 }
 
+/// Under the names and in the shapes that the weights have in their files.
+template <class Weights>
+void add_gradients(const Weights& gradients, const detail::StoredWeights& files, Results& results) {
+  std::map<std::string, std::pair<List<Index>, std::vector<float>>> stored;
+  for_each_parameter(gradients, [&](const Parameter& parameter, const Tensor& gradient) {
+    if (!gradient.has_values()) return;
+    const detail::Place place = files.place_of(parameter, gradient.shape());
+    auto& [shape, values] =
+        stored[parameter.path.str() == "shared.weight" && !place.name.starts_with("model.") ? "shared.weight"
+                                                                                            : place.name];
+    shape = place.shape;
+    const float* first = gradient.values<float>().data;
+    values.insert(values.end(), first, first + gradient.size());  // the parts of a tensor come in order
+  });
+  for (const auto& [name, tensor] : stored)
+    results.add("grad." + name, TensorView::of(as_matrix(tensor.second, 1, std::ssize(tensor.second))),
+                tensor.first);
+}
+
 void run_model(const Case& given, bool with_gradients, Results& results, Context& context) {
   auto model = load_model(given.folder / "model");
   ModelOptions options = model.options();
@@ -155,22 +175,70 @@ void run_model(const Case& given, bool with_gradients, Results& results, Context
 
   ModelWeights gradients = model.zero_gradients();
   model.backward(pass, gradients, context);
-  for_each_parameter(gradients, [&](const Parameter& parameter, const Tensor& gradient) {
-    const std::string name = parameter.path.str();
-    results.add("grad." + (options.block.experts ? name : detail::t5_name(name)), gradient.view(),
-                detail::stored_shape(parameter, gradient.shape()));
-  });
+  add_gradients(gradients, detail::StoredModel(given.folder / "model").stored(), results);
 }
 
-void run_generation(const Case& given, Results& results, Context& context) {
+void run_saved_layer(const Case& given, Results& results, Context& context) {
+  const auto block = given.options.get<Index>("block");
+  const SwitchLayer<float> layer = load_layer(given.folder / "model", block);
+  const List<Index>& shape = given.inputs.at("x").shape;
+  const Tensor x = convert(given.inputs.at("x").matrix(), DType::float32, context);
+  const Tensor dy = convert(given.inputs.at("dy").matrix(), DType::float32, context);
+  const auto pass = layer.forward(x.values<float>(), evaluation, {.length = shape[1]});
+  const detail::StoredLayer files(given.folder / "model", std::nullopt, block);
+  detail::LayerInModel gradients{files.prefix(), layer.zero_gradients()};
+  const Matrix<float> dx = layer.backward(pass, dy.values<float>(), gradients.layer);
+  results.add("y", TensorView::of(pass.y.view()), shape);
+  results.add("grad.x", TensorView::of(dx.view()), shape);
+  add_gradients(gradients, files.stored(), results);
+}
+
+void run_next_token(const Case& given, Results& results, Context& context) {
+  auto model = load_model(given.folder / "model");
+  ModelOptions options = model.options();
+  if (given.options.has("capacity_factor"))
+    options.block.routing.capacity = factor(given.options.get<double>("capacity_factor"));
+  model.set_options(options);
+
+  // Padding may stand on either side, so the logits go back to the places of the real tokens.
+  const List<Index>& shape = given.inputs.at("input_ids").shape;
+  const List<Token> ids = given.inputs.at("input_ids").integers();
+  const List<std::uint8_t> mask = mask_of(given.inputs.at("attention_mask"));
+  Batch batch;
+  List<Index> places;
+  for (Index s = 0; s < shape[0]; ++s) {
+    List<Token> text;
+    for (Index place = s * shape[1]; place < (s + 1) * shape[1]; ++place) {
+      if (mask[place] == 0) continue;
+      text.push_back(ids[place]);
+      places.push_back(place);
+    }
+    batch.add_continuation({}, text);
+  }
+  ModelPass<float> pass;
+  model.forward(batch, evaluation, pass, context, Keep::results);
+  Matrix<float> padded(ids.size(), options.vocabulary);
+  for (Index row = 0; row < places.size(); ++row)
+    std::copy_n(pass.logits.row(row), padded.cols(), padded.row(places[row]));
+  results.add("logits", TensorView::of(padded.view()), {shape[0], shape[1], options.vocabulary});
+  results.add("cross_entropy", model.loss(batch, pass, context).cross_entropy.mean());
+  if (!given.options.get<bool>("gradients", true)) return;
+
+  ModelWeights gradients = model.zero_gradients();
+  model.loss_and_gradients(batch, evaluation, pass, gradients, context);
+  add_gradients(gradients, detail::StoredModel(given.folder / "model").stored(), results);
+}
+
+/// `filler` stands behind each text.
+void run_generation(const Case& given, Token filler, Results& results, Context& context) {
   const GenerateOptions options{.max_new_tokens = given.options.get<Index>("max_new_tokens"),
-                                .beams = given.options.get<Index>("num_beams")};
+                                .beams = given.options.get<Index>("num_beams", 1)};
   const Generated out =
       generate(load_model(given.folder / "model"), batch_of(given).inputs, options, context);
   List<Token> padded;
-  for (List<Token> tokens : out.tokens) {
-    tokens.resize(options.max_new_tokens);
+  for (const List<Token>& tokens : out.tokens) {
     padded.insert(padded.end(), tokens.begin(), tokens.end());
+    padded.insert(padded.end(), static_cast<std::size_t>(options.max_new_tokens - tokens.size()), filler);
   }
   results.add("tokens", padded, {out.tokens.size(), options.max_new_tokens});
 }
@@ -184,10 +252,14 @@ void run(const Case& given, const std::filesystem::path& output) {
     run(given, results, context);
   } else if (kind == "score" || kind == "gradients") {
     run_model(given, kind == "gradients", results, context);
-  } else if (kind == "generate") {
-    run_generation(given, results, context);
+  } else if (kind == "generate" || kind == "continue") {
+    run_generation(given, kind == "generate" ? 0 : -1, results, context);
+  } else if (kind == "saved_layer") {
+    run_saved_layer(given, results, context);
+  } else if (kind == "next_token") {
+    run_next_token(given, results, context);
   } else {
-    given.options.refuse("kind", "layer, score, gradients or generate");
+    given.options.refuse("kind", "layer, score, gradients, generate, saved_layer, next_token or continue");
   }
   results.write(output);
 }

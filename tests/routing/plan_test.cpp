@@ -26,6 +26,18 @@ TEST_CASE("priority by probability serves the surest tokens, and the earlier of 
   CHECK(route({{1, 0}, {2, 0}, {2, 0}, {3, 0}}, options).plan.expert == List<Index>{none, 0, none, 0});
 }
 
+TEST_CASE("priority by gate lets each expert keep its largest gates, whichever choice they are") {
+  // Token 0 has gates 0.40 and 0.33, token 1 has 0.04 for expert 2 and 0.95 for expert 0, and token 2 has
+  // 0.37 and 0.30.
+  const List<List<double>> logits{{0.4, 0.2, 0}, {4.5, 0, 1.3}, {-0.1, 0, 0.2}};
+  RoutingOptions options{.capacity = slots(1), .top_k = 2, .priority = Priority::gate};
+  CHECK(route(logits, options).plan.expert == List<Index>{none, 1, 0, none, 2, none});
+  options.renormalize =
+      true;  // a gate is now a share of two: 0.45 of token 0 loses expert 1 to 0.48 of token 2
+  CHECK(route({{0.4, 0.2, 0}, {4.5, 0, 1.3}, {0, 0.1, 0.2}}, options).plan.expert ==
+        List<Index>{none, none, 0, none, 2, 1});
+}
+
 TEST_CASE("a rerouted token never displaces a later token's first choice") {
   const List<List<double>> logits{{2, 1, 0}, {2, 1, 0}, {1, 2, 0}};
   CHECK(route(logits, {.capacity = slots(1), .reroute_rounds = 1}).plan.expert == List<Index>{0, none, 1});
@@ -69,7 +81,7 @@ struct Scenario {
     options.capacity = List<Capacity>{factor(0.5), factor(1), factor(1.25), slots(2), dropless()}[pick(5)];
     options.group = pick(2) == 0 ? Group::batch : Group::sequence;
     options.top_k = 1 + pick(std::min<Index>(experts, 3));
-    options.priority = pick(3) == 0 ? Priority::probability : Priority::position;
+    options.priority = pick(2) == 0 ? static_cast<Priority>(1 + pick(2)) : Priority::position;
     options.reroute_rounds = options.top_k == 1 ? pick(8) : 0;
     options.fixed_shape = pick(2) == 0;
     if (options.priority == Priority::position && pick(2) == 0) options.filling = Filling::causal;
@@ -108,9 +120,17 @@ void fill_plainly(const Scenario& scenario, const Matrix<double>& p, Range rows,
                    options.capacity_in(evaluation).per_expert(queue.size(), p.cols(), options.top_k));
   const Index ranks = std::min(p.cols(), options.top_k + options.reroute_rounds);
   const bool is_causal = options.filling == Filling::causal;
-  for (Index i = 0; i < ranks * queue.size(); ++i) {
-    const Index row = queue[is_causal ? i / ranks : i % queue.size()];
-    const Index rank = is_causal ? i % ranks : i / queue.size();
+  List<std::pair<Index, Index>> requests;
+  for (Index i = 0; i < ranks * queue.size(); ++i)
+    requests.emplace_back(queue[is_causal ? i / ranks : i % queue.size()],
+                          is_causal ? i % ranks : i / queue.size());
+  if (options.priority == Priority::gate) {
+    std::ranges::sort(requests, {}, [&](const auto& request) {
+      const auto [row, rank] = request;
+      return std::tuple(options.top_k > 1 ? 0 : rank, -p(row, ranked(row, rank)), row);
+    });
+  }
+  for (const auto& [row, rank] : requests) {
     Index& expert = reached[row * options.top_k + std::min(rank, options.top_k - 1)];
     if (expert != none || room[ranked(row, rank)] == 0) continue;
     expert = ranked(row, rank);
@@ -158,10 +178,8 @@ TEST_CASE("two members of a batch get the plan and statistics of one process") {
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed);
-    if (scenario.options.group == Group::batch) {  // a split batch refuses these two
-      scenario.options.priority = Priority::position;
-      scenario.options.fixed_shape = false;
-    }
+    if (scenario.options.group == Group::batch)
+      scenario.options.fixed_shape = false;  // a split batch refuses it
     const Routed whole = route(scenario.logits, scenario.layout, scenario.options, alone);
 
     const auto cut = static_cast<Index>(seed % 3);  // at 0, the first member holds nothing
@@ -178,6 +196,7 @@ TEST_CASE("two members of a batch get the plan and statistics of one process") {
     for (const Routed& part : parts) {
       joined.insert(joined.end(), part.plan.expert.begin(), part.plan.expert.end());
       REQUIRE(part.statistics.demand == whole.statistics.demand);
+      REQUIRE(part.statistics.requests == whole.statistics.requests);
       REQUIRE(part.statistics.load == whole.statistics.load);
       REQUIRE(part.statistics.slots == whole.statistics.slots);
       REQUIRE(part.statistics.capacity == whole.statistics.capacity);
@@ -195,8 +214,6 @@ TEST_CASE("plans that cannot be made are refused") {
     [[nodiscard]] Index size() const override { return 2; }
   } pair;
   Context split({.team = {.batch = &pair}});
-  CHECK_THROWS_WITH(route(Matrix<double>(1, 2), {1, 1}, {.priority = Priority::probability}, split),
-                    names("priority by probability cannot order"));
   CHECK_THROWS_WITH(route(Matrix<double>(1, 2), {1, 1}, {.fixed_shape = true}, split),
                     names("the fixed-shape form cannot share"));
 }

@@ -42,8 +42,13 @@ void check_parameter_gradients(Weights& weights, const Weights& gradients, Loss 
   const auto found = tensors_of(gradients);
   Index next = 0;
   for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
-    check_gradient(parameter.path.str(), tensor.edit<double>(), found[next++]->template values<double>(),
-                   loss, parameter.expert >= 0);
+    const Tensor& gradient = *found[next++];
+    CHECK(gradient.has_values() == parameter.has_gradient());
+    if (!gradient.has_values()) return;
+    // A softmax ignores what all keys have in common, so their bias may have no effect.
+    const std::string name = parameter.path.str();
+    check_gradient(name, tensor.edit<double>(), gradient.values<double>(), loss,
+                   parameter.expert >= 0 || name.ends_with("k.bias"));
   });
   CHECK(next == found.size());
 }

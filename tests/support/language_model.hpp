@@ -1,4 +1,5 @@
-// A decoder-only model from the library's own stack. It shows that nothing above the layers needs T5.
+// A model of the caller's own, from the library's stack. It shows that the trainer and the generator take
+// any.
 #pragma once
 
 #include <switchyard/models/decoding/options.hpp>
@@ -64,6 +65,19 @@ class LanguageModel : public Module<float, LanguageOptions, LanguageWeights> {
     return losses_of(pass, cross_entropy<float>(pass.logits, batch.labels, context), options().block.routing);
   }
 
+  Losses loss(const Batch& batch, Pass& pass, Context& context) const {
+    return forward(batch, evaluation, pass, context, Keep::results);
+  }
+
+  Losses loss_and_gradients(const Batch& batch, const Mode& mode, Pass& pass, Weights& gradients,
+                            Context& context, double weight) const {
+    const Losses losses = forward(batch, mode, pass, context);
+    cross_entropy_backward(pass.logits, batch.labels, losses.cross_entropy, weight, pass.logits.view(),
+                           context);
+    backward_from(pass, pass.logits, gradients, context, weight);
+    return losses;
+  }
+
   void backward_from(const Pass& pass, In<float> d_logits, Weights& gradients, Context& context,
                      double weight) const {
     const TokenSequences& tokens = pass.batch.decoder_inputs;
@@ -91,6 +105,7 @@ struct Continuing {
     const Range rows = prompts.layout.rows_of(prompt);
     return {prompts.ids.data() + rows.begin, prompts.ids.data() + rows.end};
   }
+  [[nodiscard]] static std::optional<Index> max_positions() { return std::nullopt; }
   MatrixView<float> start() { return read(prompts); }
   MatrixView<float> step(const List<Token>& tokens) { return read({tokens, TokenLayout(tokens.size(), 1)}); }
   void select(const List<Index>& parents) { cache.select(parents); }

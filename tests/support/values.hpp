@@ -74,6 +74,7 @@ Values values_of(const Data& data) {
     for (const auto& value : data) values.push_back(static_cast<double>(value));
   } else {
     for_each_parameter(data, [&](const Parameter&, const Tensor& tensor) {
+      if (!tensor.has_values()) return;  // a gradient that is not wanted
       for (const double value : values_of(tensor)) values.push_back(value);
     });
   }

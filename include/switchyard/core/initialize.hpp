@@ -63,7 +63,7 @@ Tensor initial_tensor(const Parameter& parameter, const Piece& piece, const Init
                       const TruncatedNormal& truncated, Context& context) {
   const Shape shape = piece.shape();
   Tensor tensor = Tensor::zeros(shape.rows, shape.cols, dtype_of<T>());
-  if (parameter.role == Role::router_bias) return tensor;
+  if (parameter.starts_at_zero()) return tensor;
   const MatrixView<T> values = tensor.edit<T>();
   const RandomStream stream = RandomStream(how.seed).at(parameter.path.str());
   const double sigma = parameter.initial_gain * std::sqrt(how.scale / static_cast<double>(piece.whole.cols));

@@ -49,7 +49,16 @@ struct Path {
 /// Tells which layer, block or model has filled a pass.
 enum class ModuleId : std::uint64_t { none };
 
-enum class Role : std::uint8_t { projection, embedding, position_bias, norm, router, router_bias };
+enum class Role : std::uint8_t {
+  projection,
+  embedding,
+  position_bias,
+  norm,
+  router,  ///< Or a shared expert's gate.
+  router_bias,
+  selection_bias,
+  bias  ///< Of a projection.
+};
 
 /// The side of a tensor that model parallelism divides among processes.
 enum class Split : std::uint8_t { none, rows, cols };
@@ -64,9 +73,16 @@ struct Parameter {
   double initial_gain = 1;  ///< A further factor on the initial values.
 
   /// Stored as [1, n] here and as [n] in a checkpoint.
-  [[nodiscard]] bool is_vector() const { return role == Role::norm || role == Role::router_bias; }
+  [[nodiscard]] bool is_vector() const { return role == Role::norm || starts_at_zero(); }
+  [[nodiscard]] bool starts_at_zero() const {
+    return role == Role::router_bias || role == Role::selection_bias || role == Role::bias;
+  }
+  /// A selection bias is moved by balance_selection_bias(), and not by an optimizer.
+  [[nodiscard]] bool has_gradient() const { return role != Role::selection_bias; }
   [[nodiscard]] bool is_table() const { return role == Role::embedding || role == Role::position_bias; }
-  [[nodiscard]] bool is_router() const { return role == Role::router || role == Role::router_bias; }
+  [[nodiscard]] bool is_router() const {
+    return role == Role::router || role == Role::router_bias || role == Role::selection_bias;
+  }
   /// The large matrices, which may be stored in a narrow type. The rest are small and sensitive.
   [[nodiscard]] bool is_narrowable() const { return role == Role::projection || role == Role::embedding; }
 };
@@ -137,7 +153,8 @@ std::uint64_t fingerprint_of(const Weights& weights, FunctionRef<bool(const Para
 template <class Weights>
 Weights with_zeros(Weights declared, DType dtype, FunctionRef<bool(const Parameter&)> wanted = {}) {
   for_each_parameter(declared, [&](const Parameter& parameter, Tensor& tensor) {
-    if (!wanted || wanted(parameter)) tensor = Tensor::zeros(tensor.rows(), tensor.cols(), dtype);
+    if (parameter.has_gradient() && (!wanted || wanted(parameter)))
+      tensor = Tensor::zeros(tensor.rows(), tensor.cols(), dtype);
   });
   return declared;
 }

@@ -81,15 +81,24 @@ inline List<Token> read_tokens(const JsonObject& from, const std::string& key, c
 /// Takes each setting from the caller, or else from the model.
 class GenerationChooser {
  public:
-  GenerationChooser(JsonObject own, JsonObject overrides)
-      : own_(std::move(own)), overrides_(std::move(overrides)), unused_overrides_(overrides_.values()) {
+  GenerationChooser(JsonObject own, JsonObject overrides, SpecialTokens tokens = {},
+                    bool is_decoder_only = false)
+      : tokens_(std::move(tokens)),
+        is_decoder_only_(is_decoder_only),
+        own_(std::move(own)),
+        overrides_(std::move(overrides)),
+        unused_overrides_(overrides_.values()) {
     choice_.unapplied = own_.values();
-    choose_length("max_new_tokens", "max_length", options().max_new_tokens);
-    choose_length("min_new_tokens", "min_length", options().min_new_tokens);
+    choose_length("max_new_tokens", "max_length", options().max_new_tokens,
+                  [&](Index total) { options().max_length = options().max_new_tokens = total; });
+    choose_length("min_new_tokens", "min_length", options().min_new_tokens,
+                  [&](Index total) { options().min_length = total; });
     choose_method();
     take("repetition_penalty", options().repetition_penalty);
     take("no_repeat_ngram_size", options().no_repeat_ngram_size);
-    choose_forced_token("forced_bos_token_id", options().forced_first_token);
+    // transformers forces it only behind a single token, which a prompt seldom is.
+    if (!is_decoder_only_ || is_overridden("forced_bos_token_id"))
+      choose_forced_token("forced_bos_token_id", options().forced_first_token);
     choose_forced_token("forced_eos_token_id", options().forced_last_token);
     choose_bans();
     require(unused_overrides_.empty(), overrides_.source(),
@@ -124,14 +133,17 @@ class GenerationChooser {
     take_with(key, [&](const JsonObject& from) { value = from.get<Value>(key); });
   }
 
-  /// A total length counts the decoder's start token, and gives way to a number of new tokens.
-  void choose_length(Key new_tokens, Key total, Index& length) {
+  /// A total length gives way to a number of new tokens. It counts the decoder's start token, or a
+  /// decoder-only model's prompt.
+  void choose_length(Key new_tokens, Key total, Index& length, FunctionRef<void(Index)> set_with_prompt) {
     if (is_overridden(new_tokens) || (own_.has(new_tokens) && !is_overridden(total))) {
       take(new_tokens, length);
       if (is_overridden(new_tokens)) choice_.unapplied.erase(total);
     } else {
-      take_with(total,
-                [&](const JsonObject& from) { length = std::max<Index>(from.get<Index>(total), 1) - 1; });
+      take_with(total, [&](const JsonObject& from) {
+        if (is_decoder_only_) return set_with_prompt(from.get<Index>(total));
+        length = std::max<Index>(from.get<Index>(total), 1) - 1;
+      });
       choice_.unapplied.erase(new_tokens);
     }
   }
@@ -186,8 +198,8 @@ class GenerationChooser {
       for (const nlohmann::json& word : from.at("bad_words_ids")) {
         if (!word.is_array()) from.refuse("bad_words_ids", "a list of lists of token ids");
         // transformers never takes the end of a text for a bad word.
-        if (word != nlohmann::json::array({end_token}))
-          banned.push_back(read_tokens(from, "bad_words_ids", word));
+        List<Token> tokens = read_tokens(from, "bad_words_ids", word);
+        if (tokens.size() != 1 || !tokens_.is_end(tokens[0])) banned.push_back(std::move(tokens));
       }
     });
     take_with("suppress_tokens", [&](const JsonObject& from) {
@@ -200,6 +212,8 @@ class GenerationChooser {
     });
   }
 
+  SpecialTokens tokens_;
+  bool is_decoder_only_;
   JsonObject own_;
   JsonObject overrides_;
   nlohmann::json unused_overrides_;
@@ -223,9 +237,12 @@ inline GenerationChoice choose_generation(const std::filesystem::path& folder,
   const char* file = detail::is_present(folder / detail::generation_file) ? detail::generation_file
                                                                           : detail::model_config_file;
 
+  const JsonObject config = JsonObject::read_if_present(folder / detail::model_config_file);
+  const auto family = detail::family_for_settings(config);
   GenerationChoice choice =
       detail::GenerationChooser({detail::chosen_settings(settings), (folder / file).string()},
-                                {overrides, "generate"})
+                                {overrides, "generate"}, detail::read_folder_ids(folder, config, *family),
+                                family->is_decoder_only())
           .choice();
   choice.file = file;
   const nlohmann::json chosen_in_config = detail::chosen_settings(in_config);

@@ -152,4 +152,13 @@ Weights converted(Weights weights, DType dtype, Context& context) {
   return weights;
 }
 
+/// As converted(), but a tensor that has its type already stays where it is.
+template <class Weights>
+Weights in_type(Weights weights, DType dtype, Context& context) {
+  for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
+    if (tensor.dtype() != stored_type(parameter, dtype)) tensor = convert(parameter, tensor, dtype, context);
+  });
+  return weights;
+}
+
 }  // namespace switchyard

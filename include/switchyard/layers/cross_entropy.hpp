@@ -1,6 +1,7 @@
 // The mean cross-entropy of logits [rows, vocabulary] against labels.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include <switchyard/core/context.hpp>
@@ -11,6 +12,10 @@ namespace switchyard {
 
 /// A label that is left out of the mean.
 inline constexpr Token ignored_label = -100;
+
+inline Index count_labels(std::span<const Token> labels) {
+  return std::ssize(labels) - std::count(labels.begin(), labels.end(), ignored_label);
+}
 
 struct CrossEntropy {
   double sum = 0;  ///< In nats.
@@ -35,6 +40,19 @@ inline void require_labels(std::span<const Token> labels, Shape logits) {
   }
 }
 
+/// Returns logsumexp(h) − h[label]. Where `d` is set, which may be `h`, it gets scale · (softmax(h) −
+/// onehot).
+template <class Real>
+Real cross_entropy_row(InstructionSet isa, const Real* h, Token label, Index size, Real* d = nullptr,
+                       Real scale = 1) {
+  const Real chosen = h[label];
+  const Real loss = kernels::softmax_row(isa, h, d, size) - chosen;
+  if (d == nullptr) return loss;
+  d[label] -= 1;
+  kernels::scale_row(isa, d, scale, d, size);
+  return loss;
+}
+
 }  // namespace detail
 
 /// Σ logsumexp(logits) − logits[label], over the whole batch where other members hold part of it.
@@ -46,7 +64,7 @@ CrossEntropy cross_entropy(In<Real> logits, std::span<const Token> labels, Conte
   context.for_each_row(logits.rows, logits.cols, [&](Index row) {
     const Token label = labels.data()[row];
     if (label == ignored_label) return;
-    losses[row] = kernels::logsumexp_row(context.isa(), logits.row(row), logits.cols) - logits(row, label);
+    losses[row] = detail::cross_entropy_row(context.isa(), logits.row(row), label, logits.cols);
   });
   CrossEntropy own;
   for (Index row = 0; row < logits.rows; ++row) {
@@ -65,10 +83,7 @@ void cross_entropy_backward(In<Real> logits, std::span<const Token> labels, cons
   context.for_each_row(logits.rows, logits.cols, [&](Index row) {
     const Token label = labels.data()[row];
     if (label == ignored_label) return fill(d_logits.slice({row, row + 1}), 0);
-    Real* d = d_logits.row(row);
-    kernels::softmax_row(context.isa(), logits.row(row), d, logits.cols);
-    d[label] -= 1;
-    kernels::scale_row(context.isa(), d, scale, d, logits.cols);
+    detail::cross_entropy_row(context.isa(), logits.row(row), label, logits.cols, d_logits.row(row), scale);
   });
 }
 

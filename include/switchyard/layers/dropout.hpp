@@ -22,4 +22,10 @@ void dropout(double rate, In<Scalar> x, const TokenLayout& layout, const Mode& m
   });
 }
 
+/// y = x on real rows, and zero on padding, whatever that holds.
+template <ActivationScalar Scalar>
+void copy_without_padding(In<Scalar> x, const TokenLayout& layout, MatrixView<Scalar> y, Context& context) {
+  dropout(0, x, layout, evaluation, y, context);
+}
+
 }  // namespace switchyard

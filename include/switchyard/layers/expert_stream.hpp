@@ -58,8 +58,7 @@ class ExpertStream {
         sources_(scratch.array<Index>(context.threads() * room_)),
         values_(scratch.matrix<Scalar>(context.threads() * room_, width)),
         hidden_(scratch.matrix<Scalar>(values_.rows, experts[0].wi.rows())),
-        linear_(scratch.matrix<Scalar>(values_.rows,
-                                       options.activation == Activation::gated_gelu ? hidden_.cols : 0)),
+        linear_(scratch.matrix<Scalar>(values_.rows, is_gated(options.activation) ? hidden_.cols : 0)),
         multiply_(context, scratch, packed_workspace()) {}
 
   /// Each task runs on one thread.

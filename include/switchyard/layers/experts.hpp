@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -14,11 +15,20 @@
 
 namespace switchyard {
 
-/// GELU is the tanh form. Gated: W_o (gelu(W_i x) ⊙ W_linear x).
-enum class Activation : std::uint8_t { relu, gelu, gated_gelu };
+/// GELU is the tanh form. The last two are gated: W_o (σ(W_i x) ⊙ W_linear x), where SwiGLU's σ is SiLU.
+enum class Activation : std::uint8_t { relu, gelu, gated_gelu, swiglu };
 
 constexpr std::string_view name_of(Activation activation) {
-  return activation == Activation::relu ? "relu" : activation == Activation::gelu ? "gelu" : "gated-gelu";
+  constexpr std::array names{"relu", "gelu", "gated-gelu", "swiglu"};
+  return names[static_cast<std::size_t>(activation)];
+}
+
+constexpr std::array<Activation, 4> choices_for(Activation /*kind*/) {
+  return {Activation::relu, Activation::gelu, Activation::gated_gelu, Activation::swiglu};
+}
+
+constexpr bool is_gated(Activation activation) {
+  return activation == Activation::gated_gelu || activation == Activation::swiglu;
 }
 
 struct FeedForwardWeights {
@@ -28,7 +38,7 @@ struct FeedForwardWeights {
 
   static FeedForwardWeights declare(Index d_model, Index d_ff, Activation activation) {
     return {Tensor::declared(d_ff, d_model),
-            activation == Activation::gated_gelu ? Tensor::declared(d_ff, d_model) : Tensor(),
+            is_gated(activation) ? Tensor::declared(d_ff, d_model) : Tensor(),
             Tensor::declared(d_model, d_ff)};
   }
 
@@ -74,6 +84,10 @@ struct ExpertsPass {
 
 namespace detail {
 
+constexpr kernels::SmoothRamp ramp_of(Activation activation) {
+  return activation == Activation::swiglu ? kernels::silu : kernels::gelu;
+}
+
 /// Picks one of the three matrices from each expert.
 template <class Weights>
 auto each(std::span<Weights> experts, Tensor FeedForwardWeights::*matrix) {
@@ -102,15 +116,16 @@ using ExpertProduct =
 template <class Scalar>
 void feed(Activation activation, In<Scalar> x, const HiddenRows<Scalar>& h, Out<Scalar> y, InstructionSet isa,
           FunctionRef<kernels::Noise(Index row, Index unit)> noise, ExpertProduct<Scalar> multiply) {
-  const bool is_gated = activation == Activation::gated_gelu;
-  if (is_gated) multiply(&FeedForwardWeights::wi_linear, x, h.linear, {});
+  const bool gated = is_gated(activation);
+  if (gated) multiply(&FeedForwardWeights::wi_linear, x, h.linear, {});
   multiply(&FeedForwardWeights::wi, x, h.before, [&](Range rows, Range cols) {
     for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
       if (activation == Activation::relu) {
         kernels::relu_row(isa, &h.hidden(i, j), noise(i, j), cols.size());
       } else {
-        kernels::gelu_row<Scalar>(isa, &h.before(i, j), is_gated ? &h.linear(i, j) : nullptr, noise(i, j),
-                                  &h.hidden(i, j), cols.size());
+        kernels::ramp_row<Scalar>(isa, ramp_of(activation), &h.before(i, j),
+                                  gated ? &h.linear(i, j) : nullptr, noise(i, j), &h.hidden(i, j),
+                                  cols.size());
       }
     }
   });
@@ -143,7 +158,7 @@ void experts_forward(std::span<const FeedForwardWeights> experts, const ExpertOp
   };
   detail::HiddenRows<Scalar> h{sized(pass.hidden)};
   h.before = options.activation == Activation::relu ? h.hidden : sized(pass.before);
-  if (options.activation == Activation::gated_gelu) h.linear = sized(pass.linear);
+  if (is_gated(options.activation)) h.linear = sized(pass.linear);
   detail::feed<Scalar>(
       options.activation, x, h, y, context.isa(),
       [&](Index row, Index unit) { return pass.noise(row, unit); },
@@ -162,15 +177,15 @@ void experts_backward(std::span<const FeedForwardWeights> experts, const Experts
   using detail::each, kernels::grouped_input_gradient, kernels::grouped_weight_gradient, kernels::Write;
   detail::require_experts(std::ssize(experts), offsets, "weights");
   detail::require_experts(std::ssize(gradients), offsets, "gradients");
-  for (const FeedForwardWeights& expert : experts) require_unpacked(expert, "backward");
+  require_unpacked(experts[0], "backward");
   require(pass.hidden.rows() == x.rows, "experts", "backward needs a pass that forward has filled");
-  const bool is_gated = pass.activation == Activation::gated_gelu;
+  const bool gated = is_gated(pass.activation);
   Scratch scratch = context.scratch();
   const auto like_hidden = [&] {
     return scratch.matrix<Scalar>(pass.hidden.rows(), pass.hidden.cols(), pass.most_rows);
   };
   const MatrixView<Scalar> d_before = like_hidden();
-  const MatrixView<Scalar> d_linear = is_gated ? like_hidden() : MatrixView<Scalar>{};
+  const MatrixView<Scalar> d_linear = gated ? like_hidden() : MatrixView<Scalar>{};
 
   const auto deactivate = [&](Range rows, Range cols) {
     for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
@@ -178,9 +193,9 @@ void experts_backward(std::span<const FeedForwardWeights> experts, const Experts
         kernels::relu_backward_row(context.isa(), &pass.hidden(i, j), pass.dropout, &d_before(i, j),
                                    cols.size());
       } else {
-        kernels::gelu_backward_row(context.isa(), &pass.before(i, j), is_gated ? &pass.linear(i, j) : nullptr,
-                                   pass.noise(i, j), &d_before(i, j), is_gated ? &d_linear(i, j) : nullptr,
-                                   cols.size());
+        kernels::ramp_backward_row(context.isa(), detail::ramp_of(pass.activation), &pass.before(i, j),
+                                   gated ? &pass.linear(i, j) : nullptr, pass.noise(i, j), &d_before(i, j),
+                                   gated ? &d_linear(i, j) : nullptr, cols.size());
       }
     }
   };
@@ -189,7 +204,7 @@ void experts_backward(std::span<const FeedForwardWeights> experts, const Experts
                          Write::replace, deactivate);
   grouped_weight_gradient(d_before, x, offsets, each(gradients, &FeedForwardWeights::wi), context);
   grouped_input_gradient(d_before, offsets, each(experts, &FeedForwardWeights::wi), dx, context);
-  if (is_gated) {
+  if (gated) {
     grouped_weight_gradient(d_linear, x, offsets, each(gradients, &FeedForwardWeights::wi_linear), context);
     grouped_input_gradient(d_linear, offsets, each(experts, &FeedForwardWeights::wi_linear), dx, context,
                            Write::add);

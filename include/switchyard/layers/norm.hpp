@@ -15,18 +15,6 @@ struct NormPass {
   List<RealOf<Scalar>> inverse_rms;
 };
 
-namespace detail {
-
-template <class Real>
-const Real* norm_weight(const Tensor& weight, Index cols, Scratch& scratch, InstructionSet isa) {
-  require_shape(weight.shape(), {1, cols}, "norm", "a weight");
-  auto* values = scratch.array<Real>(cols);
-  kernels::read_row(isa, weight, 0, values);
-  return values;
-}
-
-}  // namespace detail
-
 /// `weight` is [1, d_model]. `y` may be the same memory as `x`.
 template <ActivationScalar Scalar>
 void norm_forward(const Tensor& weight, double epsilon, In<Scalar> x, const TokenLayout& layout,
@@ -35,7 +23,7 @@ void norm_forward(const Tensor& weight, double epsilon, In<Scalar> x, const Toke
   require_shape(x.shape(), {layout.rows(), weight.cols()}, "norm", "tokens");
   require_shape(y.shape(), x.shape(), "norm", "an output");
   Scratch scratch = context.scratch();
-  const Real* w = detail::norm_weight<Real>(weight, x.cols, scratch, context.isa());
+  const Real* w = kernels::read_vector<Real>(context.isa(), weight, x.cols, scratch, "norm", "a weight");
   const MatrixView<Scalar> saved = pass.x.reuse_as(x.rows, x.cols);
   pass.inverse_rms.resize(x.rows);
   context.for_each_row(x.rows, x.cols, [&](Index row) {
@@ -56,7 +44,7 @@ void norm_backward(const Tensor& weight, const NormPass<Scalar>& pass, const Tok
   require_shape(dx.shape(), {layout.rows(), dy.cols}, "norm", "dx");
   require_shape(gradient.shape(), weight.shape(), "norm", "a gradient");
   Scratch scratch = context.scratch();
-  const Real* w = detail::norm_weight<Real>(weight, dy.cols, scratch, context.isa());
+  const Real* w = kernels::read_vector<Real>(context.isa(), weight, dy.cols, scratch, "norm", "a weight");
 
   // One partial sum for each fixed run of rows, so that the thread count does not change the order.
   constexpr Index run = 64;

@@ -4,6 +4,8 @@
 
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/layers/serve.hpp>
+#include <switchyard/layers/shared_expert.hpp>
+#include <switchyard/routing/bias_balancing.hpp>
 #include <switchyard/routing/gates.hpp>
 #include <switchyard/routing/losses.hpp>
 #include <switchyard/routing/plan.hpp>
@@ -23,16 +25,21 @@ struct SwitchOptions {
   RoutingOptions routing{};
   bool router_bias = false;
   double expert_dropout = 0;
+  Index shared_d_ff = 0;     ///< Above 0, every real token also passes through a shared expert of this width.
+  bool shared_gate = false;  ///< Its output is multiplied by sigmoid(w · x).
 
   void validate() const {
     require_positive(d_model, "SwitchLayer", "d_model");
     require_positive(d_ff, "SwitchLayer", "d_ff");
     require_fraction(expert_dropout, "SwitchLayer", "expert_dropout");
+    require(shared_d_ff >= 0, "SwitchLayer", "shared_d_ff must not be negative, got ", shared_d_ff);
+    require(!shared_gate || shared_d_ff > 0, "SwitchLayer",
+            "shared_gate needs a shared expert: set shared_d_ff");
     routing.validate(experts);
     require(experts <= most_experts, "SwitchLayer", "experts must be at most ", most_experts, ", got ",
             experts);
     require_countable(
-        3.0 * static_cast<double>(experts) * static_cast<double>(d_model) * static_cast<double>(d_ff),
+        3 * as_double(d_model) * (as_double(experts) * as_double(d_ff) + as_double(shared_d_ff)),
         "SwitchLayer");
   }
 };
@@ -40,12 +47,19 @@ struct SwitchOptions {
 struct SwitchWeights {
   RouterWeights router{};
   List<FeedForwardWeights> experts{};
+  SharedExpertWeights shared{};
 
   static SwitchWeights declare(const SwitchOptions& options) {
     options.validate();
-    return {
-        RouterWeights::declare(options.d_model, options.experts, options.router_bias),
-        {options.experts, FeedForwardWeights::declare(options.d_model, options.d_ff, options.activation)}};
+    const auto network = [&](Index d_ff) {
+      return FeedForwardWeights::declare(options.d_model, d_ff, options.activation);
+    };
+    SwitchWeights weights{RouterWeights::declare(options.d_model, options.experts, options.router_bias,
+                                                 options.routing.selection_bias),
+                          {options.experts, network(options.d_ff)}};
+    if (options.shared_d_ff > 0) weights.shared.network = network(options.shared_d_ff);
+    if (options.shared_gate) weights.shared.gate = Tensor::declared(1, options.d_model);
+    return weights;
   }
 
   static void visit(auto& self, const Path& path, const auto& visitor) {
@@ -54,6 +68,7 @@ struct SwitchWeights {
       FeedForwardWeights::visit(self.experts[e], path.child("experts.expert_", e), visitor, e,
                                 self.experts.size());
     }
+    SharedExpertWeights::visit(self.shared, path, visitor);
   }
 };
 
@@ -63,6 +78,7 @@ template <class Scalar>
 struct SwitchPass : ServedTokens<Scalar> {
   RoutingStatistics routing;
   RouterPass<RealOf<Scalar>> router;
+  SharedExpertPass<Scalar> shared;
   Keep kept = Keep::results;
   ModuleId filled_by = ModuleId::none;
 };
@@ -81,15 +97,22 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
   pass.kept = Keep::results;  // until the pass is whole
   pass.layout = layout;
 
-  // p = softmax(W_r x), the experts that serve each token, and their gates
+  // The scores of W_r x, the experts that serve each token, and their gates
   router_forward<Scalar>(weights.router, x, layout, routing.jitter, mode, router, context,
-                         routing.bfloat16_router, keep);
-  plan_routing<RealOf<Scalar>>(router.logits, router.probabilities, layout, routing, mode, plan, context);
-  gates_forward(router.probabilities, plan, routing.renormalize, pass.gates, routing.gate_scale);
+                         routing.bfloat16_router, keep, routing.scoring);
+  plan_routing<RealOf<Scalar>>(router.logits, router.scores(), layout, routing, mode, plan, context,
+                               weights.router.selection_bias);
+  gates_forward(router.scores(), plan, routing.renormalize, pass.gates, routing.gate_scale);
   measure_routing(router, plan, routing.group, pass.routing, context);
   exchange.prepare(plan, context);
 
-  // y = Σ gate · E(x). Only whole experts in this process can be streamed, and only on slots with a token.
+  if (weights.shared.exists()) {
+    shared_expert_forward(weights.shared, options.activation, options.expert_dropout, x, layout,
+                          mode.at("shared"), pass.shared, context, keep);
+  }
+
+  // y = Σ gate · E(x) + g · S(x). Only whole experts in this process can be streamed, and only on slots with
+  // a token.
   const bool streams = keep == Keep::results && !routing.fixed_shape &&
                        context.group(&Team::experts).size() == 1 && context.group(&Team::model).size() == 1;
   const auto experts = exchange.own(weights.experts);
@@ -99,6 +122,7 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
   } else {
     detail::serve_in_slots(experts, how, mode.random.at("experts"), x, y, pass, context);
   }
+  if (weights.shared.exists()) add_shared_expert(pass.shared, y, context);
   pass.kept = keep;
 }
 
@@ -122,6 +146,10 @@ void switch_backward(const SwitchWeights& weights, const SwitchOptions& options,
   const auto d_outputs = exchange.slots_for(d_results, scratch);
   const auto d_inputs = exchange.rows_for(d_slots, scratch);
 
+  const auto d_shared = scratch.matrix<Scalar>(weights.shared.exists() ? dy.rows : 0, dy.cols);
+  if (weights.shared.exists())
+    shared_expert_backward(weights.shared, pass.shared, pass.layout, dy, gradients.shared, d_shared, context);
+
   // d_gate = dy · E(x), and dx = E′(gate · dy)
   combine_gate_gradient<Scalar>(plan, pass.expert_outputs, dy, d_gates, context);
   dispatch(plan, dy, d_outputs, context, pass.gates);
@@ -130,10 +158,12 @@ void switch_backward(const SwitchWeights& weights, const SwitchOptions& options,
                    d_results, exchange.own(gradients.experts), d_inputs, context);
   exchange.send_to_tokens(d_inputs, d_slots, context);
   combine(plan, d_slots, dx, context);
+  for (Index row = 0; row < d_shared.rows; ++row)
+    kernels::add_row(context.isa(), d_shared.row(row), dx.row(row), dx.cols);
 
-  // The gates and both losses add to dp, and the router adds to dx.
+  // The gates and both losses add to the scores' gradient, and the router adds to dx.
   const auto d_router = RouterGradient<Real>::zeros(pass.router, scratch);
-  gates_backward(pass.router.probabilities, plan, routing.renormalize, d_gates, d_router.d_probabilities,
+  gates_backward(pass.router.scores(), plan, routing.renormalize, d_gates, d_router.d_scores,
                  routing.gate_scale);
   balance_loss_backward(pass.routing, pass.layout, loss_weight * routing.balance_weight, d_router, context);
   z_loss_backward(pass.routing, pass.router, loss_weight * routing.z_weight, d_router);

@@ -86,7 +86,8 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
   [[nodiscard]] double work_of(const detail::TokenRows<Scalar>& rows) const {
     const SwitchOptions& options = this->options();
     return feed_forward_cost(rows.view().rows * options.routing.top_k, options.experts, options.d_model,
-                             options.d_ff);
+                             options.d_ff) +
+           feed_forward_cost(rows.view().rows, 1, options.d_model, options.shared_d_ff);
   }
 };
 

@@ -20,9 +20,8 @@ Matrix<Scalar> random_tokens(Index rows, Index cols, RandomStream random, Contex
 /// The experts' arithmetic in a forward pass, for the tokens that they served. A backward pass does twice
 /// that.
 inline double expert_flops(const SwitchOptions& options, const RoutingStatistics& routing) {
-  const Index weights =
-      count_parameters(FeedForwardWeights::declare(options.d_model, options.d_ff, options.activation));
-  return 2 * static_cast<double>(weights) * static_cast<double>(routing.served());
+  const double units = as_double(options.d_ff * routing.served() + options.shared_d_ff * routing.tokens);
+  return 2 * (is_gated(options.activation) ? 3 : 2) * as_double(options.d_model) * units;
 }
 
 /// Medians, in seconds.

@@ -1,4 +1,4 @@
-// Token ids for the encoder and the decoder, without the padding at their ends.
+// Token ids for a model, without the padding at their ends.
 #pragma once
 
 #include <algorithm>
@@ -9,19 +9,9 @@
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/layers/cross_entropy.hpp>
 #include <switchyard/layers/embedding.hpp>
+#include <switchyard/models/special_tokens.hpp>
 
 namespace switchyard {
-
-// The ids of T5's tokenizers, and of ours.
-inline constexpr Token pad_token = 0;
-inline constexpr Token end_token = 1;
-
-/// The ids that mean something to a model itself. A T5 checkpoint must have the usual ones.
-struct SpecialTokens {
-  Token pad = pad_token;    ///< The decoder reads it in place of an ignored label.
-  Token start = pad_token;  ///< The decoder reads it first.
-  Token end = end_token;    ///< It ends a generated text.
-};
 
 /// Attention takes time in the square of the length, so a sequence far beyond this would only seem to hang.
 inline constexpr Index longest_sequence = 65'536;
@@ -60,13 +50,15 @@ struct TokenSequences {
   }
 };
 
-/// Pairs of an input and its labels.
+/// What a model learns from: pairs of an input and its labels, or for a decoder-only model, continuations.
 struct Batch {
   TokenSequences inputs;
-  TokenSequences decoder_inputs;  ///< The labels, shifted right behind the start token.
+  TokenSequences decoder_inputs;  ///< The labels, shifted right behind the start token or the prompt.
   List<Token> labels;             ///< One for each row of `decoder_inputs`, and of the logits.
 
-  [[nodiscard]] Index size() const { return inputs.layout.sequences(); }
+  [[nodiscard]] Index size() const {
+    return std::max(inputs.layout.sequences(), decoder_inputs.layout.sequences());
+  }
   [[nodiscard]] Index tokens() const { return inputs.layout.tokens() + decoder_inputs.layout.tokens(); }
 
   /// `first_sequence` is as in TokenLayout::clear().
@@ -89,6 +81,20 @@ struct Batch {
       previous = label == ignored_label ? pad_token : label;
     }
     decoder_inputs.layout.add_sequence(std::ssize(target));
+  }
+
+  /// For a decoder-only model, which reads `prompt` and then `target`. Each token of the target is a label
+  /// for the token before it, so with an empty prompt all but the first are.
+  void add_continuation(std::span<const Token> prompt, std::span<const Token> target) {
+    const Index length = std::ssize(prompt) + std::ssize(target);
+    require_sequence_length(length, "text");
+    List<Token>& ids = decoder_inputs.ids;
+    const Index first_label = ids.size() + std::ssize(prompt);
+    ids.insert(ids.end(), prompt.begin(), prompt.end());
+    ids.insert(ids.end(), target.begin(), target.end());
+    for (Index next = labels.size() + 1; next <= ids.size(); ++next)
+      labels.push_back(next >= first_label && next < ids.size() ? ids[next] : ignored_label);
+    decoder_inputs.layout.add_sequence(length);
   }
 
   /// add() gives the decoder `pad_token` at the start and after an ignored label. A model calls this on its

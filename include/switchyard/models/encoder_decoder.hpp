@@ -1,10 +1,11 @@
-// The whole T5 encoder-decoder with its loss, forward and backward.
+// The whole T5 encoder-decoder with its loss, forward and backward. Without its encoder, it is a
+// decoder-only model: see decoder_only.hpp.
 #pragma once
 
 #include <switchyard/core/module.hpp>
 #include <switchyard/kernels/packed.hpp>
-#include <switchyard/layers/cross_entropy.hpp>
 #include <switchyard/layers/embedding.hpp>
+#include <switchyard/layers/head_loss.hpp>
 #include <switchyard/models/batch.hpp>
 #include <switchyard/models/blocks/stack.hpp>
 #include <switchyard/models/model.hpp>
@@ -26,22 +27,22 @@ struct ModelWeights {
   [[nodiscard]] const Tensor& head() const { return untied_head.exists() ? untied_head : embedding; }
   [[nodiscard]] Tensor& head() { return untied_head.exists() ? untied_head : embedding; }
 
-  [[nodiscard]] const Tensor& decoder_embedding() const {
-    return unshared_embedding.exists() ? unshared_embedding : embedding;
+  [[nodiscard]] const Tensor& embedding_of(Side side) const {
+    return side == Side::decoder && unshared_embedding.exists() ? unshared_embedding : embedding;
   }
-  [[nodiscard]] Tensor& decoder_embedding() {
-    return unshared_embedding.exists() ? unshared_embedding : embedding;
+  [[nodiscard]] Tensor& embedding_of(Side side) {
+    return side == Side::decoder && unshared_embedding.exists() ? unshared_embedding : embedding;
   }
 
   static ModelWeights declare(const ModelOptions& options) {
     options.validate();
     const Tensor table = Tensor::declared(options.vocabulary, options.block.d_model);
     const auto stack_of = [&](Side side) {
-      return StackWeights::declare(options.block.on(side), options.stack(side).blocks,
+      return StackWeights::declare(options.block_on(side), options.stack(side).blocks,
                                    [&](Index i) { return options.is_sparse(side, i); });
     };
-    return {table, stack_of(Side::encoder), stack_of(Side::decoder), options.tied_head ? Tensor() : table,
-            options.shared_embedding ? Tensor() : table};
+    return {table, options.decoder_only ? StackWeights() : stack_of(Side::encoder), stack_of(Side::decoder),
+            options.tied_head ? Tensor() : table, options.shared_embedding ? Tensor() : table};
   }
 
   static void visit(auto& self, const Path& path, const auto& visitor) {
@@ -63,7 +64,7 @@ struct SidePass {
 template <class Scalar>
 struct ModelPass {
   Losses losses;
-  Matrix<RealOf<Scalar>> logits;  ///< [rows of batch.labels, vocabulary]
+  Matrix<RealOf<Scalar>> logits;  ///< [rows of batch.labels, vocabulary], after forward()
   Batch batch;
   SidePass<Scalar> encoder;
   SidePass<Scalar> decoder;
@@ -84,38 +85,34 @@ struct ModelPass {
 
 namespace detail {
 
-/// In place. It is its own backward pass.
-template <class Scalar>
-void scale_for_head(const ModelOptions& options, MatrixView<Scalar> x, Context& context) {
-  const auto scale = static_cast<RealOf<Scalar>>(options.head_scale());
-  context.for_each_row(
-      x.rows, x.cols, [&](Index i) { kernels::scale_row(context.isa(), x.row(i), scale, x.row(i), x.cols); });
+/// From ids to `pass.states`.
+template <ActivationScalar Scalar>
+void side_forward(const ModelWeights& weights, const ModelOptions& options, Side side,
+                  std::span<const Token> ids, const StackInputs<Scalar>& inputs, const Mode& mode, Keep keep,
+                  SidePass<Scalar>& pass, Context& context) {
+  options.require_positions(inputs.layout->longest(), name_of(side));
+  const MatrixView<Scalar> x = pass.states.reuse_as(inputs.layout->rows(), options.block.d_model);
+  embedding_forward(weights.embedding_of(side), ids, *inputs.layout, x, context);
+  kernels::scale_rows(options.embedding_multiplier, x, context);
+  stack_forward(weights.stack(side), options.block_on(side), inputs, mode.at(name_of(side)), keep, x,
+                pass.stack, context);
+  if (side == Side::decoder) kernels::scale_rows(options.head_scale(), x, context);
+}
+
+/// `d` is the gradient of `pass.states`, and is used up.
+template <ActivationScalar Scalar>
+void side_backward(const ModelWeights& weights, const ModelOptions& options, Side side,
+                   std::span<const Token> ids, const StackInputs<Scalar>& inputs,
+                   const SidePass<Scalar>& pass, Out<Scalar> d, ModelWeights& gradients, Out<Scalar> d_memory,
+                   Context& context, double router_weight) {
+  if (side == Side::decoder) kernels::scale_rows(options.head_scale(), d, context);
+  stack_backward(weights.stack(side), options.block_on(side), inputs, pass.stack, d, gradients.stack(side),
+                 d_memory, context, router_weight);
+  kernels::scale_rows(options.embedding_multiplier, d, context);
+  embedding_backward<Scalar>(ids, *inputs.layout, d, gradients.embedding_of(side), context);
 }
 
 }  // namespace detail
-
-/// Embeds `tokens` and runs the encoder, leaving its output in `pass.states`.
-template <ActivationScalar Scalar>
-void encode(const ModelWeights& weights, const BlockOptions& options, const TokenSequences& tokens,
-            const Mode& mode, Keep keep, SidePass<Scalar>& pass, Context& context) {
-  const MatrixView<Scalar> x = pass.states.reuse_as(tokens.layout.rows(), options.d_model);
-  embedding_forward(weights.embedding, tokens.ids, tokens.layout, x, context);
-  stack_forward<Scalar>(weights.encoder, options, {&tokens.layout}, mode.at("encoder"), keep, x, pass.stack,
-                        context);
-}
-
-/// Embeds `ids`, and runs the decoder and the head. `pass.states` is left holding the head's input.
-template <ActivationScalar Scalar>
-void decode(const ModelWeights& weights, const ModelOptions& options, std::span<const Token> ids,
-            const StackInputs<Scalar>& inputs, const Mode& mode, Keep keep, SidePass<Scalar>& pass,
-            Matrix<RealOf<Scalar>>& logits, Context& context) {
-  const MatrixView<Scalar> x = pass.states.reuse_as(inputs.layout->rows(), options.block.d_model);
-  embedding_forward(weights.decoder_embedding(), ids, *inputs.layout, x, context);
-  stack_forward(weights.decoder, options.block.on(Side::decoder), inputs, mode.at("decoder"), keep, x,
-                pass.stack, context);
-  detail::scale_for_head(options, x, context);
-  kernels::linear_forward(weights.head(), x, logits.reuse_as(x.rows, options.vocabulary), context);
-}
 
 template <ActivationScalar Scalar>
 class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
@@ -127,18 +124,11 @@ class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
   /// Leaves the logits, the losses and each Switch layer's statistics in `pass`.
   Losses forward(const Batch& batch, const Mode& mode, Pass& pass, Context& context,
                  Keep keep = Keep::activations) const {
-    const ModelOptions& options = this->options();
-    const ModelWeights& weights = this->weights();
-    this->require_share_of(context);
-    pass.kept = Keep::results;  // until the pass is whole
-    pass.filled_by = this->id();
-    pass.batch = batch;
-    pass.batch.use(options.tokens);
-    encode(weights, options.block, batch.inputs, mode, keep, pass.encoder, context);
-    decode(weights, options, pass.batch.decoder_inputs.ids, pass.decoder_inputs(), mode, keep, pass.decoder,
-           pass.logits, context);
-    pass.losses =
-        losses_of(pass, cross_entropy<Real>(pass.logits, batch.labels, context), options.block.routing);
+    run_blocks(batch, mode, keep, pass, context);
+    const MatrixView<Real> logits =
+        pass.logits.reuse_as(pass.decoder.states.rows(), this->options().vocabulary);
+    kernels::linear_forward(this->weights().head(), pass.decoder.states.view(), logits, context);
+    record(cross_entropy<Real>(logits, batch.labels, context), pass);
     pass.kept = keep;
     return pass.losses;
   }
@@ -147,6 +137,7 @@ class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
   void backward(const Pass& pass, ModelWeights& gradients, Context& context, double weight = 1) const {
     Scratch scratch = context.scratch();
     const MatrixView<Real> d_logits = scratch.matrix<Real>(pass.logits.rows(), pass.logits.cols());
+    require_activations(pass);
     cross_entropy_backward(pass.logits, pass.batch.labels, pass.losses.cross_entropy, weight, d_logits,
                            context);
     backward_from(pass, d_logits, gradients, context, weight);
@@ -156,29 +147,87 @@ class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
   /// losses.
   void backward_from(const Pass& pass, In<Real> d_logits, ModelWeights& gradients, Context& context,
                      double router_weight = 1) const {
+    require_activations(pass);
+    this->require_own(pass.filled_by, gradients, name);
+    require_shape(d_logits.shape(), pass.logits.shape(), "backward", "d_logits");
+    Scratch scratch = context.scratch();
+    const MatrixView<Scalar> d = scratch.matrix<Scalar>(d_logits.rows, this->options().block.d_model);
+    kernels::linear_backward(this->weights().head(), pass.decoder.states.view(), d_logits, gradients.head(),
+                             d, context);
+    blocks_backward(pass, d, gradients, context, router_weight);
+  }
+
+  /// The losses of forward() in evaluation. It holds the logits of only a few tokens at a time, and leaves
+  /// none.
+  Losses loss(const Batch& batch, Pass& pass, Context& context) const {
+    run_blocks(batch, evaluation, Keep::results, pass, context);
+    return record(head_loss<Scalar>(this->weights().head(), pass.decoder.states, batch.labels, context),
+                  pass);
+  }
+
+  /// forward() and backward() in one, which holds as few logits as loss().
+  Losses loss_and_gradients(const Batch& batch, const Mode& mode, Pass& pass, ModelWeights& gradients,
+                            Context& context, double weight = 1) const {
+    this->require_own(this->id(), gradients, name);
+    run_blocks(batch, mode, Keep::activations, pass, context);
+    Scratch scratch = context.scratch();
+    const MatrixView<const Scalar> states = pass.decoder.states;
+    const HeadGradient<Scalar> head{weight, gradients.head(),
+                                    scratch.matrix<Scalar>(states.rows, states.cols)};
+    record(head_loss(this->weights().head(), states, batch.labels, context, &head), pass);
+    blocks_backward(pass, head.d_states, gradients, context, weight);
+    return pass.losses;
+  }
+
+ private:
+  static constexpr std::string_view name = "EncoderDecoder";
+
+  static void require_activations(const Pass& pass) {
     require(pass.kept == Keep::activations, "backward",
             "needs a pass in which forward has kept the activations");
-    this->require_own(pass.filled_by, gradients, "EncoderDecoder");
-    require_shape(d_logits.shape(), pass.logits.shape(), "backward", "d_logits");
-    const ModelOptions& options = this->options();
-    const ModelWeights& weights = this->weights();
-    const Batch& batch = pass.batch;
-    Scratch scratch = context.scratch();
-    const MatrixView<Scalar> d = scratch.matrix<Scalar>(d_logits.rows, options.block.d_model);
-    const MatrixView<Scalar> d_memory = scratch.matrix<Scalar>(batch.inputs.layout.rows(), d.cols);
-    fill(d_memory, Scalar(0));
+  }
 
-    kernels::linear_backward(weights.head(), pass.decoder.states.view(), d_logits, gradients.head(), d,
-                             context);
-    detail::scale_for_head(options, d, context);
-    stack_backward(weights.decoder, options.block.on(Side::decoder), pass.decoder_inputs(),
-                   pass.decoder.stack, d, gradients.decoder, d_memory, context, router_weight);
-    embedding_backward<Scalar>(batch.decoder_inputs.ids, batch.decoder_inputs.layout, d,
-                               gradients.decoder_embedding(), context);
+  Losses record(const CrossEntropy& cross_entropy, Pass& pass) const {
+    return pass.losses = losses_of(pass, cross_entropy, this->options().block.routing);
+  }
+
+  /// From the batch to the head's input, `pass.decoder.states`.
+  void run_blocks(const Batch& batch, const Mode& mode, Keep keep, Pass& pass, Context& context) const {
+    const ModelOptions& options = this->options();
+    this->require_share_of(context);
+    pass.kept = Keep::results;  // until the pass is whole
+    pass.filled_by = this->id();
+    pass.logits.reuse_as(0, 0);
+    pass.batch = batch;
+    if (options.decoder_only) {
+      require(batch.inputs.layout.sequences() == 0, "model",
+              "it is decoder-only, and this batch has inputs for an encoder: use add_continuation()");
+      pass.encoder = {};
+    } else {
+      require(batch.inputs.layout.sequences() == batch.size(), "model",
+              "it has an encoder, so each sequence needs an input: use Batch::add()");
+      pass.batch.use(options.tokens);
+      detail::side_forward(this->weights(), options, Side::encoder, batch.inputs.ids, pass.encoder_inputs(),
+                           mode, keep, pass.encoder, context);
+    }
+    detail::side_forward(this->weights(), options, Side::decoder, pass.batch.decoder_inputs.ids,
+                         pass.decoder_inputs(), mode, keep, pass.decoder, context);
+  }
+
+  void blocks_backward(const Pass& pass, MatrixView<Scalar> d, ModelWeights& gradients, Context& context,
+                       double router_weight) const {
+    const ModelOptions& options = this->options();
+    Scratch scratch = context.scratch();
+    const MatrixView<Scalar> d_memory = scratch.matrix<Scalar>(pass.batch.inputs.layout.rows(), d.cols);
+    fill(d_memory, Scalar(0));
+    detail::side_backward(this->weights(), options, Side::decoder, pass.batch.decoder_inputs.ids,
+                          pass.decoder_inputs(), pass.decoder, d, gradients, d_memory, context,
+                          router_weight);
+    if (options.decoder_only) return;
     kernels::sum_over_model(d_memory, context);
-    stack_backward(weights.encoder, options.block, pass.encoder_inputs(), pass.encoder.stack, d_memory,
-                   gradients.encoder, {}, context, router_weight);
-    embedding_backward<Scalar>(batch.inputs.ids, batch.inputs.layout, d_memory, gradients.embedding, context);
+    detail::side_backward(this->weights(), options, Side::encoder, pass.batch.inputs.ids,
+                          pass.encoder_inputs(), pass.encoder, d_memory, gradients, {}, context,
+                          router_weight);
   }
 };
 

@@ -20,6 +20,7 @@ concept GeneratingModel = requires(const Model& model, const TokenSequences& pro
   model.options().vocabulary;
   model.options().tokens.end;
   decoding.opening(Index{});       // what the decoder reads before it generates: a start token, or the prompt
+  decoding.max_positions();        // how many tokens the decoder can read in all, if there is a limit
   decoding.start();                // reads the openings
   decoding.step(List<Token>{});    // reads a token for each hypothesis
   decoding.select(List<Index>{});  // says which hypothesis each of the next ones continues
@@ -28,14 +29,15 @@ concept GeneratingModel = requires(const Model& model, const TokenSequences& pro
 
 enum class FinishReason : std::uint8_t {
   stop,   ///< The model ended the text.
-  length  ///< The text was cut at `max_new_tokens`, be it with a forced last token.
+  length  ///< The text was cut at a limit, be it with a forced last token.
 };
 
 inline const char* name_of(FinishReason reason) { return reason == FinishReason::stop ? "stop" : "length"; }
 
 struct Generated {
   List<List<Token>> tokens;  ///< For each prompt. They end with the end token unless they were cut off.
-  List<LayerRouting> prompt_routing;    ///< The encoder's Switch layers. A decoding step drops nothing.
+  List<LayerRouting>
+      prompt_routing;  ///< The Switch layers that read the prompts. A decoding step drops nothing.
   List<FinishReason> finish_reasons{};  ///< For each prompt.
 
   /// How often a Switch layer had no slot for a prompt's token.
@@ -51,18 +53,21 @@ template <GeneratingModel Model>
 Generated generate(const Model& model, const TokenSequences& prompts, const GenerateOptions& options,
                    Context& context) {
   options.validate();
-  const detail::TokenRules rules(options, model.options().vocabulary, model.options().tokens.end);
   model.require_share_of(context);
   require_unchanged(model.weights());
   auto decoding = start_decoding(model, prompts, options, context);
+  const detail::TokenRules rules(options, model.options().vocabulary, model.options().tokens,
+                                 decoding.max_positions());
   Generated generated{
       options.beams > 1 ? detail::search_beams(decoding, prompts.layout.sequences(), options, rules, context)
                         : detail::extend_each(decoding, prompts, options, rules, context),
       decoding.prompt_routing()};
-  for (const List<Token>& text : generated.tokens) {
-    const bool is_forced = options.forced_last_token && text.size() == options.max_new_tokens;
-    generated.finish_reasons.push_back(text.back() == rules.end() && !is_forced ? FinishReason::stop
-                                                                                : FinishReason::length);
+  for (Index prompt = 0; prompt < generated.tokens.size(); ++prompt) {
+    const List<Token>& text = generated.tokens[prompt];
+    const bool is_forced =
+        options.forced_last_token && text.size() == rules.most_tokens(decoding.opening(prompt));
+    generated.finish_reasons.push_back(
+        rules.special().is_end(text.back()) && !is_forced ? FinishReason::stop : FinishReason::length);
   }
   require_unchanged(model.weights());
   return generated;

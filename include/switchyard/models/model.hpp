@@ -27,12 +27,14 @@ Losses losses_of(const auto& pass, const CrossEntropy& cross_entropy, const Rout
   return losses;
 }
 
-/// A Module whose forward pass leaves in `pass` a row of logits for each label of a batch, and whose backward
-/// pass takes the gradient of those logits.
+/// A Module that gives a batch's losses, with or without their gradients. For a loss of the caller's own, its
+/// forward pass leaves in `pass` a row of logits for each label, and backward_from() takes their gradient.
 template <class Model>
 concept TrainableModel = requires(const Model& model, const Batch& batch, typename Model::Pass& pass,
                                   typename Model::Weights& gradients, Context& context) {
-  { model.forward(batch, evaluation, pass, context, Keep::results) } -> std::same_as<Losses>;
+  { model.loss(batch, pass, context) } -> std::same_as<Losses>;
+  { model.loss_and_gradients(batch, evaluation, pass, gradients, context, 1.0) } -> std::same_as<Losses>;
+  { model.forward(batch, evaluation, pass, context) } -> std::same_as<Losses>;
   model.backward_from(pass, pass.logits, gradients, context, 1.0);
   pass.for_each_switch_layer(FunctionRef<void(const LayerRouting&)>());
 };

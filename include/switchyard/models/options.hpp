@@ -1,4 +1,4 @@
-// The shapes and settings of a whole encoder-decoder.
+// The shapes and settings of a whole model.
 #pragma once
 
 #include <algorithm>
@@ -28,6 +28,16 @@ struct ModelOptions {
   std::optional<bool> scale_head{};  ///< Multiplies the head's input by d_model^-1/2. Unset: if it is tied.
   bool shared_embedding = true;      ///< False: the decoder has a table of its own, and the head is untied.
   SpecialTokens tokens{};
+  bool decoder_only = false;  ///< The encoder has no blocks, and the decoder no cross-attention.
+  double embedding_multiplier = 1;
+  double logits_divisor = 1;
+  std::optional<Index> max_positions{};  ///< The longest sequence that the model was made for.
+
+  [[nodiscard]] BlockOptions block_on(Side side) const {
+    BlockOptions options = block.on(side);
+    options.cross_attention = options.cross_attention && !decoder_only;
+    return options;
+  }
 
   [[nodiscard]] const StackOptions& stack(Side side) const {
     return side == Side::encoder ? encoder : decoder;
@@ -59,24 +69,46 @@ struct ModelOptions {
     model.block.experts.reset();
     model.block.expert_dropout.reset();
     model.block.routing = {};
+    model.block.expert_d_ff.reset();
+    model.block.shared_d_ff = 0;
+    model.block.shared_gate = false;
     model.encoder.sparse.reset();
     model.decoder.sparse.reset();
     return model;
   }
 
   [[nodiscard]] bool scales_head() const { return scale_head.value_or(tied_head); }
-  [[nodiscard]] double head_scale() const { return scales_head() ? 1 / std::sqrt(block.d_model) : 1; }
+  [[nodiscard]] double head_scale() const {
+    return (scales_head() ? 1 / std::sqrt(block.d_model) : 1) / logits_divisor;
+  }
+
+  void require_positions(Index tokens, std::string_view operation) const {
+    require(tokens <= max_positions.value_or(tokens), operation, "the model has ", max_positions.value_or(0),
+            " positions (max_position_embeddings), and this sequence has ", tokens, " tokens");
+  }
 
   void validate() const {
     require_positive(vocabulary, "model", "the vocabulary");
     require(shared_embedding || !tied_head, "model", "a tied head needs a shared embedding");
     require(!block.causal && !block.cross_attention, "model",
             "leave causal and cross_attention unset: the decoder has both, and the encoder neither");
+    require_above_zero(embedding_multiplier, "model", "embedding_multiplier");
+    require_above_zero(logits_divisor, "model", "logits_divisor");
+    require_positive(max_positions.value_or(1), "model", "max_positions");
     block.validate();
+    if (decoder_only) {
+      require(encoder.blocks == 0 && shared_embedding, "model",
+              "a decoder-only model has no encoder blocks, and one embedding");
+      require(block.routing.priority == Priority::position || block.routing.filling, "model", "priority by ",
+              name_of(block.routing.priority),
+              " lets a token's result depend on later ones: to study that in a decoder, ask for look-ahead "
+              "filling too");
+    }
+    require(decoder_only || !block.attention.window, "model", "a window needs a decoder-only model");
     for (const Side side : {Side::encoder, Side::decoder}) {
       const StackOptions& options = stack(side);
-      require(options.blocks > 0, "model", "the ", name_of(side), " needs at least 1 block, got ",
-              options.blocks);
+      require(options.blocks > 0 || (decoder_only && side == Side::encoder), "model", "the ", name_of(side),
+              " needs at least 1 block, got ", options.blocks);
       require(options.blocks <= most_blocks, "model", "the ", name_of(side), " may have at most ",
               most_blocks, " blocks, got ", options.blocks);
       if (!options.sparse) continue;

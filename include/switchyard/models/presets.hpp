@@ -60,9 +60,8 @@ inline std::optional<ModelOptions> find_preset(std::string_view name) {
 
 inline ModelOptions preset(std::string_view name) {
   if (const std::optional<ModelOptions> found = find_preset(name)) return *found;
-  std::string names;
-  for (const Preset& known : presets()) names += (names.empty() ? "" : ", ") + known.name;
-  fail("preset", "there is none called '", name, "': choose from ", names);
+  fail("preset", "there is none called '", name, "': choose from ",
+       listed(presets(), ", ", [](const Preset& known) { return known.name; }));
 }
 
 }  // namespace switchyard

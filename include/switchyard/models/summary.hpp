@@ -12,6 +12,7 @@ struct ModelSummary {
   Index switch_layers = 0;
   /// Forward, in products with weights: 2 for each weight that the token meets. Attention scores add
   /// 4 · heads · d_kv for each key that it sees. Cross-attention's keys and values count for the input token.
+  /// In a decoder-only model, an input token is one of the prompt, and skips the head.
   Index flops_per_input_token = 0;
   Index flops_per_output_token = 0;
 
@@ -46,6 +47,7 @@ inline ModelSummary summarize(const ModelOptions& options, const Partition& part
         const Index first_own = partition.experts.of(block.sparse.experts.size()).begin;
         network = options.block.routing.top_k * count_parameters(block.sparse.experts[first_own]);
         summary.active_parameters += network;
+        network += count_parameters(block.sparse.shared);
         ++summary.switch_layers;
       }
       const AttentionWeights& cross = block.cross_attention;
@@ -54,6 +56,8 @@ inline ModelSummary summarize(const ModelOptions& options, const Partition& part
       summary.flops_per_input_token += 2 * (cross.k.size() + cross.v.size());
     }
   }
+  if (options.decoder_only)
+    summary.flops_per_input_token = summary.flops_per_output_token - 2 * weights.head().size();
   return summary;
 }
 

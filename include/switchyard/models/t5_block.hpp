@@ -28,14 +28,14 @@ template <class Scalar>
 struct LoneBlockPass {
   BlockPass<Scalar> block;
   TokenLayout layout;
-  Matrix<RealOf<Scalar>> bias;
+  Positions<RealOf<Scalar>> positions;
   Matrix<Scalar> memory;
   TokenLayout memory_layout;
   ModuleId filled_by = ModuleId::none;
 
   /// Empty for a dense block.
   [[nodiscard]] const RoutingStatistics& routing() const { return block.sparse.routing; }
-  [[nodiscard]] BlockInputs<Scalar> inputs() const { return {&layout, bias, memory, &memory_layout}; }
+  [[nodiscard]] BlockInputs<Scalar> inputs() const { return {&layout, &positions, memory, &memory_layout}; }
 };
 
 namespace detail {
@@ -75,8 +75,8 @@ class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
     pass.filled_by = this->id();
     const BlockOptions options = LoneBlockWeights<side>::completed(this->options());
     copy(rows.view(), rows_of(pass.y));
-    position_bias_forward(this->weights().position_bias, options.positions, options.causal,
-                          pass.layout.longest(), pass.bias);
+    positions_forward<Scalar>(this->weights().position_bias, options, pass.layout, nullptr, pass.positions,
+                              context);
     block_forward(this->weights(), options, pass.inputs(), mode, rows_of(pass.y), pass.block, context);
     return pass;
   }
@@ -90,18 +90,12 @@ class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
     const BlockOptions options = LoneBlockWeights<side>::completed(this->options());
     require_shape(rows.view().shape(), {pass.layout.rows(), this->options().d_model}, name, "dy");
     auto dx = result_like<Data>(rows);
-    without_padding(rows.view(), pass.layout, rows_of(dx), context);
-    Matrix<RealOf<Scalar>> d_bias(pass.bias.rows(), pass.bias.cols());
+    copy_without_padding(rows.view(), pass.layout, rows_of(dx), context);
+    Matrix<RealOf<Scalar>> d_bias(pass.positions.bias.rows(), pass.positions.bias.cols());
     block_backward(this->weights(), options, pass.inputs(), pass.block, rows_of(dx), gradients, d_bias,
                    d_memory, context);
-    position_bias_backward<RealOf<Scalar>>(options.positions, options.causal, d_bias,
-                                           gradients.position_bias);
+    positions_backward<RealOf<Scalar>>(options, d_bias, gradients.position_bias);
     return dx;
-  }
-
-  static void without_padding(In<Scalar> from, const TokenLayout& layout, MatrixView<Scalar> to,
-                              Context& context) {
-    dropout(0, from, layout, evaluation, to, context);
   }
 };
 
@@ -149,8 +143,8 @@ class DecoderBlock : public detail::LoneBlock<Scalar, Side::decoder> {
     LoneBlockPass<Scalar> pass;
     pass.memory_layout = rows.layout(
         memory_mask, XtensorData<Memory> ? 0 : rows.view().rows / std::max<Index>(sequences, 1), this->name);
-    this->without_padding(rows.view(), pass.memory_layout,
-                          pass.memory.reuse_as(rows.view().rows, rows.view().cols), *context);
+    copy_without_padding(rows.view(), pass.memory_layout,
+                         pass.memory.reuse_as(rows.view().rows, rows.view().cols), *context);
     return this->run_forward(x, mode, call, std::move(pass), *context);
   }
 

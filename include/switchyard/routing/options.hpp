@@ -16,10 +16,22 @@ enum class Group : std::uint8_t { batch, sequence };
 constexpr std::string_view name_of(Group group) { return group == Group::batch ? "batch" : "sequence"; }
 
 /// Who is served first within a group.
-enum class Priority : std::uint8_t { position, probability };
+enum class Priority : std::uint8_t {
+  position,
+  probability,  ///< The tokens with the highest score for their first choice, in each round.
+  gate,         ///< Each expert keeps its largest gates, whichever of a token's choices they are.
+};
 
 constexpr std::string_view name_of(Priority priority) {
-  return priority == Priority::position ? "position" : "probability";
+  constexpr std::array names{"position", "probability", "gate"};
+  return names[static_cast<std::size_t>(priority)];
+}
+
+/// How a token's logits h become its scores.
+enum class Scoring : std::uint8_t { softmax, sigmoid };
+
+constexpr std::string_view name_of(Scoring scoring) {
+  return scoring == Scoring::softmax ? "softmax" : "sigmoid";
 }
 
 /// Whether a token can lose a slot to a token that comes after it.
@@ -33,8 +45,11 @@ constexpr std::string_view name_of(Filling filling) {
 }
 
 constexpr std::array<Group, 2> choices_for(Group /*kind*/) { return {Group::batch, Group::sequence}; }
-constexpr std::array<Priority, 2> choices_for(Priority /*kind*/) {
-  return {Priority::position, Priority::probability};
+constexpr std::array<Priority, 3> choices_for(Priority /*kind*/) {
+  return {Priority::position, Priority::probability, Priority::gate};
+}
+constexpr std::array<Scoring, 2> choices_for(Scoring /*kind*/) {
+  return {Scoring::softmax, Scoring::sigmoid};
 }
 constexpr std::array<Filling, 2> choices_for(Filling /*kind*/) {
   return {Filling::causal, Filling::look_ahead};
@@ -64,6 +79,10 @@ struct RoutingOptions {
   bool bfloat16_router = false;      ///< Only for repeating the paper's comparison of precisions.
   std::optional<Filling> filling{};  ///< Unset: causal in a decoder, and look-ahead elsewhere.
   double gate_scale = 1;             ///< Multiplies the gates, after any renormalisation.
+  Scoring scoring = Scoring::softmax;
+  bool selection_bias = false;  ///< Experts are ranked by score + bias. The gates use the score alone.
+  Index expert_groups = 1;      ///< The experts form this many equal groups,
+  Index top_groups = 1;         ///< and a token chooses within this many, by each group's two best scores.
 
   /// Calls `visitor(RoutingField, pointer to the member)` for each option.
   static void for_each_field(const auto& visitor) {
@@ -76,7 +95,8 @@ struct RoutingOptions {
     visitor(Field{"group", always, "The tokens that compete for slots"}, &Self::group);
     visitor(Field{"top_k", always, "Experts for each token"}, &Self::top_k);
     visitor(Field{"renormalize", always, "Divide a token's gates by their sum"}, &Self::renormalize);
-    visitor(Field{"priority", always, "Who is served first, in the encoder"}, &Self::priority);
+    visitor(Field{"priority", always, "Who is served first. In a decoder it needs --filling look-ahead"},
+            &Self::priority);
     visitor(Field{"reroute_rounds", always, "Further choices that an overflowed token may try"},
             &Self::reroute_rounds);
     visitor(Field{"fixed_shape"}, &Self::fixed_shape);
@@ -89,6 +109,13 @@ struct RoutingOptions {
         Field{"filling", always, "Whether later tokens can take a slot first (default: not in the decoder)"},
         &Self::filling);
     visitor(Field{"gate_scale", always, "Multiplies the gates"}, &Self::gate_scale);
+    visitor(Field{"scoring", always, "How logits become scores"}, &Self::scoring);
+    visitor(
+        Field{"selection_bias", in_training, "Rank experts by score plus a bias, which evens out their load"},
+        &Self::selection_bias);
+    visitor(Field{"expert_groups", always, "Equal groups that the experts form (1)"}, &Self::expert_groups);
+    visitor(Field{"top_groups", always, "Groups of experts that a token may choose from (1)"},
+            &Self::top_groups);
   }
 
   [[nodiscard]] Capacity capacity_in(const Mode& mode) const {
@@ -102,11 +129,20 @@ struct RoutingOptions {
     return filling != Filling::causal && (top_k > 1 || reroute_rounds > 0 || priority != Priority::position);
   }
 
+  /// How many of `experts` a token may choose from.
+  [[nodiscard]] Index eligible(Index experts) const { return experts / expert_groups * top_groups; }
+
   void validate(Index experts) const {
     constexpr std::string_view operation = "routing";
     require_positive(experts, operation, "the number of experts");
     require(top_k >= 1 && top_k <= experts, operation, "top_k must be from 1 to the number of experts, ",
             experts, ", got ", top_k);
+    require(expert_groups >= 1 && experts % expert_groups == 0, operation, "expert_groups must divide the ",
+            experts, " experts, got ", expert_groups);
+    require(top_groups >= 1 && top_groups <= expert_groups, operation,
+            "top_groups must be from 1 to expert_groups, ", expert_groups, ", got ", top_groups);
+    require(top_k <= eligible(experts), operation, "top_k is ", top_k, ", but top_groups leaves only ",
+            eligible(experts), " experts to choose from");
     require(
         !renormalize || top_k > 1, operation,
         "renormalize needs top_k above 1: a single gate would always be 1, and the router would not learn");
@@ -114,8 +150,7 @@ struct RoutingOptions {
     require(reroute_rounds == 0 || top_k == 1, operation, "reroute_rounds needs top_k = 1, got ", top_k);
     require(filling != Filling::causal || priority == Priority::position, operation,
             "causal filling serves tokens in their order, so it cannot have priority by ", name_of(priority));
-    require(is_finite(gate_scale) && gate_scale > 0, operation, "gate_scale must be above 0, got ",
-            gate_scale);
+    require_above_zero(gate_scale, operation, "gate_scale");
     require_fraction(jitter, operation, "jitter");
     require_not_negative(balance_weight, operation, "balance_weight");
     require_not_negative(z_weight, operation, "z_weight");

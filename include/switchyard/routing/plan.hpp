@@ -50,16 +50,24 @@ inline void lay_out_slots(RoutingPlan& plan, bool fixed_shape, Context& context)
 
 }  // namespace detail
 
-/// Plans one call from finite `logits` and their softmax, both [rows, experts].
+/// Plans one call from finite `logits` and their `scores`, both [rows, experts].
 template <class Real>
-void plan_routing(In<Real> logits, In<Real> probabilities, const TokenLayout& layout,
-                  const RoutingOptions& options, const Mode& mode, RoutingPlan& plan, Context& context) {
+void plan_routing(In<Real> logits, In<Real> scores, const TokenLayout& layout, const RoutingOptions& options,
+                  const Mode& mode, RoutingPlan& plan, Context& context, const Tensor& selection_bias = {}) {
   options.validate(logits.cols);
   require_shape(logits.shape(), {layout.rows(), logits.cols}, "plan_routing", "logits");
-  require_shape(probabilities.shape(), logits.shape(), "plan_routing", "probabilities");
+  require_shape(scores.shape(), logits.shape(), "plan_routing", "scores");
+  require(selection_bias.exists() == options.selection_bias, "plan_routing",
+          "the option selection_bias and its tensor go together");
   plan.top_k = options.top_k;
-  select_experts<Real>(logits, layout, options.top_k, plan.wanted, context);
-  assign_slots<Real>(logits, probabilities, layout, options, options.capacity_in(mode), plan, context);
+  Scratch scratch = context.scratch();
+  const Real* bias = kernels::read_vector<Real>(context.isa(), selection_bias, logits.cols, scratch,
+                                                "plan_routing", "a selection bias");
+  require(bias == nullptr || std::all_of(bias, bias + logits.cols, is_finite), "plan_routing",
+          "the selection bias is not finite");
+  const auto merits = expert_merits<Real>(logits, scores, bias, options, scratch, context);
+  select_experts<Real>(merits, layout, options.top_k, plan.wanted, context);
+  assign_slots<Real>(merits, scores, layout, options, options.capacity_in(mode), plan, context);
   detail::lay_out_slots(plan, options.fixed_shape, context);
 }
 

@@ -11,19 +11,24 @@ namespace switchyard {
 class RecordedRouting {
  public:
   /// `logits` is [rows, experts]. Those of padding may be anything.
-  RecordedRouting(Matrix<double> logits, TokenLayout layout, Context& context) : layout_(std::move(layout)) {
+  RecordedRouting(Matrix<double> logits, TokenLayout layout, Context& context,
+                  Scoring scoring = Scoring::softmax)
+      : layout_(std::move(layout)) {
     require(layout_.tokens() > 0, "logits", "there is no real token");
     require_positive(logits.cols(), "logits", "the number of experts");
     require_shape(logits.shape(), {layout_.rows(), logits.cols()}, "logits", "a matrix");
     router_.logits = std::move(logits);
+    router_.scoring = scoring;
     score_experts(router_, layout_, context);
   }
 
   [[nodiscard]] RoutingStatistics at(const Capacity& capacity, RoutingOptions options,
                                      Context& context) const {
+    require(options.scoring == router_.scoring, "logits", "they were scored by ", name_of(router_.scoring),
+            ", and the options ask for ", name_of(options.scoring));
     options.evaluation_capacity = capacity;
     RoutingPlan plan;
-    plan_routing<double>(router_.logits, router_.probabilities, layout_, options, evaluation, plan, context);
+    plan_routing<double>(router_.logits, router_.scores(), layout_, options, evaluation, plan, context);
     RoutingStatistics statistics;
     measure_routing(router_, plan, options.group, statistics, context);
     return statistics;

@@ -1,4 +1,4 @@
-// The router: p = softmax(W x + b), in float32 even when the tokens are bfloat16.
+// The router: the scores of W x + b, in float32 even when the tokens are bfloat16.
 #pragma once
 
 #include <algorithm>
@@ -8,22 +8,28 @@
 #include <switchyard/core/parameters.hpp>
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/kernels/grouped_products.hpp>
+#include <switchyard/kernels/rows/bias.hpp>
 #include <switchyard/kernels/rows/noise.hpp>
 #include <switchyard/routing/score.hpp>
 
 namespace switchyard {
 
 struct RouterWeights {
-  Tensor weight{};  ///< [experts, d_model]
-  Tensor bias{};    ///< [1, experts], or none
+  Tensor weight{};          ///< [experts, d_model]
+  Tensor bias{};            ///< [1, experts], or none
+  Tensor selection_bias{};  ///< [1, experts], or none. It is added to the scores where experts are ranked.
 
-  static RouterWeights declare(Index d_model, Index experts, bool with_bias = false) {
-    return {Tensor::declared(experts, d_model), with_bias ? Tensor::declared(1, experts) : Tensor()};
+  static RouterWeights declare(Index d_model, Index experts, bool with_bias = false,
+                               bool with_selection_bias = false) {
+    const Tensor vector = Tensor::declared(1, experts);
+    return {Tensor::declared(experts, d_model), with_bias ? vector : Tensor(),
+            with_selection_bias ? vector : Tensor()};
   }
 
   static void visit(auto& self, const Path& path, const auto& visitor) {
     visitor(Parameter{path.child("classifier.weight"), Role::router}, self.weight);
     visitor(Parameter{path.child("classifier.bias"), Role::router_bias}, self.bias);
+    visitor(Parameter{path.child("selection_bias"), Role::selection_bias}, self.selection_bias);
   }
 };
 
@@ -60,13 +66,15 @@ MatrixView<const Real> router_input(In<Scalar> x, const TokenLayout& layout, Rou
 template <ActivationScalar Scalar>
 void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayout& layout, double jitter,
                     const Mode& mode, RouterPass<RealOf<Scalar>>& pass, Context& context,
-                    bool in_bfloat16 = false, Keep keep = Keep::activations) {
+                    bool in_bfloat16 = false, Keep keep = Keep::activations,
+                    Scoring scoring = Scoring::softmax) {
   using Real = RealOf<Scalar>;
   const Index experts = weights.weight.rows();
   require_shape(x.shape(), {layout.rows(), weights.weight.cols()}, "router", "tokens");
   pass.jitter = mode.noise(jitter);
   pass.random = mode.random.at("jitter");
   pass.in_bfloat16 = in_bfloat16;
+  pass.scoring = scoring;
 
   Scratch scratch = context.scratch();
   const Tensor weight = detail::router_weight(weights.weight, pass, scratch, context.isa());
@@ -77,28 +85,10 @@ void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayou
   } else {
     kernels::linear_forward(weight, detail::router_input<Scalar>(x, layout, pass, context), logits, context);
   }
-  auto* bias = scratch.array<Real>(experts);
-  if (weights.bias.exists()) {
-    require_shape(weights.bias.shape(), {1, experts}, "router", "a bias");
-    kernels::read_row(context.isa(), weights.bias, 0, bias);
-  }
-  score_experts(pass, layout, context, weights.bias.exists() ? bias : nullptr);
+  score_experts(
+      pass, layout, context,
+      kernels::read_vector<Real>(context.isa(), weights.bias, experts, scratch, "router", "a bias"));
 }
-
-/// What the gates and the losses add their gradients to, on the way back to the router.
-template <class Real>
-struct RouterGradient {
-  MatrixView<Real> d_probabilities;  ///< [rows, experts]
-  Real* d_logsumexp;                 ///< [rows]
-
-  static RouterGradient zeros(const RouterPass<Real>& pass, Scratch& scratch) {
-    const RouterGradient d{scratch.matrix<Real>(pass.logits.rows(), pass.logits.cols()),
-                           scratch.array<Real>(pass.logits.rows())};
-    fill(d.d_probabilities, 0);
-    std::fill_n(d.d_logsumexp, pass.logits.rows(), Real{0});
-    return d;
-  }
-};
 
 /// Adds to `gradients` and to `dx`. It leaves the logits' gradient in `d.d_probabilities`.
 template <ActivationScalar Scalar>
@@ -107,19 +97,9 @@ void router_backward(const RouterWeights& weights, const RouterPass<RealOf<Scala
                      RouterWeights& gradients, MatrixView<Scalar> dx, Context& context) {
   using Real = RealOf<Scalar>;
   require_shape(dx.shape(), pass.input.shape(), "router", "dx");
-  require_shape(d.d_probabilities.shape(), pass.logits.shape(), "router", "d_probabilities");
+  score_backward(pass, d, context);
   const MatrixView<Real> d_logits = d.d_probabilities;
-  context.for_each_row(dx.rows, 4 * d_logits.cols, [&](Index row) {
-    kernels::softmax_backward_row(context.isa(), pass.probabilities.row(row), d_logits.row(row),
-                                  d_logits.cols, d.d_logsumexp[row]);
-    if (pass.in_bfloat16) detail::round_to_bfloat16(d_logits.row(row), d_logits.cols);
-  });
-  if (gradients.bias.has_values()) {
-    require_shape(gradients.bias.shape(), {1, d_logits.cols}, "router", "a bias gradient");
-    Real* d_bias = Gradient(gradients.bias).to_add_to<Real>().data;
-    for (Index row = 0; row < dx.rows; ++row)
-      kernels::add_row(context.isa(), d_logits.row(row), d_bias, d_logits.cols);
-  }
+  kernels::bias_backward(d_logits, gradients.bias, context);
 
   Scratch scratch = context.scratch();
   const MatrixView<Real> d_input = scratch.matrix<Real>(dx.rows, dx.cols);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include <switchyard/routing/options.hpp>
@@ -26,25 +27,26 @@ namespace detail {
 template <class Real>
 class SlotFiller {
  public:
-  SlotFiller(In<Real> logits, In<Real> probabilities, const RoutingOptions& options, ProcessGroup& members,
-             SlotAssignment& assignment, Scratch& scratch)
-      : logits_(logits),
-        probabilities_(probabilities),
+  SlotFiller(In<Real> merits, In<Real> scores, const RoutingOptions& options, ProcessGroup& members,
+             SlotAssignment& assignment, Context& context, Scratch& scratch)
+      : merits_(merits),
+        scores_(scores),
         options_(options),
         members_(members),
         assignment_(assignment),
-        queue_(scratch.array<Index>(logits.rows)),
+        context_(context),
+        queue_(scratch.array<Index>(merits.rows)),
         asking_(scratch.array<Index>(assignment.wanted.size())),
-        taken_(scratch.array<Index>(logits.cols), static_cast<std::size_t>(logits.cols)),
-        demand_(scratch.array<Index>(logits.cols), taken_.size()),
-        place_(scratch.array<Index>(logits.cols), taken_.size()) {
+        taken_(scratch.array<Index>(merits.cols), static_cast<std::size_t>(merits.cols)),
+        demand_(scratch.array<Index>(merits.cols), taken_.size()),
+        place_(scratch.array<Index>(merits.cols), taken_.size()) {
     std::copy(assignment.wanted.begin(), assignment.wanted.end(), asking_);
   }
 
   /// Returns the group's C.
   Index fill(Range rows, const TokenLayout& layout, const Capacity& capacity) {
     const Index waiting = queue_up(rows, layout);
-    const Index room = capacity.per_expert(members_.total(waiting), logits_.cols, options_.top_k);
+    const Index room = capacity.per_expert(members_.total(waiting), merits_.cols, options_.top_k);
     std::fill(taken_.begin(), taken_.end(), 0);
     if (options_.filling != Filling::causal) {
       fill_round_by_round(waiting, room);
@@ -57,34 +59,35 @@ class SlotFiller {
   }
 
  private:
-  [[nodiscard]] Index rounds() const { return std::min(options_.reroute_rounds, logits_.cols - 1); }
+  [[nodiscard]] Index rounds() const {
+    return std::min(options_.reroute_rounds, options_.eligible(merits_.cols) - 1);
+  }
 
   Index queue_up(Range rows, const TokenLayout& layout) {
     Index waiting = 0;
     for (Index row = rows.begin; row < rows.end; ++row) {
       if (layout.is_real(row)) queue_[waiting++] = row;
     }
-    if (options_.priority == Priority::probability) {
-      const auto top = [&](Index row) {
-        return probabilities_(row, assignment_.wanted[row * options_.top_k]);
-      };
-      std::sort(queue_, queue_ + waiting,
-                [&](Index a, Index b) { return top(a) != top(b) ? top(a) > top(b) : a < b; });
-    }
     return waiting;
   }
 
   void fill_round_by_round(Index waiting, Index room) {
-    for (Index rank = 0; rank < options_.top_k; ++rank) offer(waiting, {rank, rank + 1}, room);
+    const Index at_once = options_.priority == Priority::gate ? options_.top_k : 1;
+    for (Index rank = 0; rank < options_.top_k; rank += at_once) offer(waiting, {rank, rank + at_once}, room);
     for (Index round = 0; round < rounds(); ++round) {
       waiting = move_on(waiting);
       offer(waiting, {0, 1}, room);
     }
   }
 
-  /// One round: each waiting token in turn asks for its choices of these ranks. Earlier members of the batch
-  /// stand earlier in each expert's line.
+  /// One round: each waiting token asks for its choices of these ranks.
   void offer(Index waiting, Range ranks, Index room) {
+    options_.priority == Priority::position ? serve_in_order(waiting, ranks, room)
+                                            : serve_by_claim(waiting, ranks, room);
+  }
+
+  /// Earlier members of the batch stand earlier in each expert's line.
+  void serve_in_order(Index waiting, Range ranks, Index room) {
     const auto for_each_choice = [&](const auto& body) {
       for (Index i = 0; i < waiting; ++i) {
         for (Index rank = ranks.begin; rank < ranks.end; ++rank) body(queue_[i] * options_.top_k + rank);
@@ -102,13 +105,51 @@ class SlotFiller {
     for (std::size_t e = 0; e < taken_.size(); ++e) taken_[e] += demand_[e];
   }
 
+  /// The larger it is, the sooner a choice is served.
+  [[nodiscard]] Real claim_of(Index choice) const {
+    const Index row = choice / options_.top_k;
+    const Index* wanted = &assignment_.wanted[row * options_.top_k];
+    if (options_.priority == Priority::probability) return scores_(row, wanted[0]);
+    return scores_(row, asking_[choice]) /
+           gate_divisor(scores_.row(row), wanted, options_.top_k, options_.renormalize);
+  }
+
+  /// Each member learns the requests of the whole batch, and sorts them alike. Ties keep the batch's order.
+  void serve_by_claim(Index waiting, Range ranks, Index room) {
+    const Index count = waiting * ranks.size();
+    const Index first = members_.total_before(count);
+    const auto choice_of = [&](Index i) {
+      return queue_[i / ranks.size()] * options_.top_k + ranks.begin + i % ranks.size();
+    };
+    enum Column : Index { expert, claim, columns };
+    Scratch scratch = context_.scratch();
+    const auto requests = scratch.matrix<double>(members_.total(count), columns, assignment_.wanted.size());
+    switchyard::fill(requests, 0);
+    for (Index i = 0; i < count; ++i) {
+      requests(first + i, expert) = as_double(asking_[choice_of(i)]);
+      requests(first + i, claim) = claim_of(choice_of(i));
+    }
+    members_.sum(std::span<double>(requests.data, requests.row(requests.rows)));
+
+    Index* order = scratch.array<Index>(std::max(requests.rows, assignment_.wanted.size()));
+    std::iota(order, order + requests.rows, 0);
+    std::sort(order, order + requests.rows, [&](Index a, Index b) {
+      return requests(a, claim) != requests(b, claim) ? requests(a, claim) > requests(b, claim) : a < b;
+    });
+    for (const Index i : std::span(order, order + requests.rows)) {
+      const auto asked = static_cast<Index>(requests(i, expert));
+      if (taken_.data()[asked]++ < room && i >= first && i < first + count)
+        serve(choice_of(i - first), asked);
+    }
+  }
+
   /// Keeps the unplaced tokens in the queue, now asking for their next choice. Each has one choice.
   Index move_on(Index waiting) {
     Index kept = 0;
     for (Index i = 0; i < waiting; ++i) {
       const Index row = queue_[i];
       if (assignment_.expert[row] != no_expert) continue;
-      asking_[row] = next_choice(logits_.row(row), logits_.cols, asking_[row]);
+      asking_[row] = next_choice(merits_.row(row), merits_.cols, asking_[row]);
       queue_[kept++] = row;
     }
     return kept;
@@ -129,7 +170,7 @@ class SlotFiller {
   void take_best_free_slot(Index row, Index room) {
     Index expert = assignment_.wanted[row];
     for (Index round = 0; round < rounds() && taken_.data()[expert] == room; ++round)
-      expert = next_choice(logits_.row(row), logits_.cols, expert);
+      expert = next_choice(merits_.row(row), merits_.cols, expert);
     if (taken_.data()[expert] == room) return;
     ++taken_.data()[expert];
     serve(row, expert);
@@ -140,12 +181,13 @@ class SlotFiller {
     ++assignment_.load[expert];
   }
 
-  MatrixView<const Real> logits_;
-  MatrixView<const Real> probabilities_;
+  MatrixView<const Real> merits_;
+  MatrixView<const Real> scores_;
   const RoutingOptions& options_;
   ProcessGroup& members_;
   SlotAssignment& assignment_;
-  Index* queue_;             // rows, in filling order
+  Context& context_;
+  Index* queue_;             // the rows that wait
   Index* asking_;            // [choices] the expert that each asks next
   std::span<Index> taken_;   // requests to each expert in earlier rounds
   std::span<Index> demand_;  // and in this one
@@ -156,27 +198,24 @@ class SlotFiller {
 
 /// Completes an assignment that has `top_k` and `wanted`.
 template <class Real>
-void assign_slots(In<Real> logits, In<Real> probabilities, const TokenLayout& layout,
-                  const RoutingOptions& options, const Capacity& capacity, SlotAssignment& assignment,
-                  Context& context) {
+void assign_slots(In<Real> merits, In<Real> scores, const TokenLayout& layout, const RoutingOptions& options,
+                  const Capacity& capacity, SlotAssignment& assignment, Context& context) {
   const bool by_sequence = options.group == Group::sequence;
   ProcessGroup alone;
   ProcessGroup& members = by_sequence ? alone : context.group();
-  require(options.priority == Priority::position || members.size() == 1, "plan_routing",
-          "priority by probability cannot order a batch that is split among processes: group by sequence");
   require(!options.fixed_shape || members.size() == 1, "plan_routing",
           "the fixed-shape form cannot share a batch's slots among processes: group by sequence");
   assignment.expert.reset(assignment.wanted.size(), no_expert);
-  assignment.load.reset(logits.cols);
+  assignment.load.reset(merits.cols);
   assignment.capacity = 0;
   assignment.all_slots = 0;
   Scratch scratch = context.scratch();
-  detail::SlotFiller<Real> filler(logits, probabilities, options, members, assignment, scratch);
+  detail::SlotFiller<Real> filler(merits, scores, options, members, assignment, context, scratch);
   for (Index group = 0; group < (by_sequence ? layout.sequences() : 1); ++group) {
     const Index room =
         filler.fill(by_sequence ? layout.rows_of(group) : Range{0, layout.rows()}, layout, capacity);
     assignment.capacity = std::max(assignment.capacity, room);
-    assignment.all_slots += static_cast<double>(room) * static_cast<double>(logits.cols);
+    assignment.all_slots += static_cast<double>(room) * static_cast<double>(merits.cols);
   }
 }
 

@@ -27,6 +27,7 @@ struct RoutingStatistics {
   List<double> probability;  ///< [experts] Σ p
   double entropy = 0;        ///< Σ of each token's −Σ p ln p
   double logsumexp_squared = 0;
+  List<Index> requests;  ///< [experts] All k choices that asked for it, before any drop.
 
   [[nodiscard]] Index served() const { return std::accumulate(load.begin(), load.end(), Index{0}); }
   [[nodiscard]] Index dropped() const { return choices - served(); }
@@ -35,6 +36,14 @@ struct RoutingStatistics {
   [[nodiscard]] double slot_use() const { return ratio(served(), slots); }
   /// What the fixed-shape form costs, where a dense network costs 1.
   [[nodiscard]] double slots_per_token() const { return ratio(slots, tokens); }
+
+  /// The busiest expert's requests over an even share: the factor that would drop nothing, were the tokens
+  /// one group.
+  [[nodiscard]] double busiest() const {
+    return requests.empty()
+               ? 0
+               : ratio(*std::max_element(requests.begin(), requests.end()) * requests.size(), choices);
+  }
 
   /// How unsure the router is of a token, on average: from 0 to ln(experts) nats.
   [[nodiscard]] double router_entropy() const { return ratio(entropy, tokens); }
@@ -67,6 +76,7 @@ struct RoutingStatistics {
     logsumexp_squared += other.logsumexp_squared;
     for (Index e = 0; e < load.size(); ++e) {
       demand[e] += other.demand[e];
+      requests[e] += other.requests[e];
       load[e] += other.load[e];
       probability[e] += other.probability[e];
     }
@@ -80,6 +90,19 @@ struct RoutingStatistics {
 };
 
 namespace detail {
+
+/// −Σ p ln p. Under a softmax, ln p = h − logsumexp(h).
+template <class Real>
+double entropy_of(const RouterPass<Real>& router, Index row, InstructionSet isa) {
+  const Real* p = router.probabilities.row(row);
+  const Index experts = router.logits.cols();
+  if (router.scoring == Scoring::softmax)
+    return std::max(
+        0.0, double{router.logsumexp[row]} - kernels::dot_rows(isa, p, router.logits.row(row), experts));
+  double sum = 0;
+  for (Index e = 0; e < experts; ++e) sum -= p[e] > 0 ? p[e] * std::log(p[e]) : 0;
+  return sum;
+}
 
 inline Index largest_among(ProcessGroup& members, Index value, Context& context) {
   Scratch scratch = context.scratch();
@@ -99,6 +122,7 @@ void measure_routing(const RouterPass<Real>& router, const RoutingPlan& plan, Gr
   const Index experts = plan.experts();
   require_shape(router.probabilities.shape(), {plan.rows(), experts}, "measure_routing", "probabilities");
   out.demand.reset(experts);
+  out.requests.reset(experts);
   out.probability.reset(experts);
   out.load = plan.load;
   std::array<double, 3> sums{0, 0, plan.all_slots};
@@ -109,13 +133,14 @@ void measure_routing(const RouterPass<Real>& router, const RoutingPlan& plan, Gr
     const Real* p = router.probabilities.row(row);
     const auto logsumexp = static_cast<double>(router.logsumexp[row]);
     ++out.demand[first_choice];
+    for (Index rank = 0; rank < plan.top_k; ++rank) ++out.requests[plan.wanted[row * plan.top_k + rank]];
     kernels::add_row(context.isa(), p, out.probability.data(), experts);
-    entropy +=
-        std::max(0.0, logsumexp - kernels::dot_rows(context.isa(), p, router.logits.row(row), experts));
+    entropy += detail::entropy_of(router, row, context.isa());
     logsumexp_squared += logsumexp * logsumexp;
   }
   ProcessGroup& members = context.group();
   members.sum(std::span<Index>(out.demand));
+  members.sum(std::span<Index>(out.requests));
   members.sum(std::span<Index>(out.load));
   members.sum(std::span<double>(out.probability));
   members.sum(std::span<double>(sums));

@@ -11,7 +11,7 @@ namespace switchyard {
 struct StepShape {
   Index batch_size = 16;  ///< Over all ranks.
   Index input_length = 512;
-  Index target_length = 114;
+  Index target_length = 114;     ///< A decoder-only model reads both as one sequence.
   DType dtype = DType::float32;  ///< Of activations: float32, bfloat16 or float64.
 };
 
@@ -20,7 +20,7 @@ struct StepCost {
   double weights = 0;  ///< The master weights, and their bfloat16 copy if there is one.
   double gradients = 0;
   double optimizer = 0;
-  double activations = 0;  ///< Saved for the backward pass, with the logits and their gradient.
+  double activations = 0;  ///< Saved for the backward pass, with the logits that are held at once.
 
   double gradient_sums = 0;  ///< Summed over the ranks that hold the same weights.
   double model_sums = 0;     ///< Activations and their gradients, summed over the model group.
@@ -55,31 +55,38 @@ inline StepCost step_cost(const ModelOptions& options, const OptimizerOptions& o
   });
 
   const double sequences = as_double(layout.sequences(last_rank).of(step.batch_size).size());
-  const double inputs = sequences * as_double(step.input_length);
-  const double targets = sequences * as_double(step.target_length);
+  const double inputs = options.decoder_only ? 0 : sequences * as_double(step.input_length);
+  const double targets = sequences * (as_double(step.input_length) + as_double(step.target_length)) - inputs;
   const double d = as_double(block.d_model);
-  const double inner = as_double(partition.model.of(block.heads).size() * block.d_kv);
-  const double kept_hidden = block.activation == Activation::relu   ? 1
-                             : block.activation == Activation::gelu ? 2
-                                                                    : 3;
-  const double hidden = kept_hidden * as_double(partition.model.of(block.d_ff).size());
+  const Index kv_heads = block.attention.kv_heads.value_or(block.heads);
+  const double key_width = as_double(partition.model.of(kv_heads).size() * block.d_kv);
+  const double inner = key_width * as_double(block.heads) / as_double(kv_heads);
+  const double kept_hidden = is_gated(block.activation) ? 3 : block.activation == Activation::relu ? 1 : 2;
+  const auto hidden = [&](Index d_ff) { return kept_hidden * as_double(partition.model.of(d_ff).size()); };
   double summed_rows = inputs;  // the gradient of the encoder's output
   for (const Side side : {Side::encoder, Side::decoder}) {
     const double tokens = side == Side::encoder ? inputs : targets;
-    const double attentions = side == Side::encoder ? 1 : 2;
+    const double attentions = options.block_on(side).cross_attention ? 2 : 1;
+    const double seen = side == Side::encoder ? tokens : tokens + inputs;
     cost.activations += tokens * 2 * d * scalar;
     for (Index i = 0; i < options.stack(side).blocks; ++i) {
-      const double seen = side == Side::encoder ? tokens : tokens + inputs;
-      const double rows = options.is_sparse(side, i) ? tokens * as_double(block.routing.top_k) : tokens;
-      cost.activations += scalar * (tokens * ((attentions + 1) * 2 * d + attentions * 2 * inner) +
-                                    seen * 2 * inner + rows * hidden);
-      summed_rows += 2 * (attentions * tokens + rows);
+      cost.activations +=
+          scalar * (tokens * ((attentions + 1) * 2 * d + attentions * 2 * inner) + seen * 2 * key_width);
+      summed_rows += 2 * attentions * tokens;
+      // A dense network, or a shared expert
+      const Index dense_d_ff = options.is_sparse(side, i) ? block.shared_d_ff : block.d_ff;
+      cost.activations += scalar * tokens * hidden(dense_d_ff);
+      summed_rows += dense_d_ff > 0 ? 2 * tokens : 0;
       if (!options.is_sparse(side, i)) continue;
-      cost.activations += tokens * (d + 2 * as_double(*block.experts)) * real + rows * 2 * d * scalar;
+      const double rows = tokens * as_double(block.routing.top_k);
+      cost.activations += tokens * (d + 2 * as_double(*block.experts)) * real +
+                          rows * (2 * d + hidden(block.expert_d_ff.value_or(block.d_ff))) * scalar;
+      summed_rows += 2 * rows;
       cost.tokens_sent += 4 * rows * d * scalar * (1 - 1 / as_double(layout.expert));
     }
   }
-  cost.activations += 2 * targets * as_double(options.vocabulary) * real;
+  cost.activations +=
+      std::min(targets * as_double(options.vocabulary), as_double(most_logits_at_once)) * real;
   if (layout.model > 1) cost.model_sums = summed_rows * d * real;
   return cost;
 }

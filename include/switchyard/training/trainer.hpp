@@ -23,6 +23,8 @@ struct TrainerOptions {
   double initial_scale = Initialization{}.scale;
   bool freeze_experts = false;
   bool freeze_routers = false;
+  double bias_rate =
+      usual_bias_rate;  ///< How far each step moves the selection biases, if the model has any.
 
   [[nodiscard]] bool trains(const Parameter& parameter) const {
     return !(freeze_experts && parameter.expert >= 0) && !(freeze_routers && parameter.is_router());
@@ -111,8 +113,7 @@ class Trainer {
     StepReport report{.step = steps() + 1, .learning_rate = options_.optimizer.schedule.at(steps() + 1)};
     Index labels = 0;
     for (const Batch& batch : batches) {
-      labels += std::count_if(batch.labels.begin(), batch.labels.end(),
-                              [](Token label) { return label != ignored_label; });
+      labels += count_labels(batch.labels);
       report.tokens += batch.tokens();
     }
     labels = context_.group().total(labels);
@@ -124,6 +125,7 @@ class Trainer {
     });
     require_unchanged(master());
     report.gradient_norm = optimizer_.step(master(), gradients_, context_);
+    balance_selection_biases(report.routing);
     refresh_working_weights();
     report.seconds = watch.seconds();
     return report;
@@ -147,7 +149,7 @@ class Trainer {
     const std::map<std::string, Tensor*> own = optimizer_.moments();
     const Weights whole = Weights::declare(model_.options());
     for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
-      if (!options_.trains(parameter)) return;
+      if (!options_.trains(parameter) || !parameter.has_gradient()) return;
       for (const Moment& moment :
            options_.optimizer.moments_for(piece_of(parameter, tensor.shape(), Partition::of(context_)))) {
         const std::string name = parameter.path.str() + "." + moment.name;
@@ -179,6 +181,7 @@ class Trainer {
     options.optimizer.validate();
     require_positive(options.batch_size, "Trainer", "the batch size");
     require_positive(options.accumulation, "Trainer", "the number of accumulated batches");
+    require_not_negative(options.bias_rate, "Trainer", "the bias rate");
     checked_product(options.batch_size, options.accumulation);
     return options;
   }
@@ -240,24 +243,38 @@ class Trainer {
     }
   }
 
+  /// The layers' statistics are in the order in which their parameters are visited.
+  void balance_selection_biases(const ModelRouting& routing) {
+    Index layer = 0;
+    for_each_parameter(master(), [&](const Parameter& parameter, Tensor& tensor) {
+      if (parameter.role == Role::selection_bias && options_.trains(parameter))
+        balance_selection_bias(tensor, routing.layers[layer++].statistics, options_.bias_rate);
+    });
+  }
+
   void accumulate(const Batch& batch, Index all_labels, StepReport& report) {
-    const Losses losses = model_.forward(batch, training(options_.seed, report.step), pass_, context_);
+    const Mode mode = training(options_.seed, report.step);
+    const double weight =
+        as_double(context_.group().total(count_labels(batch.labels))) / as_double(all_labels);
+    const Losses losses = objective
+                              ? model_.forward(batch, mode, pass_, context_)
+                              : model_.loss_and_gradients(batch, mode, pass_, gradients_, context_, weight);
     if (!is_finite(losses.total)) {
       require_unchanged(master());
       throw NotFinite(concat("Trainer: the loss of step ", report.step, " is not finite"));
     }
-    const double weight = static_cast<double>(losses.cross_entropy.labels) / static_cast<double>(all_labels);
-    Scratch scratch = context_.scratch();
-    const auto d_logits = scratch.matrix<Real>(pass_.logits.rows(), pass_.logits.cols());
-    if (objective) {
-      report.loss += weight * objective(pass_, weight, d_logits, context_);
-    } else {
-      report.loss += weight * losses.cross_entropy.mean();
-      cross_entropy_backward(pass_.logits, batch.labels, losses.cross_entropy, weight, d_logits, context_);
-    }
-    model_.backward_from(pass_, d_logits, gradients_, context_, weight);
+    report.loss += weight * (objective ? backward_from_objective(weight) : losses.cross_entropy.mean());
     report.balance_loss += weight * losses.balance;
     report.routing.add(pass_);
+  }
+
+  /// Returns the objective's value.
+  double backward_from_objective(double weight) {
+    Scratch scratch = context_.scratch();
+    const auto d_logits = scratch.matrix<Real>(pass_.logits.rows(), pass_.logits.cols());
+    const double value = objective(pass_, weight, d_logits, context_);
+    model_.backward_from(pass_, d_logits, gradients_, context_, weight);
+    return value;
   }
 
   TrainerOptions options_;

@@ -34,7 +34,8 @@ TEST_CASE("a LoRA adapter is merged as peft merges it, and other tensors stay ma
   for_each_parameter(model.weights(), [&](const Parameter& parameter, const Tensor& tensor) {
     const Tensor& unchanged = *before[next++];
     const bool is_t5 = !model.options().has_switch_layers();
-    const auto found = merged.find(is_t5 ? detail::t5_name(parameter.path.str()) : parameter.path.str());
+    const auto found =
+        merged.find(is_t5 ? detail::t5_names(true).in_file(parameter.path.str()) : parameter.path.str());
     INFO(parameter.path.str());
     if (found == merged.end()) {
       CHECK(values_of(tensor) == values_of(unchanged));

@@ -40,8 +40,9 @@ TEST_CASE("attention matches its formula, with unscaled scores") {
   const Matrix<double> bias = random_matrix<double>(heads, 2 * layout.longest() - 1, 2);
   const AttendOptions<double> options{.heads = heads, .causal = GENERATE(false, true), .bias = bias};
   const Matrix<double> queries = random_matrix<double>(layout.rows(), heads * head_width, 3);
-  KeyValues<double> seen;
-  project_keys(weights, random_matrix<double>(layout.rows(), 4, 4), layout, seen, context);
+  AttentionPass<double> pass;
+  const auto& seen =
+      project_keys(weights, {}, random_matrix<double>(layout.rows(), 4, 4), layout, pass, context);
   Matrix<double> mixed = queries;
   attend_forward(queries, layout, seen, options, mixed, context);
 
@@ -67,12 +68,12 @@ TEST_CASE("attention's gradients match central differences") {
   const Matrix<double>& source = is_cross ? memory : x;
   Matrix<double> bias =
       is_cross ? Matrix<double>() : random_matrix<double>(heads, 2 * layout.longest() - 1, 4);
-  const AttendOptions<double> options{heads, kind == "decoder", bias, 0.3, training(1, 0)};
+  const AttentionOptions<double> options{{heads, kind == "decoder", bias, 0.3, training(1, 0)}};
   const Matrix<double> dy = random_matrix<double>(layout.rows(), 3, 5);
   Matrix<double> y = dy;
   AttentionPass<double> pass;
   const auto loss = [&] {
-    project_keys(weights, source, source_layout, pass.seen, context);
+    project_keys(weights, options, source, source_layout, pass, context);
     attention_forward(weights, options, x, layout, pass.seen, y, pass, context);
     return inner(y, dy);
   };

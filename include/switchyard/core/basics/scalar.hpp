@@ -92,6 +92,10 @@ inline void require_fraction(double value, std::string_view operation, std::stri
   require(is_finite(value) && value >= 0 && value < 1, operation, name, " must be in [0, 1), got ", value);
 }
 
+inline void require_above_zero(double value, std::string_view operation, std::string_view name) {
+  require(is_finite(value) && value > 0, operation, name, " must be above 0, got ", value);
+}
+
 inline void require_not_negative(double value, std::string_view operation, std::string_view name) {
   require(is_finite(value) && value >= 0, operation, name, " must be finite and not negative, got ", value);
 }

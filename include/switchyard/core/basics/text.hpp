@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <locale>
 #include <ostream>
@@ -43,6 +44,18 @@ struct Printable {
 inline constexpr auto concat = [](const auto&... parts) {
   return detail::join({detail::Printable(parts)...});
 };
+
+/// "a, b, c", or with `last` set to " or ", "a, b or c". `name` gives each item's text.
+template <class Items, class Name = std::identity>
+std::string listed(const Items& items, std::string_view last = ", ", const Name& name = {}) {
+  std::string text;
+  auto left = std::ssize(items);
+  for (const auto& item : items) {
+    --left;
+    text += concat(name(item), left > 1 ? ", " : left == 1 ? last : "");
+  }
+  return text;
+}
 
 /// The fewest digits that read back as `value`.
 inline std::string shortest_decimal(double value) {

@@ -82,6 +82,8 @@ inline Tensor cut(Tensor whole, const Piece& piece) {
   if (piece.shape() == whole.shape()) return whole;
   if (piece.rows.size() == 0) return {};
   if (!whole.has_values()) return Tensor::declared(piece.rows.size(), piece.cols.size());
+  require(whole.packed() == nullptr, "share_of",
+          "packed weights cannot be cut: take the share first, and then pack it");
   return Tensor::shared(std::move(whole), piece.rows, piece.cols);
 }
 
@@ -90,9 +92,6 @@ template <class Weights>
 Weights share_of(Weights weights, const Partition& partition) {
   for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
     const Piece piece = piece_of(parameter, tensor.shape(), partition);
-    require(tensor.packed() == nullptr || piece.rows.size() == 0 ||
-                piece.rows.size() * piece.cols.size() == tensor.size(),
-            "share_of", "packed weights cannot be cut: take the share first, and then pack it");
     tensor = cut(std::move(tensor), piece);
   });
   return weights;

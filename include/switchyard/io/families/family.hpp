@@ -1,62 +1,55 @@
 // A family is the set of rules by which one kind of model is stored in a transformers folder.
-//
-// It specialises Family for its options, with these static members:
-//
-//   Weights                  the struct that its parameters fill
-//   model_types              the values of config.json's model_type that it reads
-//   read(config, files)      the options, from config.json and the tensors that are there
-//   write(options)           config.json
-//   require_supported(…)     refuses special ids that its tokenizers cannot have
-//   names(options, files)    the TensorNames of those files
-//   names(options, config)   the TensorNames of a file to be written
-//   shape_keys(…)            for a message, the keys that give a parameter's rows and columns
-//   deciding_keys(…)         for a message, the keys that call for a tensor
 #pragma once
 
-#include <algorithm>
-#include <map>
-#include <set>
 #include <span>
 #include <string>
-#include <string_view>
+#include <tuple>
 #include <utility>
 
-#include <switchyard/core/parameters.hpp>
-#include <switchyard/io/formats/json.hpp>
-#include <switchyard/io/formats/stored_tensor.hpp>
+#include <switchyard/io/families/tensor_names.hpp>
+#include <switchyard/io/folders/weight_files.hpp>
+#include <switchyard/models/options.hpp>
 
 namespace switchyard::detail {
 
-template <class Options>
-struct Family;
-
-/// What a file calls the parameters, where that is not their own name.
-struct TensorNames {
-  /// Parts of a parameter's name, each with the file's spelling of it.
-  List<std::pair<std::string, std::string>> spellings{};
-  /// For a parameter that goes by several names, those in order of preference. Any others must be equal to
-  /// it.
-  std::map<std::string, List<std::string>> aliases{};
-  /// Tensors that a file may have without a parameter, whatever their values.
-  std::set<std::string> passed_over{};
-  /// The embedding's own name, and then the further ones that stand for it. Files are written with all of
-  /// them.
-  List<std::string> embedding{};
-
-  [[nodiscard]] std::string in_file(std::string name) const {
-    for (const auto& [own, theirs] : spellings) {
-      if (const std::size_t place = name.find(own); place != std::string::npos)
-        name.replace(place, own.size(), theirs);
-    }
-    return name;
-  }
+/// The first row whose `part` is in a parameter's name has the keys that give its shape.
+struct ShapeKeys {
+  std::string_view part;
+  std::string_view rows;
+  std::string_view cols;
 };
 
-/// transformers' Auto classes refuse this type, where they would load another and compute something else.
-inline void use_own_model_type(nlohmann::json& config) {
-  config["model_type"] = "switchyard";
-  config.erase("architectures");
-}
+class Family {
+ public:
+  Family() = default;
+  Family(const Family&) = delete;
+  Family& operator=(const Family&) = delete;
+  virtual ~Family() = default;
+
+  [[nodiscard]] virtual bool is_decoder_only() const = 0;
+  [[nodiscard]] virtual NameStart name_start() const = 0;
+  /// Whether this key of config.json goes into the options, so that a copy of the model must not keep it.
+  [[nodiscard]] virtual bool reads_key(const std::string& key) const = 0;
+
+  /// The ids that config.json gives, or that its absence of keys means.
+  [[nodiscard]] virtual SpecialTokens read_tokens(const JsonObject& config) const = 0;
+  /// All but the special ids.
+  [[nodiscard]] virtual ModelOptions read(const JsonObject& config, const WeightFiles& files) const = 0;
+
+  /// Whether a stored tensor belongs to this block's feed-forward sublayer.
+  [[nodiscard]] virtual bool is_in_layer(std::string_view name, Side side, Index block) const = 0;
+  /// Only what a Switch layer needs. `files` has that layer's tensors alone.
+  [[nodiscard]] virtual BlockOptions read_layer(const JsonObject& config, const WeightFiles& files) const = 0;
+
+  [[nodiscard]] virtual TensorNames names_in(const WeightFiles& files, const ModelOptions& options) const = 0;
+  [[nodiscard]] virtual TensorNames names_to_write(const nlohmann::json& config,
+                                                   const ModelOptions& options) const = 0;
+
+  [[nodiscard]] virtual std::span<const ShapeKeys> shape_keys() const = 0;
+  /// The keys of config.json that decide whether there is a tensor of this name, as the end of a message.
+  [[nodiscard]] virtual std::string deciding_keys(const std::string& name,
+                                                  const ModelOptions& options) const = 0;
+};
 
 inline Index read_size(const JsonObject& config, const std::string& key, Index fallback) {
   const auto size = config.get<Index>(key, fallback);
@@ -64,26 +57,18 @@ inline Index read_size(const JsonObject& config, const std::string& key, Index f
   return size;
 }
 
-inline List<Index> stored_shape(const Parameter& parameter, Shape shape) {
-  return parameter.is_vector() ? List<Index>{shape.cols} : List<Index>{shape.rows, shape.cols};
+/// Whether two routings give a token the same experts and gates, where nothing is dropped.
+inline bool have_same_gates(const RoutingOptions& a, const RoutingOptions& b) {
+  const auto gates = [](const RoutingOptions& of) {
+    return std::tuple(of.top_k, of.renormalize, of.bfloat16_router, of.gate_scale, of.scoring,
+                      of.selection_bias, of.expert_groups, of.top_groups);
+  };
+  return gates(a) == gates(b);
 }
 
-inline bool any_name_starts(const StoredTensors& tensors, const std::string& prefix) {
-  const auto next = tensors.lower_bound(prefix);
-  return next != tensors.end() && next->first.starts_with(prefix);
-}
-
-inline bool any_name_contains(const StoredTensors& tensors, std::string_view part) {
-  return std::ranges::any_of(tensors,
-                             [&](const auto& entry) { return entry.first.find(part) != std::string::npos; });
-}
-
-/// The first of `names` that is there, or null.
-inline const StoredTensor* find_tensor(const StoredTensors& tensors, std::span<const char* const> names) {
-  for (const char* name : names) {
-    if (tensors.contains(name)) return &tensors.at(name);
-  }
-  return nullptr;
+/// What the parameters' own names in a block's feed-forward sublayer start with.
+inline std::string switch_layer_prefix(Side side, Index block, bool has_cross_attention) {
+  return concat(name_of(side), ".block.", block, ".layer.", has_cross_attention ? 2 : 1, ".mlp");
 }
 
 }  // namespace switchyard::detail

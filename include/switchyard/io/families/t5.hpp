@@ -1,40 +1,48 @@
-// The family of T5 and Switch checkpoints. docs/formats.md has its rules in words.
+// The family of T5, mT5 and Switch checkpoints. docs/formats.md has its rules in words.
 #pragma once
-
-#include <algorithm>
-#include <array>
-#include <string>
 
 #include <switchyard/io/families/t5_read.hpp>
 #include <switchyard/io/families/t5_table.hpp>
 #include <switchyard/io/families/t5_write.hpp>
-#include <switchyard/models/encoder_decoder.hpp>
 
 namespace switchyard::detail {
 
-template <>
-struct Family<ModelOptions> {
-  using Weights = ModelWeights;
-  static constexpr std::array model_types{"switch_transformers", "t5", "switchyard"};
+class T5Family final : public Family {
+ public:
+  static constexpr std::array model_types{"switch_transformers", "t5", "mt5", "switchyard"};
 
-  static ModelOptions read(const JsonObject& config, const WeightFiles& files) {
+  [[nodiscard]] bool is_decoder_only() const override { return false; }
+  [[nodiscard]] NameStart name_start() const override { return {}; }
+
+  [[nodiscard]] bool reads_key(const std::string& key) const override {
+    bool is_option = std::ranges::count(t5_weight_keys, key) > 0;
+    const ModelOptions unused;
+    for_each_t5_key(unused, [&](const char* name, auto...) { is_option = is_option || key == name; });
+    return is_option;
+  }
+
+  [[nodiscard]] SpecialTokens read_tokens(const JsonObject& config) const override {
+    return read_special_ids(config, {}, false);
+  }
+  [[nodiscard]] ModelOptions read(const JsonObject& config, const WeightFiles& files) const override {
     return read_t5_options(config, files);
   }
-  static nlohmann::json write(const ModelOptions& options) { return to_json(options); }
 
-  /// The tokenizers that go with these models have fixed ids, and the model must agree with them.
-  static void require_supported(const SpecialTokens& tokens, const std::string& source) {
-    const nlohmann::json usual = special_ids_json({});
-    for_each_special_id(tokens, [&](const char* key, Token id) {
-      require(id == usual[key], source, key, " must be ", usual[key], ", as in T5, got ", id);
-    });
+  [[nodiscard]] bool is_in_layer(std::string_view name, Side side, Index block) const override {
+    return has_part(name, concat(name_of(side), ".block.", block, ".")) && has_part(name, ".mlp.");
   }
 
-  static TensorNames names(const ModelOptions& options, const WeightFiles& files) {
+  [[nodiscard]] BlockOptions read_layer(const JsonObject& config, const WeightFiles& files) const override {
+    ModelOptions options = read_t5_sizes(config, files.tensors);
+    read_experts(config, options.block);
+    read_own_settings(config, options);
+    return options.block;
+  }
+
+  [[nodiscard]] TensorNames names_in(const WeightFiles& files, const ModelOptions& options) const override {
     TensorNames names = t5_names(any_name_contains(files.tensors, ".DenseReluDense."));
     const auto& [encoders, decoders] = stack_embedding_names;
-    // In an untied model, transformers 5 gives each stack a table of its own and never reads the shared one.
-    names.aliases = {{embedding_name, {encoders, embedding_name, decoders}},
+    names.aliases = {{embedding_name, {embedding_names[0], embedding_names[1], embedding_names[2]}},
                      {head_name, {head_names[0], head_names[1]}}};
     names.passed_over = {embedding_name, encoders, decoders, unused_table_name};
     names.embedding.emplace_back(encoders);
@@ -48,7 +56,8 @@ struct Family<ModelOptions> {
     return names;
   }
 
-  static TensorNames names(const ModelOptions& options, const nlohmann::json& config) {
+  [[nodiscard]] TensorNames names_to_write(const nlohmann::json& config,
+                                           const ModelOptions& options) const override {
     TensorNames names = t5_names(!options.has_switch_layers());
     if (writes_head_as_copy(options)) names.embedding.emplace_back(head_name);
     // In an untied Switch model, transformers 5 reads a table for each stack, and would invent a missing one.
@@ -58,12 +67,9 @@ struct Family<ModelOptions> {
     return names;
   }
 
-  static ShapeKeys shape_keys(const std::string& parameter) {
-    return *std::ranges::find_if(
-        t5_shape_keys, [&](const ShapeKeys& keys) { return parameter.find(keys.part) != std::string::npos; });
-  }
-
-  static std::string deciding_keys(const std::string& name, const ModelOptions& options) {
+  [[nodiscard]] std::span<const ShapeKeys> shape_keys() const override { return t5_shape_keys; }
+  [[nodiscard]] std::string deciding_keys(const std::string& name,
+                                          const ModelOptions& options) const override {
     return t5_deciding_keys(name, options);
   }
 };

@@ -1,4 +1,4 @@
-// The keys and the tensor names of T5 and Switch checkpoints.
+// The keys and the tensor names of T5, mT5 and Switch checkpoints.
 #pragma once
 
 #include <array>
@@ -10,18 +10,19 @@
 
 namespace switchyard::detail {
 
-/// Calls `visitor(key, option, T5's default, Switch's default)` for each key that is simply an option.
+/// Calls `visitor(key, option, defaults)` for each key that is simply an option. The defaults are those of
+/// T5, of mT5 and of Switch.
 void for_each_t5_key(auto& options, const auto& visitor) {
   auto& block = options.block;
-  visitor("vocab_size", options.vocabulary, 32128, 32128);
-  visitor("d_model", block.d_model, 512, 768);
-  visitor("d_ff", block.d_ff, 2048, 2048);
-  visitor("num_heads", block.heads, 8, 12);
-  visitor("d_kv", block.d_kv, 64, 64);
-  visitor("dropout_rate", block.dropout, 0.1, 0.1);
-  visitor("layer_norm_epsilon", block.norm_epsilon, 1e-6, 1e-6);
-  visitor("relative_attention_num_buckets", block.positions.buckets, 32, 32);
-  visitor("relative_attention_max_distance", block.positions.max_distance, 128, 128);
+  visitor("vocab_size", options.vocabulary, std::array{32128, 250112, 32128});
+  visitor("d_model", block.d_model, std::array{512, 512, 768});
+  visitor("d_ff", block.d_ff, std::array{2048, 1024, 2048});
+  visitor("num_heads", block.heads, std::array{8, 6, 12});
+  visitor("d_kv", block.d_kv, std::array{64, 64, 64});
+  visitor("dropout_rate", block.dropout, std::array{0.1, 0.1, 0.1});
+  visitor("layer_norm_epsilon", block.norm_epsilon, std::array{1e-6, 1e-6, 1e-6});
+  visitor("relative_attention_num_buckets", block.positions.buckets, std::array{32, 32, 32});
+  visitor("relative_attention_max_distance", block.positions.max_distance, std::array{128, 128, 128});
 }
 
 /// The further keys that describe the weights, and so may be untrue of a copy.
@@ -30,12 +31,6 @@ inline constexpr std::array t5_weight_keys{
     "router_bias",         "router_jitter_noise", "router_dtype",
     "encoder_sparse_step", "decoder_sparse_step", "scale_decoder_outputs"};
 
-/// The first row whose `part` is in a parameter's name has the keys that give its shape.
-struct ShapeKeys {
-  std::string_view part;
-  std::string_view rows;
-  std::string_view cols;
-};
 inline constexpr std::array<ShapeKeys, 9> t5_shape_keys{{
     {"layer_norm.", "", "d_model"},
     {"classifier.bias", "", "num_experts"},
@@ -65,11 +60,9 @@ inline TensorNames t5_names(bool is_dense) {
   return names;
 }
 
-inline std::string t5_name(const std::string& parameter) { return t5_names(true).in_file(parameter); }
-
-/// What the names of a block's Switch layer start with.
-inline std::string switch_layer_prefix(Side side, Index block) {
-  return concat(name_of(side), ".block.", block, ".layer.", side == Side::decoder ? 2 : 1, ".mlp.");
-}
+/// The encoder's embedding goes by these names, in order of preference. In an untied model, transformers 5
+/// gives each stack a table of its own and never reads the shared one.
+inline constexpr std::array embedding_names{stack_embedding_names[0], embedding_name,
+                                            stack_embedding_names[1]};
 
 }  // namespace switchyard::detail

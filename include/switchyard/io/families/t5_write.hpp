@@ -10,9 +10,7 @@
 #include <switchyard/io/folders/special_ids.hpp>
 #include <switchyard/models/options.hpp>
 
-namespace switchyard {
-
-namespace detail {
+namespace switchyard::detail {
 
 /// The num_sparse_*_layers from which transformers derives this stack's pattern, if there is one.
 inline std::optional<Index> sparse_layers_setting(const ModelOptions& options, Side side) {
@@ -45,19 +43,27 @@ inline bool transformers_can_express(const ModelOptions& options) {
   if (options.scales_head() != options.tied_head && !writes_head_as_copy(options)) return false;
   if (!options.shared_embedding) return false;  // transformers 4 would tie the two tables
   if (!options.has_switch_layers()) return true;
-  return options.block.activation != Activation::gated_gelu && options.block.routing.top_k == 1 &&
-         !options.block.routing.bfloat16_router && options.block.routing.gate_scale == 1 &&
+  return !is_gated(options.block.activation) && have_same_gates(options.block.routing, {}) &&
          sparse_layers_setting(options, Side::encoder) && sparse_layers_setting(options, Side::decoder);
 }
 
-}  // namespace detail
+/// `options` as far as T5's keys can say them.
+inline ModelOptions as_plain_t5(ModelOptions options) {
+  options.embedding_multiplier = options.logits_divisor = options.block.residual_multiplier = 1;
+  options.max_positions = options.block.expert_d_ff = std::nullopt;
+  options.block.attention = {};
+  options.block.shared_d_ff = 0;
+  options.block.shared_gate = false;
+  return options;
+}
 
-/// The contents of config.json.
-inline nlohmann::json to_json(const ModelOptions& options) {
-  options.validate();
+/// `needs_own_type` is for weights that transformers cannot read.
+inline nlohmann::json t5_config(const ModelOptions& options, bool needs_own_type) {
   const BlockOptions& block = options.block;
-  const bool is_gated = block.activation == Activation::gated_gelu;
-  const std::string function = block.activation == Activation::relu ? "relu" : "gelu_new";
+  const bool gated = is_gated(block.activation);
+  const std::string function = block.activation == Activation::relu     ? "relu"
+                               : block.activation == Activation::swiglu ? "silu"
+                                                                        : "gelu_new";
   const bool is_dense = !options.has_switch_layers();
   nlohmann::json config = {
       {"model_type", is_dense ? "t5" : "switch_transformers"},
@@ -67,26 +73,32 @@ inline nlohmann::json to_json(const ModelOptions& options) {
       {"num_layers", options.encoder.blocks},
       {"num_decoder_layers", options.decoder.blocks},
       {"dense_act_fn", function},
-      {"feed_forward_proj", is_gated ? "gated-gelu" : function},
-      {"is_gated_act", is_gated},
-      {"tie_word_embeddings", options.tied_head && !detail::writes_head_as_copy(options)},
-      {"switchyard", detail::own_settings(block)}};
-  detail::for_each_t5_key(options, [&](const char* key, auto option, auto, auto) { config[key] = option; });
-  config.update(detail::special_ids_json(options.tokens));
+      {"feed_forward_proj", !gated               ? function
+                            : function == "silu" ? "gated-silu"
+                                                 : "gated-gelu"},
+      {"is_gated_act", gated},
+      {"tie_word_embeddings", options.tied_head && !writes_head_as_copy(options)},
+      {"switchyard", own_settings(options, as_plain_t5(options))}};
+  for_each_t5_key(options, [&](const char* key, auto option, auto) { config[key] = option; });
+  config.update(special_ids_json(options.tokens, false));
   if (options.scales_head() != options.tied_head) config["scale_decoder_outputs"] = options.scales_head();
   if (!is_dense) {
     config["num_experts"] = *block.experts;
-    config["expert_capacity"] = detail::expert_capacity_setting(block.routing);
+    config["expert_capacity"] = expert_capacity_setting(block.routing);
     config["router_bias"] = block.router_bias;
     config["router_jitter_noise"] = block.routing.jitter;
     config["router_dtype"] = "float32";
     for (const Side side : {Side::encoder, Side::decoder}) {
       config[concat("num_sparse_", name_of(side), "_layers")] =
-          detail::sparse_layers_setting(options, side).value_or(options.switch_layers(side));
+          sparse_layers_setting(options, side).value_or(options.switch_layers(side));
     }
   }
-  if (!detail::transformers_can_express(options)) detail::use_own_model_type(config);
+  // transformers' Auto classes refuse this type, where they would load another and compute something else.
+  if (needs_own_type || config["switchyard"].contains("options") || !transformers_can_express(options)) {
+    config["model_type"] = "switchyard";
+    config.erase("architectures");
+  }
   return config;
 }
 
-}  // namespace switchyard
+}  // namespace switchyard::detail

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include <switchyard/io/families/t5_table.hpp>
+#include <switchyard/io/families/families.hpp>
 #include <switchyard/io/folders/special_ids.hpp>
 #include <switchyard/io/formats/json.hpp>
 
@@ -34,16 +34,26 @@ inline const nlohmann::json& generation_defaults() {
 }
 
 /// Whether a key of config.json describes the weights or their files, and so may be untrue of a copy.
-inline bool describes_weights(std::string_view key) {
+inline bool describes_weights(const std::string& key) {
   constexpr std::array starts{"_", "d_", "num_", "is_", "tie_", "transformers_"};
   constexpr std::array names{
       "model_type",          "architectures",   "auto_map",    "switchyard", "dtype",       "torch_dtype",
       "quantization_config", "tokenizer_class", "hidden_size", "head_dim",   "pruned_heads"};
-  bool is_option = false;
-  const ModelOptions unused;
-  for_each_t5_key(unused, [&](const char* name, auto...) { is_option = is_option || key == name; });
-  return is_option || std::ranges::count(names, key) > 0 || std::ranges::count(t5_weight_keys, key) > 0 ||
+  return std::ranges::count(names, key) > 0 ||
          std::ranges::any_of(starts, [&](const char* start) { return key.starts_with(start); });
+}
+
+/// The settings of a folder whose config.json names no family that we know are read as T5's.
+inline std::unique_ptr<const Family> family_for_settings(const JsonObject& config) {
+  auto family = find_family(config.get<std::string>("model_type", ""));
+  return family ? std::move(family) : std::make_unique<T5Family>();
+}
+
+/// Those of generation_config.json come before those of config.json.
+inline SpecialTokens read_folder_ids(const std::filesystem::path& folder, const JsonObject& config,
+                                     const Family& family) {
+  return read_special_ids(JsonObject::read_if_present(folder / generation_file), family.read_tokens(config),
+                          family.is_decoder_only());
 }
 
 }  // namespace detail
@@ -55,21 +65,22 @@ inline nlohmann::json read_generation_settings(const std::filesystem::path& fold
   const bool has_own_file = detail::is_present(folder / detail::generation_file);
   const JsonObject own_file = JsonObject::read_if_present(folder / detail::generation_file);
   nlohmann::json settings = own_file.values();
-  const nlohmann::json ids = detail::special_ids_json({});
+  const JsonObject config = JsonObject::read_if_present(folder / detail::model_config_file);
+  const auto family = detail::family_for_settings(config);
+  const nlohmann::json ids = detail::special_ids_json({}, family->is_decoder_only());
   for (const auto& id : ids.items()) settings.erase(id.key());
   for (const char* key : {"_from_model_config", "transformers_version", "use_cache", "output_attentions",
                           "output_hidden_states", detail::model_config_file}) {
     settings.erase(key);
   }
 
-  const JsonObject config = JsonObject::read_if_present(folder / detail::model_config_file);
   for (const auto& entry : config.values().items()) {
     const std::string& key = entry.key();
     if (entry.value().is_null() || ids.contains(key)) continue;
     const bool is_setting = detail::generation_defaults().contains(key);
     if (is_setting && !has_own_file) {
       settings[key] = entry.value();
-    } else if (is_setting || !detail::describes_weights(key)) {
+    } else if (is_setting || !(detail::describes_weights(key) || family->reads_key(key))) {
       settings[detail::model_config_file][key] = entry.value();
     }
   }
@@ -78,8 +89,8 @@ inline nlohmann::json read_generation_settings(const std::filesystem::path& fold
 
 /// `settings` is an object as read_generation_settings() gives, or null.
 inline void write_generation_settings(const std::filesystem::path& folder, nlohmann::json settings,
-                                      const SpecialTokens& tokens = {}) {
-  settings.update(detail::special_ids_json(tokens));
+                                      const ModelOptions& model = {}) {
+  settings.update(detail::special_ids_json(model.tokens, model.decoder_only));
   settings.erase(detail::model_config_file);
   write_json(folder / detail::generation_file, settings);
 }

@@ -72,14 +72,15 @@ inline StoredTensors adapter_tensors(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / (is_present(folder / preferred) ? preferred : older);
   require(is_present(file), (folder / settings).string(), "half an adapter: ", preferred, " is missing");
   std::set<std::string> removed;
-  StoredTensors tensors = unwrapped(map_weights(file).tensors, "", removed);
+  StoredTensors tensors = unwrapped(map_weights(file).tensors, "", {}, removed);
   require(!tensors.empty(), file.string(), "the adapter has no tensors");
   return tensors;
 }
 
-inline void add_adapter_tensor(const StoredTensor& tensor, Adaptations& all) {
+inline void add_adapter_tensor(const StoredTensor& tensor, const NameStart& start, Adaptations& all) {
   constexpr std::string_view peft_prefix = "base_model.";  // the "model." behind it is gone already
-  const std::string name = tensor.name.substr(tensor.name.starts_with(peft_prefix) ? peft_prefix.size() : 0);
+  const std::string name =
+      start.rooted(tensor.name.substr(tensor.name.starts_with(peft_prefix) ? peft_prefix.size() : 0));
   require(name.find(".lora_embedding_") == std::string::npos, tensor.source(),
           "an adapter on an embedding, which several parts of the model share, is not merged");
   require(tensor.type.dtype && tensor.type.dtype != DType::int8, tensor.source(),
@@ -99,13 +100,13 @@ inline void add_adapter_tensor(const StoredTensor& tensor, Adaptations& all) {
 }
 
 /// Maps the adapter in `folder`. Without one, the result is empty.
-inline Adaptations read_adapter(const std::filesystem::path& folder) {
+inline Adaptations read_adapter(const std::filesystem::path& folder, const NameStart& start) {
   Adaptations all;
   if (!has_adapter(folder)) return all;
   require(is_present(folder / adapter_files[0]), folder.string(), "half an adapter: ", adapter_files[0],
           " is missing");
   const LoraConfig config(folder / adapter_files[0]);
-  for (const auto& entry : adapter_tensors(folder)) add_adapter_tensor(entry.second, all);
+  for (const auto& entry : adapter_tensors(folder)) add_adapter_tensor(entry.second, start, all);
   for (auto& [target, change] : all) {
     if (!change.a && !change.b) continue;
     require(change.a && change.b, change.source(), "half an adapter: its ", change.a ? "lora_B" : "lora_A",

@@ -2,30 +2,89 @@
 #pragma once
 
 #include <switchyard/io/folders/routing_json.hpp>
-#include <switchyard/models/blocks/block_options.hpp>
+#include <switchyard/models/options.hpp>
 
 namespace switchyard {
 
 /// The version of the `switchyard` key that is written, and the newest that is read.
-inline constexpr Index config_format_version = 2;
+inline constexpr Index config_format_version = 3;
 
 namespace detail {
 
-inline nlohmann::json own_settings(const BlockOptions& block) {
-  return {{"format_version", config_format_version},
-          {"routing", to_json(block.routing)},
-          {"expert_dropout", block.expert_dropout ? nlohmann::json(*block.expert_dropout) : nullptr}};
+/// Calls `visitor(key, option)` for each option that some family has no key for.
+void for_each_further_option(auto& options, const auto& visitor) {
+  auto& block = options.block;
+  visitor("embedding_multiplier", options.embedding_multiplier);
+  visitor("logits_divisor", options.logits_divisor);
+  visitor("scale_head", options.scale_head);
+  visitor("max_positions", options.max_positions);
+  visitor("activation", block.activation);
+  visitor("router_bias", block.router_bias);
+  visitor("expert_d_ff", block.expert_d_ff);
+  visitor("shared_d_ff", block.shared_d_ff);
+  visitor("shared_gate", block.shared_gate);
+  visitor("residual_multiplier", block.residual_multiplier);
+  visitor("position_buckets", block.positions.buckets);
+  visitor("position_max_distance", block.positions.max_distance);
+  visitor("kv_heads", block.attention.kv_heads);
+  visitor("rotary_base", block.attention.rotary_base);
+  visitor("divides_scores", block.attention.divides_scores);
+  visitor("score_multiplier", block.attention.score_multiplier);
+  visitor("window", block.attention.window);
+  visitor("attention_biases", block.attention.biases);
+  visitor("query_key_norm", block.attention.norm);
+  visitor("attention_dropout", block.attention.dropout);
 }
 
-inline void read_own_settings(const JsonObject& own, BlockOptions& block) {
-  if (own.get<Index>("format_version") > config_format_version) {
+/// An option that is unset is written as what it then means, so that equal models compare equal.
+inline nlohmann::json further_options(ModelOptions options) {
+  BlockOptions& block = options.block;
+  options.scale_head = options.scales_head();
+  block.expert_d_ff = block.expert_d_ff.value_or(block.d_ff);
+  block.attention.kv_heads = block.attention.kv_heads.value_or(block.heads);
+  nlohmann::json values;
+  for_each_further_option(options,
+                          [&](const char* key, const auto& option) { values[key] = option_json(option); });
+  return values;
+}
+
+/// `said` is what the rest of config.json gives. The key "options" holds whatever differs from that.
+inline nlohmann::json own_settings(const ModelOptions& options, const ModelOptions& said) {
+  const BlockOptions& block = options.block;
+  nlohmann::json own = {{"format_version", config_format_version},
+                        {"routing", to_json(block.routing)},
+                        {"expert_dropout", option_json(block.expert_dropout)}};
+  if (block.dropout != said.block.dropout) own["dropout"] = block.dropout;
+  const nlohmann::json wanted = further_options(options);
+  const nlohmann::json got = further_options(said);
+  for (const auto& item : wanted.items()) {
+    if (item.value() != got[item.key()]) own["options"][item.key()] = item.value();
+  }
+  return own;
+}
+
+/// Puts what config.json has under our key in the place of what its other keys have given.
+inline void read_own_settings(const JsonObject& config, ModelOptions& options) {
+  if (!config.has("switchyard")) return;
+  const JsonObject own = config.object("switchyard");
+  if (own.get<Index>("format_version") > config_format_version)
     own.refuse("format_version",
                concat("at most ", config_format_version, " for this version of Switchyard"));
-  }
-  require_known_keys(own, own_settings(block));
+  require_known_keys(
+      own,
+      {{"format_version", {}}, {"routing", {}}, {"expert_dropout", {}}, {"dropout", {}}, {"options", {}}});
+  BlockOptions& block = options.block;
   if (own.has("routing")) block.routing = read_routing_options(own.object("routing"));
   block.expert_dropout = own.find<double>("expert_dropout");
+  block.dropout = own.get<double>("dropout", block.dropout);
+  if (!own.has("options")) return;
+  const JsonObject further = own.object("options");
+  require_known_keys(further, further_options(options));
+  for_each_further_option(options, [&]<class T>(const char* key, T& option) {
+    if (further.values().contains(key)) option = read_option(further, key, std::type_identity<T>{});
+  });
 }
 
 }  // namespace detail
+
 }  // namespace switchyard

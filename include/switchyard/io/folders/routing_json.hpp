@@ -48,21 +48,19 @@ inline Capacity read_option(const JsonObject& object, const std::string& key,
 template <class T>
 T read_option(const JsonObject& object, const std::string& key, std::type_identity<T> /*type*/) {
   if constexpr (std::is_enum_v<T>) {
-    std::string names;
     for (const T choice : choices_for(T{})) {
       if (object.get<std::string>(key) == name_of(choice)) return choice;
-      names += concat(names.empty() ? "" : " or ", name_of(choice));
     }
-    object.refuse(key, names);
+    object.refuse(key, listed(choices_for(T{}), " or ", [](T choice) { return name_of(choice); }));
   } else {
     return object.get<T>(key);
   }
 }
 
 template <class T>
-T read_option(const JsonObject& object, const std::string& key,
-              std::type_identity<std::optional<T>> /*type*/) {
-  return read_option(object, key, std::type_identity<T>{});
+std::optional<T> read_option(const JsonObject& object, const std::string& key,
+                             std::type_identity<std::optional<T>> /*type*/) {
+  return object.has(key) ? std::optional(read_option(object, key, std::type_identity<T>{})) : std::nullopt;
 }
 
 /// A misspelt option would otherwise fall back to its default unseen.

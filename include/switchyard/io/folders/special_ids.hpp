@@ -2,32 +2,37 @@
 #pragma once
 
 #include <switchyard/io/formats/json.hpp>
-#include <switchyard/models/batch.hpp>
+#include <switchyard/models/special_tokens.hpp>
 
 namespace switchyard::detail {
 
-/// Calls `visitor(key, id)` for each.
-void for_each_special_id(auto& tokens, const auto& visitor) {
-  visitor("decoder_start_token_id", tokens.start);
-  visitor("eos_token_id", tokens.end);
-  visitor("pad_token_id", tokens.pad);
+inline const char* start_id_key(bool is_decoder_only) {
+  return is_decoder_only ? "bos_token_id" : "decoder_start_token_id";
 }
 
-inline nlohmann::json special_ids_json(const SpecialTokens& tokens) {
-  nlohmann::json ids;
-  for_each_special_id(tokens, [&](const char* key, Token id) { ids[key] = id; });
-  return ids;
+inline nlohmann::json special_ids_json(const SpecialTokens& tokens, bool is_decoder_only) {
+  const auto id = [](Token token) { return token == no_token ? nlohmann::json() : nlohmann::json(token); };
+  std::vector<Token> ends{tokens.end};
+  ends.insert(ends.end(), tokens.other_ends.begin(), tokens.other_ends.end());
+  return {{start_id_key(is_decoder_only), id(tokens.start)},
+          {"eos_token_id", ends.size() > 1 ? nlohmann::json(ends) : id(tokens.end)},
+          {"pad_token_id", id(tokens.pad)}};
 }
 
 /// `tokens`, with the ids that `file` gives in their place. An id may stand alone in a list.
-inline SpecialTokens read_special_ids(const JsonObject& file, SpecialTokens tokens) {
-  for_each_special_id(tokens, [&](const char* key, Token& id) {
+inline SpecialTokens read_special_ids(const JsonObject& file, SpecialTokens tokens, bool is_decoder_only) {
+  const auto read = [&](const char* key, Token& first, List<Token>* others = nullptr) {
     if (!file.has(key)) return;
-    const nlohmann::json& given =
-        file.at(key).is_array() && file.at(key).size() == 1 ? file.at(key)[0] : file.at(key);
-    if (!is_index(given)) file.refuse(key, "one token id");
-    id = given.get<Token>();
-  });
+    const nlohmann::json& given = file.at(key);
+    if (given.empty() || given.is_object() || (given.size() > 1 && others == nullptr) ||
+        !std::all_of(given.begin(), given.end(), is_index))
+      file.refuse(key, others == nullptr ? "one token id" : "a token id, or a list of them");
+    first = given.front().get<Token>();
+    if (others != nullptr) others->assign(std::next(given.begin()), given.end());
+  };
+  read(start_id_key(is_decoder_only), tokens.start);
+  read("eos_token_id", tokens.end, &tokens.other_ends);
+  read("pad_token_id", tokens.pad);
   return tokens;
 }
 

@@ -24,6 +24,9 @@ struct WeightFiles {
 
 namespace detail {
 
+/// Picks tensors by the names that they have in a file. Empty: all.
+using NameFilter = FunctionRef<bool(std::string_view)>;
+
 using ReadWeights = WeightFiles (*)(const std::filesystem::path&);
 
 inline WeightFiles safetensors_weights(const std::filesystem::path& file) {
@@ -43,13 +46,6 @@ inline WeightFiles torch_weights(const std::filesystem::path& file) {
 /// The endings that people give to a training checkpoint.
 inline bool has_checkpoint_ending(std::string_view name) {
   return name.ends_with(".pt") || name.ends_with(".pth") || name.ends_with(".ckpt");
-}
-
-/// "a, b, c"
-inline std::string listed(const std::set<std::string>& names) {
-  std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
-  return text;
 }
 
 /// The files that may hold weights, less those in which transformers' Trainer keeps the rest of its state.
@@ -76,13 +72,14 @@ inline bool stays_inside(const std::string& name) {
          std::find(path.begin(), path.end(), "..") == path.end();
 }
 
-inline WeightFiles read_shards(const std::filesystem::path& index, ReadWeights read) {
+/// A shard without a wanted tensor is not opened, and need not be there.
+inline WeightFiles read_shards(const std::filesystem::path& index, ReadWeights read, NameFilter wanted) {
   const JsonObject places = JsonObject::read(index).object("weight_map");
   std::set<std::string> shards;
   for (const auto& item : places.values().items()) {
     const auto shard = places.get<std::string>(item.key());
     if (!stays_inside(shard)) places.refuse(item.key(), "in a file inside the model's folder");
-    shards.insert(shard);
+    if (!wanted || wanted(item.key())) shards.insert(shard);
   }
   WeightFiles files{index.string(), {}};
   StoredTensors& all = files.tensors;
@@ -99,17 +96,17 @@ inline WeightFiles read_shards(const std::filesystem::path& index, ReadWeights r
     }
   }
   for (const auto& item : places.values().items()) {
-    require(all.contains(item.key()), index.string(), item.key(), " is not in its shard ",
-            item.value().get_ref<const std::string&>());
+    require(all.contains(item.key()) || (wanted && !wanted(item.key())), index.string(), item.key(),
+            " is not in its shard ", item.value().get_ref<const std::string&>());
   }
   return files;
 }
 
 /// One file, or the index of its shards.
-inline WeightFiles map_weights(const std::filesystem::path& file) {
+inline WeightFiles map_weights(const std::filesystem::path& file, NameFilter wanted = {}) {
   const std::string name = file.string();
   if (name.ends_with(".index.json")) {
-    return read_shards(file, name.ends_with(".bin.index.json") ? torch_weights : safetensors_weights);
+    return read_shards(file, name.ends_with(".bin.index.json") ? torch_weights : safetensors_weights, wanted);
   }
   return name.ends_with(".bin") || has_checkpoint_ending(name) ? torch_weights(file)
                                                                : safetensors_weights(file);
@@ -117,14 +114,15 @@ inline WeightFiles map_weights(const std::filesystem::path& file) {
 
 /// The file that `config` names, or else the first that is there, in transformers' order of preference, or
 /// else the folder's one training checkpoint.
-inline WeightFiles map_preferred_weights(const std::filesystem::path& folder, const JsonObject& config) {
+inline WeightFiles map_preferred_weights(const std::filesystem::path& folder, const JsonObject& config,
+                                         NameFilter wanted) {
   if (const auto named = config.find<std::string>("transformers_weights")) {
     if (!stays_inside(*named)) config.refuse("transformers_weights", "a file inside the model's folder");
-    return map_weights(folder / *named);
+    return map_weights(folder / *named, wanted);
   }
   for (const char* name : {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
                            "pytorch_model.bin.index.json"}) {
-    if (is_present(folder / name)) return map_weights(folder / name);
+    if (is_present(folder / name)) return map_weights(folder / name, wanted);
   }
   refuse_lone_adapter(folder);
   const std::set<std::string> others = likely_weight_files(folder);
@@ -143,18 +141,21 @@ inline WeightFiles map_preferred_weights(const std::filesystem::path& folder, co
 }  // namespace detail
 
 /// Maps a folder's weights, under the names that they would have without a wrapper around the model.
-inline WeightFiles map_weight_files(const std::filesystem::path& folder, const JsonObject& config) {
-  WeightFiles files = detail::map_preferred_weights(folder, config);
+inline WeightFiles map_weight_files(const std::filesystem::path& folder, const JsonObject& config,
+                                    const detail::NameStart& start = {}, detail::NameFilter wanted = {}) {
+  WeightFiles files = detail::map_preferred_weights(folder, config, wanted);
   for (const auto& [name, tensor] : files.tensors) {
     if (name.find(".lora_") == std::string::npos) continue;
     fail(tensor.source(), "the weights have an adapter's tensors among them, without its settings: ",
          "save the model after peft's merge_and_unload()");
   }
   std::set<std::string> removed;
-  files.tensors = detail::unwrapped(files.tensors, detail::shared_prefix(files.tensors), removed);
+  files.tensors =
+      detail::unwrapped(files.tensors, detail::shared_prefix(files.tensors, start), start, removed);
+  if (wanted) std::erase_if(files.tensors, [&](const auto& entry) { return !wanted(entry.first); });
   if (!removed.empty()) {
-    files.notes.push_back(concat("Stripped a wrapper's prefix (", detail::listed(removed),
-                                 ") from the names in ", files.source));
+    files.notes.push_back(
+        concat("Stripped a wrapper's prefix (", listed(removed), ") from the names in ", files.source));
   }
   return files;
 }

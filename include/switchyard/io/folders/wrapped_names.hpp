@@ -13,9 +13,19 @@
 namespace switchyard::detail {
 
 /// torch.compile, DistributedDataParallel, FSDP and activation checkpointing can each wrap any part of a
-/// model. No part of T5 itself has one of these names.
+/// model.
 inline constexpr std::array<std::string_view, 5> wrapper_parts{
     "_orig_mod.", "module.", "model.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."};
+
+/// How the names of a family's blocks begin. The root is one of wrapper_parts, and all but the head have it.
+struct NameStart {
+  std::string_view root{};
+  std::string_view blocks = "encoder.block.";
+
+  [[nodiscard]] std::string rooted(const std::string& name) const {
+    return name.starts_with("lm_head.") ? name : std::string(root) + name;
+  }
+};
 
 /// `name` without wrapper_parts. Those that it had are added to `removed`.
 inline std::string unwrapped_name(std::string_view name, std::set<std::string>& removed) {
@@ -31,10 +41,12 @@ inline std::string unwrapped_name(std::string_view name, std::set<std::string>& 
   return plain += name;
 }
 
-/// What all names have in front of T5's own, such as the attribute under which a training module kept it.
-inline std::string shared_prefix(const StoredTensors& tensors) {
+/// What all names have in front of the model's own, such as the attribute under which a training module kept
+/// it.
+inline std::string shared_prefix(const StoredTensors& tensors, const NameStart& start) {
+  const std::string blocks = concat(".", start.root, start.blocks);
   for (const auto& [name, tensor] : tensors) {
-    const std::size_t place = name.find(".encoder.block.");
+    const std::size_t place = name.find(blocks);
     if (place == std::string::npos) continue;
     const std::string prefix = name.substr(0, place + 1);
     const bool is_shared =
@@ -47,19 +59,21 @@ inline std::string shared_prefix(const StoredTensors& tensors) {
 /// The tensors under their names without `prefix` and wrapper_parts. What the names lost is added to
 /// `removed`. Two that are left with one name must be equal.
 inline StoredTensors unwrapped(const StoredTensors& tensors, const std::string& prefix,
-                               std::set<std::string>& removed) {
+                               const NameStart& start, std::set<std::string>& removed) {
   StoredTensors plain;
   for (const auto& [name, stored] : tensors) {
     const bool has_prefix = !prefix.empty() && name.starts_with(prefix);
     if (has_prefix) removed.insert(prefix);
     StoredTensor tensor = stored;
-    tensor.name = unwrapped_name(std::string_view(name).substr(has_prefix ? prefix.size() : 0), removed);
+    tensor.name =
+        start.rooted(unwrapped_name(std::string_view(name).substr(has_prefix ? prefix.size() : 0), removed));
     if (tensor.name != name) tensor.name_in_file = name;
     const auto [first, is_new] = plain.emplace(tensor.name, tensor);
     if (is_new || first->second.equals(tensor)) continue;
     fail(tensor.source(), "differs from ", first->second.source(),
          ", and without a wrapper's prefix both are ", tensor.name);
   }
+  removed.erase(std::string(start.root));
   return plain;
 }
 

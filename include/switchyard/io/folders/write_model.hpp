@@ -5,16 +5,17 @@
 #include <filesystem>
 #include <string>
 
-#include <switchyard/io/families/family.hpp>
+#include <switchyard/io/families/families.hpp>
 #include <switchyard/io/folders/adapter_files.hpp>
 #include <switchyard/io/folders/generation_config.hpp>
 #include <switchyard/io/safetensors.hpp>
+#include <switchyard/models/encoder_decoder.hpp>
 
 namespace switchyard::detail {
 
 /// What this process writes of each of the whole model's tensors: its piece, or only the type.
-template <class Weights>
-List<TensorView> views_to_write(const Weights& whole, const Weights& share, Context& context) {
+inline List<TensorView> views_to_write(const ModelWeights& whole, const ModelWeights& share,
+                                       Context& context) {
   const List<const Tensor*> held = tensors_of(share);
   List<TensorView> views;
   List<Index> types;
@@ -32,28 +33,27 @@ List<TensorView> views_to_write(const Weights& whole, const Weights& share, Cont
   return views;
 }
 
-/// Each process calls it with its share, and the first one writes. The embedding must be the first parameter.
-template <class Options, class Weights>
-void write_model(const std::filesystem::path& folder, const Options& options, const Weights& share,
-                 Context& context, const nlohmann::json& generation_settings) {
-  const Weights whole = Weights::declare(options);
+/// Each process calls it with its share, and the first one writes.
+inline void write_model(const std::filesystem::path& folder, const ModelOptions& options,
+                        const ModelWeights& share, Context& context,
+                        const nlohmann::json& generation_settings) {
+  const ModelWeights whole = ModelWeights::declare(options);
   require_weights(share, share_of(whole, Partition::of(context)), "save_model");
   require_unpacked(share, "save_model");
-  Family<Options>::require_supported(options.tokens, "save_model");
   const List<TensorView> views = views_to_write(whole, share, context);
-  nlohmann::json config = Family<Options>::write(options);
+  nlohmann::json config =
+      model_config(options, std::ranges::count(views, DType::int8, &TensorView::dtype) > 0);
   config["dtype"] = name_of(views[0].dtype);
-  if (std::ranges::count(views, DType::int8, &TensorView::dtype) > 0) use_own_model_type(config);
-  const TensorNames names = Family<Options>::names(options, config);
+  const TensorNames names = family_of({config, "config.json"})->names_to_write(config, options);
 
   SafetensorsWriter writer;
   Index next = 0;
   for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
-    writer.add_piece(names.in_file(parameter.path.str()), views[next++],
-                     stored_shape(parameter, tensor.shape()),
+    Place place = names.place_of(parameter, tensor.shape());
+    writer.add_piece(place.name, views[next++], std::move(place.shape),
                      piece_of(parameter, tensor.shape(), Partition::of(context)));
   });
-  const Shape table = tensors_of(whole)[0]->shape();
+  const Shape table = whole.embedding.shape();
   for (const std::string& name : std::span(names.embedding).subspan(1))
     writer.add_piece(name, views[0], {table.rows, table.cols}, Piece::all(table));
 
@@ -63,7 +63,7 @@ void write_model(const std::filesystem::path& folder, const Options& options, co
   if (all.rank() == 0) make_folder(folder);
   writer.write(folder / "model.safetensors", {{"format", "pt"}}, all, [&] { require_unchanged(share); });
   if (all.rank() != 0) return;
-  write_generation_settings(folder, generation_settings, options.tokens);
+  write_generation_settings(folder, generation_settings, options);
   add_kept_keys(generation_settings, config);
   write_json(folder / "config.json", config);
 }

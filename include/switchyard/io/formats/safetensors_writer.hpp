@@ -34,18 +34,22 @@ class SafetensorsWriter {
   }
 
   /// For tensors that several processes hold. Each adds every tensor, in the same order and type, with its
-  /// own piece in `values`, or with no data if it has none to write.
+  /// own piece in `values`, or with no data if it has none to write. Where `shape` is larger than
+  /// `piece.whole`, further calls under the same name give the rows that follow.
   void add_piece(const std::string& name, const TensorView& values, List<Index> shape, const Piece& piece) {
-    add({name, element_type(values.dtype), std::move(shape), values, piece});
+    const Index rows =
+        bytes_of(element_type(DType::int8), shape, name) / std::max<Index>(piece.whole.cols, 1);
+    add(name, element_type(values.dtype), std::move(shape), {values, piece});
     if (values.dtype != DType::int8) return;
-    add_piece(name + scales_suffix, {values.row_scales, DType::float32, values.rows, 1}, {piece.whole.rows},
+    add_piece(name + scales_suffix, {values.row_scales, DType::float32, values.rows, 1}, {rows},
               {{piece.whole.rows, 1}, piece.rows, {0, 1}});
   }
 
   void add(const std::string& name, std::span<const std::int64_t> values, List<Index> shape) {
     // Only the size of an element matters in the view.
     const TensorView row{std::as_bytes(values).data(), DType::float64, 1, std::ssize(values)};
-    add({name, int64_elements(), std::move(shape), row, Piece::all(row.shape())});
+    add(name, int64_elements(), std::move(shape), {row, Piece::all(row.shape())});
+    entries_.back().require_whole();
   }
 
   /// As with OutputFile, the file appears whole or not at all.
@@ -74,9 +78,11 @@ class SafetensorsWriter {
     }
     detail::Gatherer gatherer(members);
     for (const Entry& entry : entries) {
-      if (entry.bytes() == 0) continue;
-      gatherer.gather(entry.values, entry.piece,
-                      [&](std::span<const std::byte> bytes) { file->write(bytes); });
+      for (const Rows& part : entry.parts) {
+        if (entry.bytes > 0)
+          gatherer.gather(part.values, part.piece,
+                          [&](std::span<const std::byte> bytes) { file->write(bytes); });
+      }
     }
     if (check) check();
     members.wait_for_all();
@@ -85,20 +91,35 @@ class SafetensorsWriter {
   }
 
  private:
+  struct Rows {
+    TensorView values;
+    Piece piece;
+  };
+
   struct Entry {
     std::string name;
     ElementType type;
     List<Index> shape;
-    TensorView values;
-    Piece piece;
+    List<Rows> parts{};
+    Index bytes = 0;  ///< Of the parts.
 
-    [[nodiscard]] Index bytes() const { return piece.whole.rows * piece.whole.cols * type.size; }
+    [[nodiscard]] bool is_whole() const { return bytes == bytes_of(type, shape, name); }
+    void require_whole() const {
+      require(is_whole(), name, "the shape ", shape_text(shape), " does not fit ", bytes / type.size,
+              " values");
+    }
   };
 
-  void add(Entry entry) {
-    require(bytes_of(entry.type, entry.shape, entry.name) == entry.bytes(), entry.name, "the shape ",
-            shape_text(entry.shape), " does not fit ", entry.bytes() / entry.type.size, " values");
-    entries_.push_back(std::move(entry));
+  void add(const std::string& name, const ElementType& type, List<Index> shape, const Rows& rows) {
+    if (!latest_.contains(name) || entries_[latest_[name]].is_whole()) {
+      latest_[name] = entries_.size();
+      entries_.push_back({name, type, std::move(shape)});
+    }
+    Entry& entry = entries_[latest_[name]];
+    require(entry.type.name == type.name, name, "its parts must have one type, got ", entry.type.name,
+            " and ", type.name);
+    entry.parts.push_back(rows);
+    entry.bytes += rows.piece.whole.rows * rows.piece.whole.cols * type.size;
   }
 
   static std::string header(const List<Entry>& entries, const Metadata& metadata, const std::string& file) {
@@ -106,10 +127,11 @@ class SafetensorsWriter {
     Index offset = 0;
     for (const Entry& entry : entries) {
       require(!header.contains(entry.name), file, "the name ", entry.name, " is taken");
+      entry.require_whole();
       header[entry.name] = {{"dtype", entry.type.name},
                             {"shape", entry.shape},
-                            {"data_offsets", {offset, offset + entry.bytes()}}};
-      offset += entry.bytes();
+                            {"data_offsets", {offset, offset + entry.bytes}}};
+      offset += entry.bytes;
     }
     std::string text;
     try {
@@ -127,6 +149,7 @@ class SafetensorsWriter {
   }
 
   List<Entry> entries_;
+  std::map<std::string, Index> latest_;  // the entry of each name
 };
 
 }  // namespace switchyard

@@ -57,11 +57,7 @@ inline const ElementType& element_type(DType dtype) { return *find_element_type(
 inline const ElementType& int64_elements() { return *find_element_type(&ElementType::name, "I64"); }
 
 /// "[2, 3]"
-inline std::string shape_text(const List<Index>& shape) {
-  std::string text;
-  for (const Index extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
-  return "[" + text + "]";
-}
+inline std::string shape_text(const List<Index>& shape) { return "[" + listed(shape) + "]"; }
 
 /// The bytes that a tensor of this shape takes. `source` starts the message if it is no shape.
 inline Index bytes_of(const ElementType& type, const List<Index>& shape, std::string_view source) {

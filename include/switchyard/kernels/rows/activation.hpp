@@ -5,22 +5,24 @@
 #include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
-namespace detail {
 
-// tanh-GELU is a·s, where s = (1 + tanh u) / 2 = sigmoid(2u) and u = sqrt(2/π) · (a + 0.044715 a³).
-template <class Real>
-inline constexpr auto gelu_linear = static_cast<Real>(1.5957691216057307);  // 2 · sqrt(2/π)
-template <class Real>
-inline constexpr auto gelu_cubic = static_cast<Real>(1.5957691216057307 * 0.044715);
+/// GELU and SiLU are both a · sigmoid(u), where u = linear · a + cubic · a³.
+struct SmoothRamp {
+  double linear = 1;
+  double cubic = 0;
 
-template <class Real, class V>
-SWITCHYARD_INLINE inline V gelu_gate(const V& a) {
-  const V minus_2u = a * (a * a * -gelu_cubic<Real> - gelu_linear<Real>);
-  const V gate = V::all(1) / (exp(min(V::all(80), minus_2u)) + 1);
-  return if_greater(minus_2u, V::all(80), V{}, gate);
-}
+  /// sigmoid(u)
+  template <class Real, class V>
+  [[nodiscard]] SWITCHYARD_INLINE V gate(const V& a) const {
+    const V minus_u = a * (a * a * -static_cast<Real>(cubic) - static_cast<Real>(linear));
+    const V s = V::all(1) / (exp(min(V::all(80), minus_u)) + 1);
+    return if_greater(minus_u, V::all(80), V{}, s);
+  }
+};
 
-}  // namespace detail
+inline constexpr SmoothRamp silu{};
+/// The tanh form, since (1 + tanh v) / 2 = sigmoid(2v). The first number is 2 · sqrt(2/π).
+inline constexpr SmoothRamp gelu{1.5957691216057307, 1.5957691216057307 * 0.044715};
 
 /// h = noise ⊙ max(h, 0), in place. A NaN stays a NaN.
 template <class Scalar>
@@ -45,32 +47,33 @@ void relu_backward_row(InstructionSet isa, const Scalar* h, double dropout_rate,
   });
 }
 
-/// h = noise ⊙ gelu(a) ⊙ linear, where a null `linear` reads as ones.
+/// h = noise ⊙ ramp(a) ⊙ linear, where a null `linear` reads as ones.
 template <class Scalar>
-void gelu_row(InstructionSet isa, const Scalar* a, const Scalar* linear, const Noise& noise, Scalar* h,
-              Index size) {
+void ramp_row(InstructionSet isa, SmoothRamp ramp, const Scalar* a, const Scalar* linear, const Noise& noise,
+              Scalar* h, Index size) {
   vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, RealOf<Scalar>>;
     for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
       const V x = load<V>(a + i, count);
-      const V out = x * detail::gelu_gate<RealOf<Scalar>>(x) * noise.factors<V>(i);
+      const V out = x * ramp.gate<RealOf<Scalar>>(x) * noise.factors<V>(i);
       (linear == nullptr ? out : out * load<V>(linear + i, count)).store(h + i, count);
     });
   });
 }
 
-/// Turns dh into da, in place, and writes d_linear if there is a `linear`. gelu'(a) = s + a·s·(1 − s)·(2u)'.
+/// Turns dh into da, in place, and writes d_linear if there is a `linear`. With s = sigmoid(u),
+/// ramp′(a) = s + a·s·(1 − s)·u′.
 template <class Scalar>
-void gelu_backward_row(InstructionSet isa, const Scalar* a, const Scalar* linear, const Noise& noise,
-                       Scalar* d, Scalar* d_linear, Index size) {
+void ramp_backward_row(InstructionSet isa, SmoothRamp ramp, const Scalar* a, const Scalar* linear,
+                       const Noise& noise, Scalar* d, Scalar* d_linear, Index size) {
   using Real = RealOf<Scalar>;
   vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, Real>;
     for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
       const V x = load<V>(a + i, count);
-      const V s = detail::gelu_gate<Real>(x);
-      const V slope =
-          s + x * s * (V::all(1) - s) * (x * x * (3 * detail::gelu_cubic<Real>)+detail::gelu_linear<Real>);
+      const V s = ramp.gate<Real>(x);
+      const V slope = s + x * s * (V::all(1) - s) *
+                              (x * x * (3 * static_cast<Real>(ramp.cubic)) + static_cast<Real>(ramp.linear));
       V dh = load<V>(d + i, count) * noise.factors<V>(i);
       if (linear != nullptr) {
         (dh * x * s).store(d_linear + i, count);

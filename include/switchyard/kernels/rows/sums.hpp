@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <switchyard/core/context.hpp>
 #include <switchyard/core/tensor.hpp>
 #include <switchyard/kernels/matmul/panels.hpp>
 #include <switchyard/kernels/operand.hpp>
@@ -21,6 +22,15 @@ void scale_row(InstructionSet isa, const X* x, RealOf<Y> scale, Y* y, Index size
       sum.add_product(load<V>(x + i, count), V::all(scale));
       sum.store(y + i, count);
     });
+  });
+}
+
+/// x = scale · x. It is its own backward pass.
+template <class T>
+void scale_rows(double scale, MatrixView<T> x, Context& context) {
+  if (scale == 1) return;
+  context.for_each_row(x.rows, x.cols, [&](Index i) {
+    scale_row(context.isa(), x.row(i), static_cast<RealOf<T>>(scale), x.row(i), x.cols);
   });
 }
 
@@ -50,17 +60,30 @@ void read_row(InstructionSet isa, const Tensor& from, Index row, Y* y) {
   for (Index first = 0; first < from.cols(); first += run) {
     const Range part = run_from(first, run, from.cols());
     float unpacked[run];
-    if (from.packed() != nullptr) from.packed()->read(row, part, unpacked);
-    copy_to_panels(isa,
-                   from.packed() != nullptr ? TensorView::of(MatrixView<float>{unpacked, 1, part.size()})
-                                            : from.view().block({row, row + 1}, part),
-                   Panels<RealOf<Y>>::row_major(widened, run));
+    TensorView stored = TensorView::of(MatrixView<float>{unpacked, 1, part.size()});
+    if (from.packed() != nullptr) {
+      from.packed()->read(row, part, unpacked);
+    } else {
+      stored = from.view().block({row, row + 1}, part);
+    }
+    copy_to_panels(isa, stored, Panels<RealOf<Y>>::row_major(widened, run));
     if constexpr (std::same_as<Y, RealOf<Y>>) {
       std::copy_n(widened, part.size(), y + first);
     } else {
       scale_row(isa, widened, 1, y + first, part.size());
     }
   }
+}
+
+/// The values of a [1, size] tensor, for as long as `scratch` lasts. Null if the tensor does not exist.
+template <class Real>
+const Real* read_vector(InstructionSet isa, const Tensor& from, Index size, Scratch& scratch,
+                        std::string_view operation, std::string_view name) {
+  if (!from.exists()) return nullptr;
+  require_shape(from.shape(), {1, size}, operation, name);
+  auto* values = scratch.array<Real>(size);
+  read_row(isa, from, 0, values);
+  return values;
 }
 
 }  // namespace switchyard::kernels

@@ -1,6 +1,6 @@
-// The core of attention, softmax(Q Kᵀ + bias) V, for each sequence and head. Scores are not divided by
-// sqrt(d_kv). They are made for a block of queries at a time and made again in the backward pass, so memory
-// is linear in the length.
+// The core of attention, softmax(Q Kᵀ + bias) V, for each sequence and head. Where the keys have fewer heads
+// than the queries, each serves a run of those. Scores are made for a block of queries at a time and made
+// again in the backward pass, so memory is linear in the length.
 #pragma once
 
 #include <algorithm>
@@ -23,6 +23,7 @@ struct AttendOptions {
   MatrixView<const Real> bias{};  ///< From position_bias_forward(), or empty.
   double dropout = 0;             ///< On the probabilities.
   Mode mode{};
+  Index window = 0;  ///< Above 0, a causal query sees only this many keys, its own included.
 };
 
 namespace detail {
@@ -47,7 +48,11 @@ class Attender {
             " sequences, got ", seen.rows_of.size());
     require(options.heads > 0 && queries.cols % options.heads == 0, "attention", queries.cols,
             " columns do not divide into ", options.heads, " heads");
-    require_shape(queries.shape(), {layout.rows(), seen.keys.cols()}, "attention", "queries");
+    require_shape(queries.shape(), {layout.rows(), queries.cols}, "attention", "queries");
+    require(seen.keys.cols() > 0 && queries.cols % seen.keys.cols() == 0 && options.heads % sharing() == 0,
+            "attention", "keys of width ", seen.keys.cols(), " do not fit ", options.heads, " heads of ",
+            queries.cols, " columns in all");
+    require(options.window == 0 || options.causal, "attention", "a window needs causal attention");
     if (options.mode.noise(options.dropout) > 0)
       first_head_ = context.group(&Team::model).total_before(options.heads);
     for (Index s = 0; s < layout.sequences(); ++s) {
@@ -69,7 +74,11 @@ class Attender {
     Range queries;
     Range keys;
     Range features;
+    Range key_features;
   };
+
+  /// How many heads of the queries read one of the keys.
+  [[nodiscard]] Index sharing() const { return queries_.cols / seen_.keys.cols(); }
 
   [[nodiscard]] Index most_blocks() const { return ceil_div(most_queries_, block_rows); }
 
@@ -78,7 +87,14 @@ class Attender {
     const Range queries = run_from(std::min(all.end, all.begin + number * block_rows), block_rows, all.end);
     Range keys = seen_.rows_of[sequence];
     if (options_.causal) keys.end -= all.end - queries.end;
-    return {sequence, head, queries, keys, even_part(queries_.cols, options_.heads, head)};
+    if (options_.window > 0)
+      keys.begin = std::max(keys.begin, keys.end - queries.size() + 1 - options_.window);
+    return {sequence,
+            head,
+            queries,
+            keys,
+            even_part(queries_.cols, options_.heads, head),
+            even_part(queries_.cols, options_.heads, head / sharing())};
   }
 
   /// A row for each worker, large enough for the scores of any block.
@@ -91,11 +107,14 @@ class Attender {
   MatrixView<Real> probabilities(const Block& b, Real* space, Index worker) const {
     const MatrixView<Real> p = scores_in(b, space);
     multiply_(kernels::as_is(queries_.block(b.queries, b.features)),
-              kernels::transposed(seen_.keys.view().block(b.keys, b.features)), p, Write::replace, worker);
+              kernels::transposed(seen_.keys.view().block(b.keys, b.key_features)), p, Write::replace,
+              worker);
     for (Index i = 0; i < p.rows; ++i) {
       Real* row = p.row(i);
       Index visible = layout_.is_real(b.queries.begin + i) ? visible_keys(b, i) : 0;
       if (has_bias()) kernels::add_row(isa_, options_.bias.row(b.head) + bias_column(b, i), row, visible);
+      if (options_.window > 0)
+        std::fill_n(row, std::max<Index>(visible - options_.window, 0), kernels::hidden_score<Real>);
       if (!seen_.is_real.empty()) visible = hide_padding(b, row, visible);
       if (visible > 0) kernels::softmax_row(isa_, row, row, visible);
       std::fill(row + visible, row + p.cols, Real{0});
@@ -129,19 +148,19 @@ class Attender {
     const auto d_out = d_mixed.block(b.queries, b.features);
     const MatrixView<Real> dropped = options_.mode.noise(options_.dropout) > 0 ? d : p;
     drop(b, p, dropped);
-    multiply_(transposed(dropped), as_is(d_out), d_values.block(b.keys, b.features), Write::add, worker);
+    multiply_(transposed(dropped), as_is(d_out), d_values.block(b.keys, b.key_features), Write::add, worker);
 
-    multiply_(as_is(d_out), transposed(seen_.values.view().block(b.keys, b.features)), d, Write::replace,
+    multiply_(as_is(d_out), transposed(seen_.values.view().block(b.keys, b.key_features)), d, Write::replace,
               worker);
     drop(b, d, d);
     for (Index i = 0; i < d.rows; ++i) {
       kernels::softmax_backward_row(isa_, p.row(i), d.row(i), d.cols);
       if (d_bias != nullptr) kernels::add_row(isa_, d.row(i), d_bias + bias_column(b, i), visible_keys(b, i));
     }
-    multiply_(as_is(d), as_is(seen_.keys.view().block(b.keys, b.features)),
+    multiply_(as_is(d), as_is(seen_.keys.view().block(b.keys, b.key_features)),
               d_queries.block(b.queries, b.features), Write::replace, worker);
-    multiply_(transposed(d), as_is(queries_.block(b.queries, b.features)), d_keys.block(b.keys, b.features),
-              Write::add, worker);
+    multiply_(transposed(d), as_is(queries_.block(b.queries, b.features)),
+              d_keys.block(b.keys, b.key_features), Write::add, worker);
   }
 
  private:
@@ -151,8 +170,10 @@ class Attender {
     return {space, b.queries.size(), b.keys.size(), round_up(b.keys.size(), 16)};
   }
 
+  /// Of query i, counted from the block's first key.
   [[nodiscard]] Index position(const Block& b, Index i) const {
-    return seen_.rows_of[b.sequence].size() - (layout_.rows_of(b.sequence).end - b.queries.begin - i);
+    return seen_.rows_of[b.sequence].end - b.keys.begin -
+           (layout_.rows_of(b.sequence).end - b.queries.begin - i);
   }
   [[nodiscard]] Index visible_keys(const Block& b, Index i) const {
     return options_.causal ? position(b, i) + 1 : b.keys.size();
@@ -211,7 +232,7 @@ void attend_forward(In<Scalar> queries, const TokenLayout& layout, const KeyValu
     if (b.queries.size() == 0) return;
     const auto p = attender.probabilities(b, space.row(worker), worker);
     attender.drop(b, p, p);
-    multiply(kernels::as_is(p), kernels::as_is(seen.values.view().block(b.keys, b.features)),
+    multiply(kernels::as_is(p), kernels::as_is(seen.values.view().block(b.keys, b.key_features)),
              mixed.block(b.queries, b.features), kernels::Write::replace, worker);
   });
 }
@@ -232,16 +253,20 @@ void attend_backward(In<Scalar> queries, const TokenLayout& layout, const KeyVal
   const auto d_space = attender.score_space(context, scratch);
   const Index tasks = layout.sequences() * options.heads;
   const MatrixView<Real> bias_shares = scratch.matrix<Real>(tasks, d_bias.cols);  // summed in order below
-  context.parallel_for(tasks, [&](Index task, Index worker) {
-    const Index sequence = task / options.heads;
-    const Range features = attender.block(sequence, task % options.heads, 0).features;
+  fill(bias_shares, 0);
+  // The heads that add to the same keys' gradient run on one thread.
+  const Index sharing = attender.sharing();
+  context.parallel_for(tasks / sharing, [&](Index run, Index worker) {
+    const Index sequence = run * sharing / options.heads;
+    const Range features = attender.block(sequence, run * sharing % options.heads, 0).key_features;
     fill(d_keys.block(seen.rows_of[sequence], features), 0);
     fill(d_values.block(seen.rows_of[sequence], features), 0);
-    fill(bias_shares.slice({task, task + 1}), 0);
-    for (Index number = 0; number * attender.block_rows < layout.rows_of(sequence).size(); ++number) {
-      attender.backward(attender.block(sequence, task % options.heads, number), d_mixed, d_queries, d_keys,
-                        d_values, d_bias.rows > 0 ? bias_shares.row(task) : nullptr, p_space.row(worker),
-                        d_space.row(worker), worker);
+    for (Index task = run * sharing; task < (run + 1) * sharing; ++task) {
+      for (Index number = 0; number * attender.block_rows < layout.rows_of(sequence).size(); ++number) {
+        attender.backward(attender.block(sequence, task % options.heads, number), d_mixed, d_queries, d_keys,
+                          d_values, d_bias.rows > 0 ? bias_shares.row(task) : nullptr, p_space.row(worker),
+                          d_space.row(worker), worker);
+      }
     }
   });
   for (Index task = 0; task < tasks && d_bias.rows > 0; ++task) {

@@ -15,13 +15,24 @@ template <class Scalar>
 struct BlockCache {
   KeyValues<Scalar> own;     ///< Of the texts' earlier tokens.
   KeyValues<Scalar> memory;  ///< Of the encoder's output, where the block attends to that.
+
+  /// Puts the keys and values of new tokens into the last rows of their texts, and returns all.
+  const KeyValues<Scalar>& append(const KeyValues<Scalar>& latest) {
+    for (Index text = 0; text < own.rows_of.size(); ++text) {
+      const Range from = latest.rows_of[text];
+      const Range to{own.rows_of[text].end - from.size(), own.rows_of[text].end};
+      copy<Scalar>(latest.keys.view().slice(from), own.keys.view().slice(to));
+      copy<Scalar>(latest.values.view().slice(from), own.values.view().slice(to));
+    }
+    return own;
+  }
 };
 
 /// Each text has a lane in each block's matrices: room() rows, of which its tokens fill the first.
 template <class Scalar>
 class KeyValueCache {
  public:
-  /// Starts with `texts` empty texts, and can hold `most_texts` at once. `width` is heads · d_kv.
+  /// Starts with `texts` empty texts, and can hold `most_texts` at once. `width` is that of a token's keys.
   KeyValueCache(Index blocks, Index width, Index texts, Index most_texts)
       : blocks_(blocks), width_(width), lanes_(most_texts) {
     require(texts <= most_texts, "KeyValueCache", "room was made for ", most_texts, " texts, got ", texts);
@@ -30,6 +41,7 @@ class KeyValueCache {
 
   [[nodiscard]] BlockCache<Scalar>& block(Index i) { return blocks_[i]; }
   [[nodiscard]] Index texts() const { return texts_.size(); }
+  [[nodiscard]] Index length(Index text) const { return texts_[text].length; }
   [[nodiscard]] Index room() const { return room_; }
 
   /// Text i attends to sequence i of the encoder's output, whose keys the caller puts in each block's
@@ -40,7 +52,7 @@ class KeyValueCache {
   }
 
   /// Lengthens each text by its sequence of `incoming`: a whole prompt, or one token. The blocks then fill
-  /// the new rows, with append_keys().
+  /// the new rows, with append().
   void extend(const TokenLayout& incoming) {
     require_sequence_each(incoming);
     require(incoming.tokens() == incoming.rows(), "KeyValueCache", "a text cannot have padding");

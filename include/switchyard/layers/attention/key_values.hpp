@@ -11,8 +11,8 @@ namespace switchyard {
 /// What the queries of each sequence look at.
 template <class Scalar>
 struct KeyValues {
-  Matrix<Scalar> keys;         ///< [rows, heads · d_kv]
-  Matrix<Scalar> values;       ///< [rows, heads · d_kv]
+  Matrix<Scalar> keys;         ///< [rows, kv_heads · d_kv]
+  Matrix<Scalar> values;       ///< [rows, kv_heads · d_kv]
   List<Range> rows_of;         ///< [sequences] A cache leaves room behind each.
   List<std::uint8_t> is_real;  ///< [rows], or empty if none is padding.
 };

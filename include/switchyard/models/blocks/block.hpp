@@ -1,5 +1,5 @@
-// One block, forward and backward. Each sublayer is x += dropout(f(norm(x))), where f is self-attention, then
-// attention to an encoder's output if the options ask for it, then a Switch layer or a dense network.
+// One block, forward and backward. Each sublayer is x += m · dropout(f(norm(x))), where f is self-attention,
+// then attention to an encoder's output if the options ask for it, then a Switch layer or a dense network.
 #pragma once
 
 #include <switchyard/layers/attention/attention.hpp>
@@ -9,6 +9,7 @@
 #include <switchyard/layers/norm.hpp>
 #include <switchyard/layers/switch.hpp>
 #include <switchyard/models/blocks/block_weights.hpp>
+#include <switchyard/models/blocks/positions.hpp>
 
 namespace switchyard {
 
@@ -16,8 +17,8 @@ namespace switchyard {
 template <class Scalar>
 struct BlockInputs {
   const TokenLayout* layout = nullptr;
-  MatrixView<const RealOf<Scalar>> bias{};  ///< From position_bias_forward().
-  MatrixView<const Scalar> memory{};        ///< The encoder's output, for cross-attention.
+  const Positions<RealOf<Scalar>>* positions = nullptr;
+  MatrixView<const Scalar> memory{};  ///< The encoder's output, for cross-attention.
   const TokenLayout* memory_layout = nullptr;
 };
 
@@ -45,15 +46,21 @@ namespace detail {
 /// The options of each sublayer, which the forward and backward passes must agree on.
 template <class Real>
 struct Sublayers {
-  Sublayers(const BlockWeights& weights, const BlockOptions& options, MatrixView<const Real> bias,
+  Sublayers(const BlockWeights& weights, const BlockOptions& options, const Positions<Real>& positions,
             const Mode& mode)
-      : self{weights.self_attention.heads(), options.causal, bias, options.dropout, mode.at("self")},
-        cross{weights.cross_attention.heads(), false, {}, options.dropout, mode.at("cross")},
+      : self{{weights.self_attention.heads(), options.causal, positions.bias,
+              options.attention.dropout.value_or(options.dropout), mode.at("self"),
+              options.attention.window.value_or(0)},
+             positions.turns,
+             options.attention.score_scale(options.d_kv),
+             options.attention.norm,
+             options.norm_epsilon},
+        cross{{weights.cross_attention.heads(), false, {}, options.dropout, mode.at("cross")}},
         feed_forward(mode.at("feed_forward")),
         sparse(options.switch_options()) {}
 
-  AttendOptions<Real> self;
-  AttendOptions<Real> cross;
+  AttentionOptions<Real> self;
+  AttentionOptions<Real> cross;
   Mode feed_forward;
   SwitchOptions sparse;
 };
@@ -78,13 +85,15 @@ struct Residual {
     norm_backward(weight, saved.norm, layout, d_normed, gradient, values, context, kernels::Write::add);
   }
 
-  /// x += dropout(branch)
-  void add(In<Scalar> branch, const Mode& sublayer) const {
+  /// x += m · dropout(branch)
+  void add(MatrixView<Scalar> branch, const Mode& sublayer) const {
+    kernels::scale_rows(options.residual_multiplier, branch, context);
     dropout(options.dropout, branch, layout, sublayer.at("branch"), values, context, kernels::Write::add);
   }
-  /// d_branch = dropout(dx)
+  /// d_branch = m · dropout(dx)
   void add_backward(MatrixView<Scalar> d_branch, const Mode& sublayer) const {
     dropout(options.dropout, values, layout, sublayer.at("branch"), d_branch, context);
+    kernels::scale_rows(options.residual_multiplier, d_branch, context);
   }
 };
 
@@ -98,7 +107,7 @@ void block_forward(const BlockWeights& weights, const BlockOptions& options,
                    BlockPass<Scalar>& pass, Context& context, Keep keep = Keep::activations,
                    BlockCache<Scalar>* cache = nullptr) {
   const TokenLayout& layout = *inputs.layout;
-  const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, inputs.bias, mode);
+  const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, *inputs.positions, mode);
   const detail::Residual<Scalar> residual{x, options, layout, context};
   Scratch scratch = context.scratch();
   const MatrixView<Scalar> branch = scratch.matrix<Scalar>(x.rows, x.cols);
@@ -106,12 +115,10 @@ void block_forward(const BlockWeights& weights, const BlockOptions& options,
 
   // x += attention(norm(x), norm(x))
   residual.normalize(weights.self_norm, pass.self_input);
-  const KeyValues<Scalar>& own =
-      cache != nullptr ? append_keys(weights.self_attention, pass.self_input.x, layout, cache->own, context)
-                       : project_keys(weights.self_attention, pass.self_input.x, layout,
-                                      pass.self_attention.seen, context);
-  attention_forward(weights.self_attention, sublayers.self, pass.self_input.x, layout, own, branch,
-                    pass.self_attention, context);
+  const auto& own = project_keys(weights.self_attention, sublayers.self, pass.self_input.x, layout,
+                                 pass.self_attention, context);
+  attention_forward(weights.self_attention, sublayers.self, pass.self_input.x, layout,
+                    cache != nullptr ? cache->append(own) : own, branch, pass.self_attention, context);
   residual.add(branch, sublayers.self.mode);
 
   // x += attention(norm(x), memory)
@@ -120,8 +127,8 @@ void block_forward(const BlockWeights& weights, const BlockOptions& options,
     residual.normalize(weights.cross_norm, pass.cross_input);
     const KeyValues<Scalar>& memory =
         cache != nullptr ? cache->memory
-                         : project_keys(weights.cross_attention, inputs.memory, *inputs.memory_layout,
-                                        pass.cross_attention.seen, context);
+                         : project_keys(weights.cross_attention, sublayers.cross, inputs.memory,
+                                        *inputs.memory_layout, pass.cross_attention, context);
     attention_forward(weights.cross_attention, sublayers.cross, pass.cross_input.x, layout, memory, branch,
                       pass.cross_attention, context);
     residual.add(branch, sublayers.cross.mode);
@@ -147,7 +154,7 @@ void block_backward(const BlockWeights& weights, const BlockOptions& options,
                     BlockWeights& gradients, Out<RealOf<Scalar>> d_bias, Out<Scalar> d_memory,
                     Context& context, double loss_weight = 1) {
   const TokenLayout& layout = *inputs.layout;
-  const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, inputs.bias, pass.mode);
+  const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, *inputs.positions, pass.mode);
   const detail::Residual<Scalar> residual{d, options, layout, context};
   Scratch scratch = context.scratch();
   const MatrixView<Scalar> d_branch = scratch.matrix<Scalar>(d.rows, d.cols);

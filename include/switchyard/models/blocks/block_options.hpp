@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include <switchyard/layers/attention/attention_weights.hpp>
 #include <switchyard/layers/attention/position_bias.hpp>
 #include <switchyard/layers/switch.hpp>
 
@@ -29,6 +30,11 @@ struct BlockOptions {
   PositionBuckets positions{};
   bool causal = false;           ///< A token attends only to itself and to those before it.
   bool cross_attention = false;  ///< A second attention sublayer reads an encoder's output.
+  AttentionForm attention{};
+  std::optional<Index> expert_d_ff{};  ///< Unset: as `d_ff`, which dense networks have.
+  Index shared_d_ff = 0;               ///< This and the next are as in SwitchOptions.
+  bool shared_gate = false;
+  double residual_multiplier = 1;  ///< On each sublayer's output.
 
   /// These options for one side of an encoder-decoder.
   [[nodiscard]] BlockOptions on(Side side) const {
@@ -39,13 +45,9 @@ struct BlockOptions {
 
   /// A causal block fills slots causally too, and so in token order, unless the caller asks for look-ahead.
   [[nodiscard]] SwitchOptions switch_options() const {
-    SwitchOptions options{d_model,
-                          d_ff,
-                          experts.value_or(0),
-                          activation,
-                          routing,
-                          router_bias,
-                          expert_dropout.value_or(dropout)};
+    SwitchOptions options{
+        d_model,     expert_d_ff.value_or(d_ff),       experts.value_or(0), activation, routing,
+        router_bias, expert_dropout.value_or(dropout), shared_d_ff,         shared_gate};
     if (causal && !routing.filling) {
       options.routing.filling = Filling::causal;
       options.routing.priority = Priority::position;
@@ -55,8 +57,10 @@ struct BlockOptions {
 
   /// A bound from above, which cannot overflow.
   [[nodiscard]] double most_parameters() const {
-    return as_double(d_model) * (8 * as_double(heads) * as_double(d_kv) +
-                                 4 * as_double(d_ff) * as_double(experts.value_or(1))) +
+    return as_double(d_model) *
+               (8 * as_double(heads) * as_double(d_kv) +
+                4 * as_double(std::max(d_ff, expert_d_ff.value_or(0))) * as_double(experts.value_or(1)) +
+                3 * as_double(shared_d_ff)) +
            as_double(positions.buckets) * as_double(heads);
   }
 
@@ -67,9 +71,11 @@ struct BlockOptions {
     require_positive(heads, operation, "heads");
     require_positive(d_kv, operation, "d_kv");
     require_fraction(dropout, operation, "dropout");
-    require(is_finite(norm_epsilon) && norm_epsilon > 0, operation, "norm_epsilon must be above 0, got ",
-            norm_epsilon);
+    require_above_zero(norm_epsilon, operation, "norm_epsilon");
+    require_above_zero(residual_multiplier, operation, "residual_multiplier");
+    require(experts || shared_d_ff == 0, operation, "a shared expert needs other experts beside it");
     positions.validate();
+    attention.validate(heads, d_kv);
     if (experts) switch_options().validate();
     require_countable(most_parameters(), operation);
   }

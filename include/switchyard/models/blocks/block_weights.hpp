@@ -7,7 +7,7 @@
 namespace switchyard {
 
 struct BlockWeights {
-  Tensor position_bias{};  ///< [buckets, heads], in a stack's first block only
+  Tensor position_bias{};  ///< [buckets, heads], in a stack's first block only, and not with rotary positions
   Tensor self_norm{};
   AttentionWeights self_attention{};
   Tensor cross_norm{};  ///< This and `cross_attention` only where the options ask for them.
@@ -21,12 +21,16 @@ struct BlockWeights {
   static BlockWeights declare(const BlockOptions& options, bool is_sparse, bool is_first) {
     options.validate();
     const Tensor norm = Tensor::declared(1, options.d_model);
-    const auto attention = AttentionWeights::declare(options.d_model, options.heads, options.d_kv);
-    BlockWeights block{.self_norm = norm, .self_attention = attention, .feed_forward_norm = norm};
-    if (is_first) block.position_bias = Tensor::declared(options.positions.buckets, options.heads);
+    const auto attention = [&](const AttentionForm& form) {
+      return AttentionWeights::declare(options.d_model, options.heads, options.d_kv, form);
+    };
+    BlockWeights block{
+        .self_norm = norm, .self_attention = attention(options.attention), .feed_forward_norm = norm};
+    if (is_first && !options.attention.rotary_base)
+      block.position_bias = Tensor::declared(options.positions.buckets, options.heads);
     if (options.cross_attention) {
       block.cross_norm = norm;
-      block.cross_attention = attention;
+      block.cross_attention = attention({});
     }
     if (is_sparse) {
       block.sparse = SwitchWeights::declare(options.switch_options());
@@ -45,7 +49,8 @@ struct BlockWeights {
     AttentionWeights::visit(self.self_attention, first.child("SelfAttention"), visitor);
     visitor(Parameter{.path = first.child("SelfAttention.relative_attention_bias.weight"),
                       .role = Role::position_bias,
-                      .split = Split::cols},
+                      .split = Split::cols,
+                      .split_unit = self.self_attention.sharing()},
             self.position_bias);
     visitor(norm(first), self.self_norm);
 

@@ -1,11 +1,10 @@
-// A stack of blocks, such as an encoder or a decoder: dropout, blocks that share one table of position
-// biases, a norm, dropout.
+// A stack of blocks, such as an encoder or a decoder: dropout, blocks that share their positions, a norm,
+// dropout.
 #pragma once
 
 #include <algorithm>
 #include <string>
 
-#include <switchyard/layers/attention/position_bias.hpp>
 #include <switchyard/models/blocks/block.hpp>
 
 namespace switchyard {
@@ -50,14 +49,14 @@ struct StackInputs {
 
 template <class Scalar>
 struct StackPass {
-  Matrix<RealOf<Scalar>> bias;
+  Positions<RealOf<Scalar>> positions;
   List<BlockPass<Scalar>> blocks;
   NormPass<Scalar> final_norm;
   List<LayerRouting> routing;
   Mode mode;
 
   [[nodiscard]] BlockInputs<Scalar> for_blocks(const StackInputs<Scalar>& inputs) const {
-    return {inputs.layout, bias, inputs.memory, inputs.memory_layout};
+    return {inputs.layout, &positions, inputs.memory, inputs.memory_layout};
   }
 };
 
@@ -73,11 +72,7 @@ void stack_forward(const StackWeights& weights, const BlockOptions& options,
   pass.routing.resize(std::ranges::count_if(weights.blocks, &BlockWeights::is_sparse));
 
   if (cache != nullptr) cache->extend(layout);
-  // The weights stand still while a text is generated, so its biases change only when the cache grows.
-  if (cache == nullptr || pass.bias.cols() < 2 * cache->room() - 1) {
-    position_bias_forward(weights.blocks[0].position_bias, options.positions, options.causal,
-                          cache != nullptr ? cache->room() : layout.longest(), pass.bias);
-  }
+  positions_forward(weights.blocks[0].position_bias, options, layout, cache, pass.positions, context);
   dropout(options.dropout, x, layout, mode.at("input"), x, context);
   for (Index i = 0, layer = 0; i < weights.blocks.size(); ++i) {
     BlockPass<Scalar>& block = pass.blocks[keep == Keep::activations ? i : 0];
@@ -103,7 +98,8 @@ void stack_backward(const StackWeights& weights, const BlockOptions& options,
           weights.blocks.size(), " blocks, got ", gradients.blocks.size());
   const TokenLayout& layout = *inputs.layout;
   Scratch scratch = context.scratch();
-  const MatrixView<Real> d_bias = scratch.matrix<Real>(pass.bias.rows(), pass.bias.cols());
+  const MatrixView<Real> d_bias =
+      scratch.matrix<Real>(pass.positions.bias.rows(), pass.positions.bias.cols());
   fill(d_bias, 0);
 
   dropout(options.dropout, d, layout, pass.mode.at("output"), d, context);
@@ -113,7 +109,7 @@ void stack_backward(const StackWeights& weights, const BlockOptions& options,
                    gradients.blocks[i], d_bias, d_memory, context, loss_weight);
   }
   dropout(options.dropout, d, layout, pass.mode.at("input"), d, context);
-  position_bias_backward<Real>(options.positions, options.causal, d_bias, gradients.blocks[0].position_bias);
+  positions_backward<Real>(options, d_bias, gradients.blocks[0].position_bias);
 }
 
 }  // namespace switchyard

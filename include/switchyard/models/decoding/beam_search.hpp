@@ -21,10 +21,10 @@ class BeamSearch {
     Index parent = 0;  ///< Among the previous step's beams.
   };
 
-  BeamSearch(const GenerateOptions& options, Token end)
-      : end_(end),
+  BeamSearch(const GenerateOptions& options, SpecialTokens special, Index most_tokens)
+      : special_(std::move(special)),
         width_(options.beams),
-        most_tokens_(options.max_new_tokens),
+        most_tokens_(most_tokens),
         length_penalty_(options.length_penalty),
         early_stopping_(options.early_stopping) {}
 
@@ -40,7 +40,7 @@ class BeamSearch {
     List<Beam> next;
     for (Index rank = 0; rank < ranked.size(); ++rank) {
       const auto [sum, parent, token] = ranked[rank];
-      const bool ends = token == end_ || length == most_tokens_;
+      const bool ends = special_.is_end(token) || length == most_tokens_;
       if (ends ? rank >= width_ : next.size() == width_) continue;
       Beam beam{live_[parent].tokens, sum, parent};
       beam.tokens.push_back(token);
@@ -72,17 +72,18 @@ class BeamSearch {
     return score(best_live_sum, may_grow ? most_tokens_ : length) <= finished_scores_.back();
   }
 
-  /// Twice the width, so that enough go on even if each beam's best one ends.
+  /// So many that enough go on even if each beam's best ones are the end tokens.
   List<Continuation> best_continuations(In<Real> logits, const Real* logsumexp) const {
+    const Index count = (2 + special_.other_ends.size()) * width_;
     List<Continuation> all;
     for (Index b = 0; b < live_.size(); ++b) {
-      for (const Token token : likeliest(logits.row(b), logits.cols, 2 * width_)) {
+      for (const Token token : likeliest(logits.row(b), logits.cols, count)) {
         if (is_banned(logits(b, token))) break;
         all.push_back({live_[b].sum + (logits(b, token) - logsumexp[b]), b, token});
       }
     }
     std::ranges::sort(all, {}, [](const Continuation& c) { return std::tuple(-c.sum, c.parent, c.token); });
-    all.resize(std::min(all.size(), 2 * width_));
+    all.resize(std::min(all.size(), count));
     return all;
   }
 
@@ -94,7 +95,7 @@ class BeamSearch {
     finished_scores_.resize(std::min(finished_scores_.size(), width_));
   }
 
-  Token end_;
+  SpecialTokens special_;
   Index width_;
   Index most_tokens_;
   double length_penalty_;

@@ -1,4 +1,4 @@
-// Runs an encoder-decoder one token at a time for many hypotheses.
+// Runs a model one token at a time for many hypotheses.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@
 namespace switchyard {
 namespace detail {
 
-/// Starts with one empty hypothesis for each prompt. See GeneratingModel.
+/// Starts with one hypothesis for each prompt. The prompts must outlive it. See GeneratingModel.
 template <ActivationScalar Scalar>
 class Decoding {
  public:
@@ -23,26 +23,37 @@ class Decoding {
            Index most_hypotheses, Context& context)
       : weights_(weights),
         options_(std::move(options)),
+        prompts_(prompts),
         context_(context),
         cache_(weights.decoder.blocks.size(), weights.decoder.blocks[0].self_attention.k.rows(),
                prompts.layout.sequences(), most_hypotheses) {
-    SidePass<Scalar> encoder;
-    encode(weights, options_.block, prompts, evaluation, Keep::results, encoder, context);
-    prompt_routing_ = std::move(encoder.stack.routing);
-    cache_.attend_to(prompts.layout);
-    for (Index i = 0; i < weights.decoder.blocks.size(); ++i)
-      project_keys(weights.decoder.blocks[i].cross_attention, encoder.states, prompts.layout,
-                   cache_.block(i).memory, context);
+    if (!options_.decoder_only) encode();
   }
 
-  [[nodiscard]] std::span<const Token> opening(Index /*prompt*/) const { return {&options_.tokens.start, 1}; }
-  MatrixView<Real> start() { return step(List<Token>(cache_.texts(), options_.tokens.start)); }
+  [[nodiscard]] std::span<const Token> opening(Index prompt) const {
+    if (!options_.decoder_only) return {&options_.tokens.start, 1};
+    const Range rows = prompts_.layout.rows_of(prompt);
+    return {prompts_.ids.data() + rows.begin, prompts_.ids.data() + rows.end};
+  }
+  [[nodiscard]] std::optional<Index> max_positions() const { return options_.max_positions; }
+
+  MatrixView<Real> start() {
+    latest_.clear();
+    for (Index prompt = 0; prompt < cache_.texts(); ++prompt) {
+      require(!opening(prompt).empty(), "generate", "prompt ", prompt, " has no token to continue");
+      latest_.add(opening(prompt));
+    }
+    require(!options_.decoder_only || prompts_.layout.tokens() == prompts_.layout.rows(), "generate",
+            "a prompt to be continued cannot have padding between its tokens");
+    read_latest();
+    if (options_.decoder_only) prompt_routing_ = decoder_.stack.routing;
+    return logits_;
+  }
 
   MatrixView<Real> step(std::span<const Token> tokens) {
-    layout_.clear();
-    for (Index h = 0; h < cache_.texts(); ++h) layout_.add_sequence(1);
-    decode<Scalar>(weights_, options_, tokens, {.layout = &layout_, .cache = &cache_}, evaluation,
-                   Keep::results, decoder_, logits_, context_);
+    latest_.clear();
+    for (const Token& token : tokens) latest_.add({&token, 1});
+    read_latest();
     return logits_;
   }
 
@@ -50,12 +61,40 @@ class Decoding {
   [[nodiscard]] const List<LayerRouting>& prompt_routing() const { return prompt_routing_; }
 
  private:
+  void encode() {
+    SidePass<Scalar> encoder;
+    side_forward<Scalar>(weights_, options_, Side::encoder, prompts_.ids, {&prompts_.layout}, evaluation,
+                         Keep::results, encoder, context_);
+    prompt_routing_ = std::move(encoder.stack.routing);
+    cache_.attend_to(prompts_.layout);
+    for (Index i = 0; i < weights_.decoder.blocks.size(); ++i) {
+      AttentionPass<Scalar> projected;
+      project_keys(weights_.decoder.blocks[i].cross_attention, {}, encoder.states, prompts_.layout, projected,
+                   context_);
+      cache_.block(i).memory = std::move(projected.seen);
+    }
+  }
+
+  /// Only the last token of each hypothesis goes through the head.
+  void read_latest() {
+    side_forward<Scalar>(weights_, options_, Side::decoder, latest_.ids,
+                         {.layout = &latest_.layout, .cache = &cache_}, evaluation, Keep::results, decoder_,
+                         context_);
+    Scratch scratch = context_.scratch();
+    const auto last = scratch.matrix<Scalar>(cache_.texts(), options_.block.d_model);
+    for (Index h = 0; h < last.rows; ++h)
+      std::copy_n(decoder_.states.row(latest_.layout.rows_of(h).end - 1), last.cols, last.row(h));
+    kernels::linear_forward(weights_.head(), last, logits_.reuse_as(last.rows, options_.vocabulary),
+                            context_);
+  }
+
   const ModelWeights& weights_;
   ModelOptions options_;
+  const TokenSequences& prompts_;
   Context& context_;
   KeyValueCache<Scalar> cache_;
   List<LayerRouting> prompt_routing_;
-  TokenLayout layout_;
+  TokenSequences latest_;
   SidePass<Scalar> decoder_;
   Matrix<Real> logits_;
 };

@@ -37,6 +37,9 @@ struct GenerateOptions {
   std::optional<Token> forced_last_token{};  ///< Of a text that reaches `max_new_tokens`.
   List<List<Token>> banned_sequences{};      ///< None of them occurs in a text.
   List<Token> banned_first_tokens{};         ///< They cannot be the first token that is not forced.
+  /// Limits that also count what the decoder has read first: a decoder-only model's prompt, or a start token.
+  std::optional<Index> max_length{};
+  Index min_length = 0;
 
   /// The routing of generation, for a model whose own is `routing`. Prompts never compete for slots, so a
   /// result does not depend on the rest of the batch.
@@ -57,6 +60,7 @@ struct GenerateOptions {
     require(!sampling || beams == 1, "generate", "choose either sampling or beams");
     if (sampling) sampling->validate();
     require(min_new_tokens >= 0, "generate", "min_new_tokens must not be negative, got ", min_new_tokens);
+    require(min_length >= 0, "generate", "min_length must not be negative, got ", min_length);
     require(is_finite(repetition_penalty) && repetition_penalty > 0, "generate",
             "repetition_penalty must be above 0, got ", repetition_penalty);
     require(no_repeat_ngram_size >= 0, "generate", "no_repeat_ngram_size must not be negative, got ",

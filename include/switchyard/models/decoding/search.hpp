@@ -13,20 +13,30 @@
 
 namespace switchyard::detail {
 
-inline List<RandomStream> sampling_streams(const TokenSequences& prompts, const Sampling& sampling) {
-  const TokenLayout& layout = prompts.layout;
-  require(sampling.variants.empty() || sampling.variants.size() == layout.sequences(), "sampling",
-          "expected ", layout.sequences(), " variants, got ", sampling.variants.size());
-  List<RandomStream> streams;
-  std::map<std::uint64_t, Index> seen;
-  for (Index p = 0; p < layout.sequences(); ++p) {
-    RandomStream stream(sampling.seed);
-    for (Index row = layout.rows_of(p).begin; row < layout.rows_of(p).end; ++row) {
-      if (layout.is_real(row)) stream = stream.at(prompts.ids[row]);
-    }
-    streams.push_back(
-        stream.at("variant").at(sampling.variants.empty() ? seen[stream.key()]++ : sampling.variants[p]));
+inline RandomStream stream_of_prompt(const TokenSequences& prompts, Index prompt, std::uint64_t seed) {
+  RandomStream stream(seed);
+  for (Index row = prompts.layout.rows_of(prompt).begin; row < prompts.layout.rows_of(prompt).end; ++row) {
+    if (prompts.layout.is_real(row)) stream = stream.at(prompts.ids[row]);
   }
+  return stream;
+}
+
+/// The caller's, or else the number of equal prompts before each.
+inline List<Index> variants_of(const TokenSequences& prompts, const Sampling& sampling) {
+  const Index count = prompts.layout.sequences();
+  require(sampling.variants.empty() || sampling.variants.size() == count, "sampling", "expected ", count,
+          " variants, got ", sampling.variants.size());
+  List<Index> variants = sampling.variants;
+  std::map<std::uint64_t, Index> seen;
+  while (variants.size() < count)
+    variants.push_back(seen[stream_of_prompt(prompts, variants.size(), sampling.seed).key()]++);
+  return variants;
+}
+
+inline List<RandomStream> sampling_streams(const TokenSequences& prompts, const Sampling& sampling) {
+  List<RandomStream> streams;
+  for (const Index variant : variants_of(prompts, sampling))
+    streams.push_back(stream_of_prompt(prompts, streams.size(), sampling.seed).at("variant").at(variant));
   return streams;
 }
 
@@ -42,6 +52,9 @@ List<Real> checked_logsumexp(MatrixView<Real> logits, Context& context) {
   return logsumexp;
 }
 
+/// Processes that share a batch serve each other's tokens, so all take a step while any has a hypothesis.
+inline bool goes_on(Index hypotheses, Context& context) { return context.group().total(hypotheses) > 0; }
+
 /// One hypothesis for each prompt, extended greedily or by sampling.
 template <class Decoding>
 List<List<Token>> extend_each(Decoding& decoding, const TokenSequences& prompts,
@@ -52,7 +65,7 @@ List<List<Token>> extend_each(Decoding& decoding, const TokenSequences& prompts,
   List<Index> unfinished(texts.size());
   std::iota(unfinished.begin(), unfinished.end(), 0);
   List<Token> latest(texts.size());
-  for (Index position = 0; position < options.max_new_tokens && !unfinished.empty(); ++position) {
+  for (Index position = 0; goes_on(unfinished.size(), context); ++position) {
     const auto logits = position == 0 ? decoding.start() : decoding.step(latest);
     checked_logsumexp(logits, context);
     context.parallel_for(logits.rows, [&](Index h, Index /*worker*/) {
@@ -67,7 +80,9 @@ List<List<Token>> extend_each(Decoding& decoding, const TokenSequences& prompts,
       if (is_banned(logits(h, latest[h]))) fail_for_lack_of_tokens();
       texts[unfinished[h]].push_back(latest[h]);
       if (options.on_token) options.on_token(unfinished[h], latest[h]);
-      if (latest[h] == rules.end()) continue;
+      if (rules.special().is_end(latest[h]) ||
+          position + 1 == rules.most_tokens(decoding.opening(unfinished[h])))
+        continue;
       unfinished[kept.size()] = unfinished[h];
       latest[kept.size()] = latest[h];
       kept.push_back(h);
@@ -83,9 +98,11 @@ template <class Decoding>
 List<List<Token>> search_beams(Decoding& decoding, Index prompts, const GenerateOptions& options,
                                const TokenRules& rules, Context& context) {
   using Search = BeamSearch<typename Decoding::Real>;
-  List<Search> searches(prompts, Search(options, rules.end()));
+  List<Search> searches;
+  for (Index prompt = 0; prompt < prompts; ++prompt)
+    searches.emplace_back(options, rules.special(), rules.most_tokens(decoding.opening(prompt)));
   List<Token> latest(prompts);
-  for (Index position = 0; !latest.empty(); ++position) {
+  for (Index position = 0; goes_on(latest.size(), context); ++position) {
     const auto logits = position == 0 ? decoding.start() : decoding.step(latest);
     const auto logsumexp = checked_logsumexp(logits, context);
     List<Index> parents;

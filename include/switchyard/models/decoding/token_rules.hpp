@@ -14,8 +14,9 @@ namespace switchyard::detail {
 /// which the decoder reads before it generates, as a part of the text.
 class TokenRules {
  public:
-  TokenRules(const GenerateOptions& options, Index vocabulary, Token end)
-      : options_(options), vocabulary_(vocabulary), end_(end) {
+  TokenRules(const GenerateOptions& options, Index vocabulary, const SpecialTokens& special,
+             std::optional<Index> max_positions = {})
+      : options_(options), vocabulary_(vocabulary), special_(special), max_positions_(max_positions) {
     const auto require_known = [&](Token token, const char* kind) {
       require(token >= 0 && token < vocabulary, "generate", "the ", kind, " token ", token,
               " is outside the vocabulary of ", vocabulary);
@@ -29,7 +30,20 @@ class TokenRules {
     }
   }
 
-  [[nodiscard]] Token end() const { return end_; }
+  [[nodiscard]] const SpecialTokens& special() const { return special_; }
+
+  /// How many tokens may follow `opening`. The last one is not read, and so needs no position.
+  [[nodiscard]] Index most_tokens(std::span<const Token> opening) const {
+    const Index taken = std::ssize(opening);
+    Index most = options_.max_new_tokens;
+    if (options_.max_length) {
+      require(taken < *options_.max_length, "generate", "a prompt of ", taken,
+              " tokens leaves no room under max_length, which is ", *options_.max_length,
+              ": set max_new_tokens instead");
+      most = std::min(most, *options_.max_length - taken);
+    }
+    return max_positions_ ? std::min(most, *max_positions_ + 1 - taken) : most;
+  }
 
   /// `generated` is the text so far. The rules act on the scores `logits − shift`: a beam search penalises
   /// log-probabilities, and the other methods the logits themselves.
@@ -37,7 +51,7 @@ class TokenRules {
   void apply(std::span<const Token> opening, const List<Token>& generated, Real* logits,
              Real shift = 0) const {
     constexpr Real banned = kernels::hidden_score<Real>;
-    if (const std::optional<Token> token = forced_at(generated.size())) {
+    if (const std::optional<Token> token = forced_at(generated.size(), most_tokens(opening))) {
       std::fill_n(logits, vocabulary_, banned);
       logits[*token] = shift;
       return;
@@ -51,7 +65,13 @@ class TokenRules {
         ban_completion(std::span(&text[start], static_cast<std::size_t>(size)), text, logits);
       for (const List<Token>& sequence : options_.banned_sequences) ban_completion(sequence, text, logits);
     }
-    if (generated.size() < options_.min_new_tokens && end_ >= 0 && end_ < vocabulary_) logits[end_] = banned;
+    if (generated.size() < std::max(options_.min_new_tokens, options_.min_length - std::ssize(opening))) {
+      const auto ban = [&](Token end) {
+        if (end >= 0 && end < vocabulary_) logits[end] = banned;
+      };
+      ban(special_.end);
+      std::ranges::for_each(special_.other_ends, ban);
+    }
     if (generated.size() == (options_.forced_first_token ? 1 : 0)) {
       for (const Token token : options_.banned_first_tokens) logits[token] = banned;
     }
@@ -63,9 +83,8 @@ class TokenRules {
            !options_.banned_sequences.empty();
   }
 
-  [[nodiscard]] std::optional<Token> forced_at(Index position) const {
-    if (options_.forced_last_token && position + 1 == options_.max_new_tokens)
-      return options_.forced_last_token;
+  [[nodiscard]] std::optional<Token> forced_at(Index position, Index most) const {
+    if (options_.forced_last_token && position + 1 == most) return options_.forced_last_token;
     return position == 0 ? options_.forced_first_token : std::nullopt;
   }
 
@@ -93,7 +112,8 @@ class TokenRules {
 
   const GenerateOptions& options_;
   Index vocabulary_;
-  Token end_;
+  const SpecialTokens& special_;
+  std::optional<Index> max_positions_;
 };
 
 [[noreturn]] inline void fail_for_lack_of_tokens() {

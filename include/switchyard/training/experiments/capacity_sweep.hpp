@@ -88,7 +88,9 @@ List<CapacityRun> sweep_evaluation_capacity(EncoderDecoder<Scalar> model, const 
   }
   Batch timed;
   for (Index i = 0; i < batch_size; ++i) examples.add(i, RandomStream(0).at(i), timed);
-  for (Index turn = 0; turn < StepTimes::usual_turns; ++turn) {
+  constexpr double enough_seconds = 60;
+  const Stopwatch watch;
+  for (Index turn = 0; turn < StepTimes::usual_turns && watch.seconds() < enough_seconds; ++turn) {
     for (CapacityRun& run : runs)
       run.times.add_evaluation_turn(model, detail::at_capacity(options, run.capacity), timed, context);
   }

@@ -9,6 +9,7 @@ namespace switchyard {
 class StepTimes {
  public:
   static constexpr Index usual_turns = 7;
+  static constexpr double long_step = 2;  ///< Seconds. One such step is enough for a turn.
 
   /// Whole training steps, on a copy of the weights and at a rate too small to move their routing.
   template <ActivationScalar Scalar>
@@ -29,7 +30,7 @@ class StepTimes {
     add_turn(
         options, [&](const ModelOptions& form) { model.set_options(form); },
         [&] {
-          model.forward(batch, evaluation, pass, context, Keep::results);
+          model.loss(batch, pass, context);
           return batch.tokens();
         });
   }
@@ -47,13 +48,15 @@ class StepTimes {
     for (const bool fixed_shape : {true, false}) {
       options.block.routing.fixed_shape = fixed_shape;
       set_form(options);
-      step();  // warms the buffers
-      for (Index i = 0; i < timed_steps; ++i) {
+      // The first step warms the buffers, unless it is so long that this makes no difference.
+      for (Index i = 0; i <= timed_steps; ++i) {
         const Stopwatch watch;
         const auto tokens = static_cast<double>(step());
         const double seconds = watch.seconds();
+        if (i == 0 && seconds < long_step) continue;
         if (!fixed_shape) seconds_.push_back(seconds);
         (fixed_shape ? fixed_shape_rates_ : rates_).push_back(tokens / seconds);
+        if (seconds >= long_step) break;
       }
     }
   }

@@ -75,7 +75,7 @@ Evaluation evaluate(const Model& model, const Dataset& data, Index batch_size, C
       data.add(example, noise.at(example), batch);
     }
     require_unchanged(model.weights());
-    result.cross_entropy += model.forward(batch, evaluation, pass, context, Keep::results).cross_entropy;
+    result.cross_entropy += model.loss(batch, pass, context).cross_entropy;
     result.routing.add(pass);
   }
   require_unchanged(model.weights());

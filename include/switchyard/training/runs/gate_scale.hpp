@@ -53,6 +53,7 @@ template <ActivationScalar Scalar>
 std::optional<double> gate_scale_for(const EncoderDecoder<Scalar>& model, const RoutingOptions& routing) {
   const BlockOptions& options = model.options().block;
   const RoutingOptions& trained = options.routing;
+  if (routing.scoring != trained.scoring) return std::nullopt;
   const bool divides_alike = routing.renormalize == trained.renormalize;
   if (divides_alike && (routing.renormalize || routing.top_k == trained.top_k)) return trained.gate_scale;
   bool is_upcycled = true;

@@ -13,8 +13,8 @@
 namespace switchyard {
 
 /// What decides a run's course, apart from its weights and their type.
-template <class Options>
-nlohmann::json identity_of(const Options& model, const TrainerOptions& options, const Dataset& data) {
+inline nlohmann::json identity_of(const ModelOptions& model, const TrainerOptions& options,
+                                  const Dataset& data) {
   const Schedule& schedule = options.optimizer.schedule;
   nlohmann::json optimizer = {{"name", "adafactor"}};
   if (const auto* adamw = std::get_if<AdamW>(&options.optimizer.rule)) {
@@ -26,7 +26,8 @@ nlohmann::json identity_of(const Options& model, const TrainerOptions& options, 
   }
   optimizer["weight_decay"] = options.optimizer.weight_decay;
   optimizer["clip_norm"] = options.optimizer.clip_norm;
-  return {{"model", detail::Family<Options>::write(model)},
+  if (model.block.routing.selection_bias) optimizer["bias_rate"] = options.bias_rate;
+  return {{"model", to_json(model)},
           {"optimizer", optimizer},
           {"schedule",
            {{"learning_rate", schedule.rate},
@@ -44,8 +45,8 @@ nlohmann::json identity_of(const Options& model, const TrainerOptions& options, 
 }
 
 /// All that decides a run's course.
-template <class Scalar, class Model>
-nlohmann::json identity_of(const Trainer<Scalar, Model>& trainer, const Dataset& data) {
+template <class Scalar>
+nlohmann::json identity_of(const Trainer<Scalar>& trainer, const Dataset& data) {
   nlohmann::json identity = identity_of(trainer.model().options(), trainer.options(), data);
   identity["dtype"] = name_of(dtype_of<Scalar>());
   identity["frozen_weights"] = hexadecimal(trainer.frozen_fingerprint());

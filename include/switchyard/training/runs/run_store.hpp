@@ -22,8 +22,6 @@ class RunStore {
         options_(options),
         result_(result),
         all_(trainer.context().group(&Team::all)) {
-    const auto& model = trainer.model().options();
-    Family<std::remove_cvref_t<decltype(model)>>::require_supported(model.tokens, "train");
     if (all_.rank() == 0) {
       RunFolder::require_no_foreign_checkpoint(options.folder);
       folder_.emplace(options.folder, options.if_exists);

@@ -13,8 +13,8 @@
 namespace switchyard {
 
 /// Every process calls it, and the first one writes. `notes` go into training.json.
-template <class Scalar, class Model>
-void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Model>& trainer,
+template <class Scalar>
+void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar>& trainer,
                      const Tokenizer* tokenizer, nlohmann::json notes,
                      const nlohmann::json& generation_settings = {}) {
   Context& context = trainer.context();
@@ -49,11 +49,10 @@ inline JsonObject read_checkpoint_notes(const std::filesystem::path& folder) {
   return notes;
 }
 
-template <class Scalar, class Model>
-void restore_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Model>& trainer) {
+template <class Scalar>
+void restore_checkpoint(const std::filesystem::path& folder, Trainer<Scalar>& trainer) {
   std::map<std::string, Tensor> stored = read_tensors(folder / RunFolder::optimizer_file);
-  const auto weights = detail::load_weights(detail::StoredModel<typename Model::Options>(folder),
-                                            {.context = &trainer.context()});
+  const ModelWeights weights = detail::StoredModel(folder).load({.context = &trainer.context()});
   for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
     stored[parameter.path.str()] = tensor;
   });

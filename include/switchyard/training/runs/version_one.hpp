@@ -9,13 +9,19 @@
 
 namespace switchyard {
 
-/// A stored identity in the present format, where both are flattened. Version 1 had no gate scale and no
-/// choice of filling. It also recorded options that had no effect, and are now refused: any routing of a
-/// dense model, and what would train a teacher's routers.
+/// A stored identity in the present format, where both are flattened. A routing option that it lacks had its
+/// default. Version 1 also recorded options that had no effect, and are now refused: any routing of a dense
+/// model, and what would train a teacher's routers. Its runs go on with whichever filling is asked for.
 inline nlohmann::json migrated_identity(nlohmann::json stored, const nlohmann::json& given) {
+  const nlohmann::json defaults = to_json(RoutingOptions());
   for (const std::string model : {"/model/", "/teacher/"}) {
     const std::string own = model + "switchyard/";
-    if (stored.value(own + "format_version", 0) != 1) continue;
+    const int version = stored.value(own + "format_version", 0);
+    if (version == 0) continue;
+    stored[own + "format_version"] = config_format_version;
+    for (const auto& option : defaults.items())
+      stored.emplace(own + "routing/" + option.key(), option.value());
+    if (version != 1) continue;
     const bool is_dense = !stored.contains(model + "num_experts");
     for (const auto& item : given.items()) {
       const std::string& key = item.key();
@@ -29,8 +35,6 @@ inline nlohmann::json migrated_identity(nlohmann::json stored, const nlohmann::j
         return entry.first.starts_with(own) && !given.contains(entry.first);
       });
     }
-    stored[own + "format_version"] = config_format_version;
-    stored[own + "routing/gate_scale"] = 1;
   }
   if (stored.value("/format_version", 0) == 1) stored["/format_version"] = checkpoint_format_version;
   return stored;

@@ -1,0 +1,28 @@
+// A bias [1, n] that is added to every row. Both passes do nothing where there is none.
+#pragma once
+
+#include <switchyard/core/context.hpp>
+#include <switchyard/core/gradient.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
+
+namespace switchyard::kernels {
+
+template <class Y>
+void bias_forward(const Tensor& bias, MatrixView<Y> y, Context& context) {
+  if (!bias.exists()) return;
+  Scratch scratch = context.scratch();
+  const auto* values = read_vector<RealOf<Y>>(context.isa(), bias, y.cols, scratch, "projection", "a bias");
+  context.for_each_row(y.rows, y.cols,
+                       [&](Index row) { add_row(context.isa(), values, y.row(row), y.cols); });
+}
+
+/// gradient += Σ dy, in row order.
+template <class Y>
+void bias_backward(MatrixView<Y> dy, Tensor& gradient, Context& context) {
+  if (!gradient.has_values()) return;
+  require_shape(gradient.shape(), {1, dy.cols}, "backward", "a bias gradient");
+  auto* sums = Gradient(gradient).to_add_to<RealOf<Y>>().data;
+  for (Index row = 0; row < dy.rows; ++row) add_row(context.isa(), dy.row(row), sums, dy.cols);
+}
+
+}  // namespace switchyard::kernels

@@ -1,0 +1,89 @@
+"""Every command on a decoder-only model."""
+
+import json
+import os
+import unittest
+
+from command import SMALL, CommandTest
+
+NEW = ["train", "--text", "text.txt", *SMALL, "--blocks", 2, "--optimizer", "adamw"]
+
+
+class DecoderOnly(CommandTest):
+    def test_from_training_to_text(self):
+        run = self.result(*NEW, "--family", "granitemoe", "--kv-heads", 2, "--steps", 150, "--out", "run")
+        self.assertLess(run["heldout_loss"], run["initial_loss"] / 3)
+        info = self.result("info", "run")
+        self.assertEqual((info["model_type"], info["encoder_blocks"], info["kv_heads"]), ("granitemoe", 0, 2))
+
+        score = ["score", "--text", "text.txt", "--input-length", 32, "--examples", 64, "--model"]
+        scored = self.result(*score, "run")
+        self.assertEqual(scored["labels"], 64 * 31)
+        self.assertEqual([sum(layer["requests"]) for layer in scored["layers"]], [64 * 32 * 2] * 2)
+        self.output("convert", "--model", "run", "--dtype", "int8", "--out", "narrow")
+        self.assertAlmostEqual(self.result(*score, "narrow", "--pack")["loss"], scored["loss"], delta=0.02)
+        self.refuses("look-ahead", *score, "run", "--priority", "gate")
+        self.assertTrue(self.result(*score, "run", "--priority", "gate", "--filling", "look-ahead")["look_ahead"])
+        runs = self.result(
+            "capacity", "--model", "run", "--text", "text.txt", "--factors", "0.5,dropless", "--examples", 8
+        )["runs"]
+        self.assertGreater(runs[0]["heldout_loss"], runs[1]["heldout_loss"])
+
+        self.write("pairs.tsv", "input\ttarget\n" + "at\t dawn\nby\t switch\n" * 40)
+        self.output(
+            "finetune",
+            "--model",
+            "run",
+            "--data",
+            "pairs.tsv",
+            "--out",
+            "tuned",
+            "--steps",
+            120,
+            "--optimizer",
+            "adamw",
+            "--learning-rate",
+            0.01,
+            "--freeze-experts",
+            "--selection-bias",
+        )
+        for method in ([], ["--beams", 3], ["--temperature", 0.1]):
+            self.assertEqual(self.output("generate", "--model", "tuned", *method, stdin="at\nby\n"), " dawn\n switch\n")
+        self.refuses("bos_token_id", "generate", "--model", "tuned", "")
+
+    def test_every_option_of_the_layer_trains_and_resumes(self):
+        options = ["--activation", "swiglu", "--shared-d-ff", 8, "--shared-gate", "--scoring", "sigmoid", "--top-k", 2]
+        options += ["--selection-bias", "--expert-groups", 2, "--gate-scale", 2, "--priority", "gate"]
+        self.output(*NEW, *options, "--steps", 6, "--out", "whole")
+        self.output(*NEW, *options, "--steps", 3, "--out", "halves")
+        self.refuses("bias_rate", *NEW, *options, "--steps", 6, "--out", "halves", "--resume", "--bias-rate", 0.1)
+        self.output(*NEW, *options, "--steps", 6, "--out", "halves", "--resume")
+        whole, halves = ((self.folder / name / "model.safetensors").read_bytes() for name in ("whole", "halves"))
+        self.assertEqual(whole, halves)
+        self.assertEqual(json.loads((self.folder / "whole/config.json").read_text())["model_type"], "switchyard")
+        self.refuses("--selection-bias", *NEW, "--bias-rate", 0.1, "--out", "other")
+
+
+class Ranks(CommandTest):
+    def test_ranks_train_score_and_generate_as_one_process(self):
+        def on_each_layout(*arguments, stdin=""):
+            yield self.result(*arguments, stdin=stdin)
+            for ranks, layout in ((2, ["--expert-parallel", 2]), (4, ["--model-parallel", 2])):
+                launcher = [os.environ["MPIEXEC"], "-n", str(ranks)]
+                yield self.result(*arguments, *layout, stdin=stdin, launcher=launcher)
+
+        alone, *others = on_each_layout(*NEW, "--family", "qwen2_moe", "--steps", 20, "--out", "run", "--overwrite")
+        for other in others:
+            self.assertAlmostEqual(other["heldout_loss"], alone["heldout_loss"], delta=1e-3)
+        alone, *others = on_each_layout("score", "--model", "run", "--data", "pairs.tsv", "--capacity-factor", 1)
+        for other in others:
+            self.assertAlmostEqual(other["loss"], alone["loss"], delta=1e-4)
+        alone, *others = on_each_layout(
+            "generate", "--model", "run", "--sample", "--max-new-tokens", 6, stdin="a\nthe\na\n"
+        )
+        for other in others:
+            self.assertEqual(other["results"], alone["results"])
+
+
+if __name__ == "__main__":
+    unittest.main()
