@@ -17,11 +17,11 @@ template <class T>
 class Framed {
  public:
   Framed(const Matrix<T>& values, float border)
-      : whole_(values.rows() + 2, values.cols() + 5), border_(border) {
+      : whole_(values.rows() + 2, values.cols() + 6), border_(border) {
     fill(whole_.view(), T(border));
     copy(values.view(), view());
   }
-  MatrixView<T> view() { return whole_.view().block({1, whole_.rows() - 1}, {1, whole_.cols() - 4}); }
+  MatrixView<T> view() { return whole_.view().block({1, whole_.rows() - 1}, {1, whole_.cols() - 5}); }
   [[nodiscard]] bool border_is_intact() const {
     Framed blank = *this;
     fill(blank.view(), T(border_));
@@ -35,7 +35,7 @@ class Framed {
 
 /// A weight as a mapped file may hold it: at an odd address, with gaps between its rows.
 Tensor mapped_weight(Shape shape, DType dtype, std::uint64_t seed) {
-  const Index stride = shape.cols + 3;
+  const Index stride = shape.cols + (seed == 5 ? 3 : 4);  // pairs of bfloat16 need an even one
   const Index scales_at = 1 + shape.rows * stride * size_of(dtype);
   const auto bytes = std::make_shared<List<std::byte>>(scales_at + 4 * shape.rows, std::byte{0xFF});
   const Matrix<float> values =
@@ -108,7 +108,8 @@ const List<Problem>& problems() {
                                  {every_tile, 5, 192}, {{32, 33}, 67, 33},  {{96, 0, 97}, 13, 257},
                                  {{289, 2}, 17, 197},  {{3, 14}, 66, 768},  {{1, 97}, 6, 769},
                                  {{2, 96}, 5, 1555},   {{5, 40}, 1031, 9},  {{4}, 515, 300},
-                                 {{0, 0}, 4, 4},       {{577}, 3, 5}};
+                                 {{0, 0}, 4, 4},       {{577}, 3, 5},       {every_tile, 19, 8},
+                                 {{33, 290}, 18, 530}, {{2, 97}, 9, 1600}};
   return all;
 }
 
@@ -188,21 +189,22 @@ TEMPLATE_TEST_CASE("the weight gradient matches plain sums, and adds up", "", fl
   }
 }
 
-TEST_CASE("a product's bits depend neither on the threads nor on the rows beside it") {
+TEMPLATE_TEST_CASE("a product's bits depend neither on the threads nor on the rows beside it", "", float,
+                   bfloat16) {
   const InstructionSet isa = each_instruction_set();
   const Index depth = GENERATE(40, 300, 1600);
   const Tensor weight =
-      mapped_weight({203, depth}, GENERATE(DType::float32, DType::bfloat16, DType::int8), 1);
-  const Matrix<float> x = random_matrix<float>(300, depth, 2);
-  const Matrix<float> dy = random_matrix<float>(300, 203, 3);
+      mapped_weight({202, depth}, GENERATE(DType::float32, DType::bfloat16, DType::int8), 1);
+  const Matrix<TestType> x = random_matrix<TestType>(300, depth, 2);
+  const Matrix<TestType> dy = random_matrix<TestType>(300, 202, 3);
   struct Results {
-    Matrix<float> y;
-    Matrix<float> dx;
+    Matrix<TestType> y;
+    Matrix<TestType> dx;
     Tensor dw;
   };
   const auto run = [&](Range rows, Index threads) {
     Context context({.threads = threads, .instruction_set = isa});
-    Results out{{rows.size(), 203}, {rows.size(), depth}, Tensor::zeros(203, depth)};
+    Results out{{rows.size(), 202}, {rows.size(), depth}, Tensor::zeros(202, depth)};
     kernels::linear_forward(weight, x.view().slice(rows), out.y.view(), context);
     kernels::linear_backward(weight, x.view().slice(rows), dy.view().slice(rows), out.dw, out.dx.view(),
                              context);
@@ -218,6 +220,22 @@ TEST_CASE("a product's bits depend neither on the threads nor on the rows beside
     CHECK(difference(few.y, all.y.view().slice(rows)) == 0);
     CHECK(difference(few.dx, all.dx.view().slice(rows)) == 0);
   }
+}
+
+TEST_CASE("all three products use the processor's bfloat16 instruction, which takes a subnormal for zero") {
+  Context context({.instruction_set = each_instruction_set(), .dot_products = GENERATE(true, false)});
+  const Index width = GENERATE(2, 192);
+  Matrix<bfloat16> tiny(width, width);
+  fill(tiny.view(), std::bit_cast<bfloat16>(std::uint16_t{1}));
+  Matrix<bfloat16> huge = tiny;
+  fill(huge.view(), bfloat16(0x1p100F));
+  Matrix<bfloat16> y = tiny;
+  Matrix<bfloat16> dx = tiny;
+  Tensor dw = Tensor::zeros(width, width);
+  kernels::linear_forward(tensor_of(huge), tiny.view(), y.view(), context);
+  kernels::linear_backward(tensor_of(huge), huge.view(), tiny.view(), dw, dx.view(), context);
+  for (const double largest : {magnitude(y), magnitude(dx), magnitude(dw)})
+    CHECK(largest == (context.dot_products().bfloat16 ? 0 : as_double(width) * 0x1p-33));
 }
 
 TEST_CASE("the epilogue meets each result once, after it is finished") {

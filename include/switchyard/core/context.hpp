@@ -19,8 +19,8 @@ struct ContextOptions {
   Index threads = available_threads();  ///< The calling thread is one of them.
   InstructionSet instruction_set = best_instruction_set();
   Team team{};  ///< Set where other processes hold the rest of the batch or of the weights.
-  /// Whether packed bfloat16 and int8 weights use the processor's own instructions for them, which round the
-  /// tokens to that type too. Otherwise tokens keep at least 16 bits.
+  /// Whether to use the processor's own instructions for bfloat16 and int8. With packed weights, they round
+  /// the tokens to that type too. Otherwise tokens keep at least 16 bits.
   bool dot_products = true;
 };
 

@@ -111,7 +111,7 @@ void grouped_weight_gradient(MatrixView<Y> dy, MatrixView<X> x, Offsets offsets,
     Write write;
   };
   Scratch scratch = context.scratch();
-  const Multiplier<Real> multiply(context, scratch);
+  const Multiplier<Real, X> multiply(context, scratch);
   constexpr Index cached_values = 4 << 20;  // beyond these, reading the old values would only waste bandwidth
   Index values = 0;
   auto* destinations = scratch.array<Destination>(groups_in(offsets));

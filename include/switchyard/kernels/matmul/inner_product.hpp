@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include <switchyard/core/tensor.hpp>
-#include <switchyard/kernels/matmul/panels.hpp>
+#include <switchyard/kernels/matmul/lanes.hpp>
 #include <switchyard/kernels/operand.hpp>
 #include <switchyard/kernels/simd/vec.hpp>
 
@@ -72,11 +72,11 @@ struct TileColumn {
 /// c [Rows, inner_cols] += scales · a [Rows, depth] · wᵀ, for each of `tiles` tiles. `a` holds one vector of
 /// each row in turn, and streams past while the rows of W stay in L1. A full tile of narrow weights also
 /// leaves them in `widened`, so that the tiles below it need not widen them again.
-template <class Stored, int Rows>
+template <class Stored, class Lanes, int Rows>
 void equal_inner_tiles(InstructionSet isa, const float* packed, Index tiles, TileColumn& column,
                        float* results) {
   vectorized(isa, [=, &column]<class Target>(Target) SWITCHYARD_INLINE {
-    if constexpr (Target::widens_quickly || std::same_as<Stored, float>) {
+    if constexpr ((Target::widens_quickly || std::same_as<Stored, float>)&&Lanes::template runs_on<Target>) {
       using V = Vec<Target, float>;
       constexpr int cols = inner_cols<Target>;
       const Index depth = column.depth;
@@ -103,7 +103,7 @@ void equal_inner_tiles(InstructionSet isa, const float* packed, Index tiles, Til
               if constexpr (Rows > 1) Target::keep_in_register(weights.v);
               if constexpr (Rows == inner_rows && !std::same_as<Stored, float>)
                 weights.store(widened + j * inner_depth + k);
-              SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) sums[i][j].add_product(x[i], weights);
+              SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) Lanes::add_product(sums[i][j], x[i], weights);
             }
           }
         }
@@ -120,16 +120,20 @@ void equal_inner_tiles(InstructionSet isa, const float* packed, Index tiles, Til
 }
 
 /// The tiles of `rows`: the full ones, and then a shorter one.
-template <class Stored>
+template <class Stored, class Lanes = Numbers>
 void inner_tiles(InstructionSet isa, const float* a, Range rows, TileColumn& column, float* c) {
   const auto run = [&](Index first, Index tiles, auto height) {
-    equal_inner_tiles<Stored, height>(isa, a + first * column.depth, tiles, column, c + first * strip_cols);
+    equal_inner_tiles<Stored, Lanes, height>(isa, a + first * column.depth, tiles, column,
+                                             c + first * strip_cols);
   };
   const Index rest = rows.size() % inner_rows;
   if (rest < rows.size())
     run(rows.begin, rows.size() / inner_rows, std::integral_constant<int, inner_rows>{});
   if (rest > 0) with_count<inner_rows - 1>(rest, [&](auto height) { run(rows.end - rest, 1, height); });
 }
+
+/// inner_tiles() for weights that are floats, or are moved as floats.
+using WideTiles = void (*)(InstructionSet, const float*, Range, TileColumn&, float*);
 
 /// One block of A, packed, against all rows of W.
 ///
@@ -141,8 +145,10 @@ class InnerBlock {
   static constexpr Index most_values = most_rows * inner_depth;  // of A, in L2
 
   /// `depth` is the stretch of k that one tile sums.
-  InnerBlock(InstructionSet isa, const TensorView& a, const TensorView& w, Index depth, float* workspace)
+  InnerBlock(InstructionSet isa, const TensorView& a, const TensorView& w, Index depth, WideTiles wide_tiles,
+             float* workspace)
       : isa_(isa),
+        wide_tiles_(wide_tiles),
         lanes_(lanes_of<float>(isa)),
         streams_(vectorized(isa, []<class Target>(Target) SWITCHYARD_INLINE { return inner_cols<Target>; })),
         widens_in_tiles_(
@@ -266,11 +272,12 @@ class InnerBlock {
       for (Index q = 0; q < streams_ && (is_ragged || !is_float); ++q) {
         column.w[q] = reinterpret_cast<const std::byte*>(widened_ + q * inner_depth);
       }
-      if (done < rows_) inner_tiles<float>(isa_, a, {done, rows_}, column, sums);
+      if (done < rows_) wide_tiles_(isa_, a, {done, rows_}, column, sums);
     }
   }
 
   InstructionSet isa_;
+  WideTiles wide_tiles_;
   Index lanes_;
   Index streams_;
   bool widens_in_tiles_;
@@ -285,9 +292,10 @@ class InnerBlock {
 
 }  // namespace detail
 
-/// c [m, n] (+)= a [m, k] · w [n, k]ᵀ, on one thread. k is at least 1.
-inline void inner_product(InstructionSet isa, const TensorView& a, const TensorView& w, MatrixView<float> c,
-                          Write write, float* workspace) {
+/// c [m, n] (+)= a [m, k] · w [n, k]ᵀ, on one thread. k is at least 1, and counts lanes.
+template <class Lanes = Numbers>
+void inner_product(InstructionSet isa, const TensorView& a, const TensorView& w, MatrixView<float> c,
+                   Write write, float* workspace) {
   using Block = detail::InnerBlock;
   if (c.rows == 0) return;
   const Index k = a.cols;
@@ -299,7 +307,8 @@ inline void inner_product(InstructionSet isa, const TensorView& a, const TensorV
     const Range deep = run_from(k0, span, k);
     for (Index i0 = 0; i0 < c.rows; i0 += block_rows) {
       const Range down = run_from(i0, block_rows, c.rows);
-      Block(isa, a.block(down, deep), w.block({0, w.rows}, deep), depth, workspace)
+      Block(isa, a.block(down, deep), w.block({0, w.rows}, deep), depth, detail::inner_tiles<float, Lanes>,
+            workspace)
           .multiply(c.slice(down), k0 == 0 ? write : Write::add);
     }
   }

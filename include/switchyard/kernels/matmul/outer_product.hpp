@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include <switchyard/core/tensor.hpp>
-#include <switchyard/kernels/matmul/panels.hpp>
+#include <switchyard/kernels/matmul/lanes.hpp>
 #include <switchyard/kernels/operand.hpp>
 #include <switchyard/kernels/simd/vec.hpp>
 
@@ -54,12 +54,12 @@ struct Prefetcher {
 /// c [Rows, n] (+)= a [Rows, depth] · b [depth, n], in tiles of `Vectors` vectors, one for each panel of B.
 /// The rows of A stay in L1 while the panels stream past from L2. With one row fewer than `Rows`, the last is
 /// computed twice, which halves the number of variants.
-template <int Rows, int Vectors, class Real>
+template <class Lanes, int Rows, int Vectors, class Real>
 void equal_tiles(InstructionSet isa, const MatrixView<const Real>& a, const Panels<const Real>& b,
                  const MatrixView<Real>& c, Write write, Prefetcher& next) {
   vectorized(isa, [&, write]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, Real>;
-    if constexpr (Vectors <= tile_vectors<Target>) {
+    if constexpr (Vectors <= tile_vectors<Target> && Lanes::template runs_on<Target>) {
       const auto row_of = [last = c.rows - 1](int i) SWITCHYARD_INLINE { return i == Rows - 1 ? last : i; };
       const Real* panel = b.data;
       for (Index first = 0; first < c.cols; first += b.width, panel += b.panel_stride) {
@@ -79,8 +79,8 @@ void equal_tiles(InstructionSet isa, const MatrixView<const Real>& a, const Pane
             row[j] = V::template load<Real>(panel + k * b.row_stride + j * V::lanes);
           }
           SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-            const V value = V::all(a(row_of(i), k));
-            SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j].add_product(value, row[j]);
+            const V value = Lanes::template broadcast<V>(a(row_of(i), k));
+            SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) Lanes::add_product(sums[i][j], value, row[j]);
           }
         }
         SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
@@ -96,13 +96,13 @@ void equal_tiles(InstructionSet isa, const MatrixView<const Real>& a, const Pane
 
 /// One row of tiles: the whole ones, and then a narrower one. If its last vector hangs over the edge of C,
 /// that one works in a spare tile.
-template <class Real>
+template <class Lanes, class Real>
 void outer_tile_row(InstructionSet isa, Index lanes, const MatrixView<const Real>& a, Panels<const Real> b,
                     const MatrixView<Real>& c, Write write, Prefetcher& next) {
   const auto run = [&](const MatrixView<Real>& part, Index width, Write how) {
     with_count<tile_rows / 2>(ceil_div(c.rows, 2), [&]<int Pairs>(std::integral_constant<int, Pairs>) {
       with_count<most_tile_vectors>(ceil_div(width, lanes), [&](auto vectors) {
-        equal_tiles<2 * Pairs, vectors>(isa, a, b, part, how, next);
+        equal_tiles<Lanes, 2 * Pairs, vectors>(isa, a, b, part, how, next);
       });
     });
   };
@@ -123,23 +123,14 @@ void outer_tile_row(InstructionSet isa, Index lanes, const MatrixView<const Real
   copy<Real>(tile, edge);
 }
 
-template <class Real>
-void pack(InstructionSet isa, const Operand& from, const Panels<Real>& to, Real* strip) {
-  if (from.is_transposed) {
-    transpose_to_panels(isa, from.stored, to, strip);
-  } else {
-    copy_to_panels(isa, from.stored, to);
-  }
-}
-
 }  // namespace detail
 
 /// c [m, n] (+)= a [m, k] · b [k, n], on one thread.
-template <class Real>
+template <class Lanes = Numbers, class Real>
 void outer_product(InstructionSet isa, const Operand& a, const Operand& b, MatrixView<Real> c, Write write,
                    Real* workspace) {
   constexpr Index packed_values = 32 * 1024;  // of B: a quarter of a 512 KiB L2, and the next block another
-  constexpr Index most_depth = 256;
+  constexpr Index most_depth = 256;           // in lanes, as are the next sizes
   constexpr Index most_cols = 1024;
   constexpr Index staged_rows = 288;
   constexpr Index a_stride = most_depth + 16;  // a power of two would put all rows in one cache set
@@ -155,8 +146,8 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
   // With few rows the time goes into reading B from memory, and shallow, wide blocks read it in long runs.
   // Packing it would cost more than it saves.
   const bool has_few_rows = c.rows <= 32 && !b.is_transposed;
-  const Index depth = std::min(k, has_few_rows ? 32 : most_depth);
-  const Index cols = std::min(most_cols, packed_values / depth / 64 * 64);
+  const Index depth = std::min(k, (has_few_rows ? 32 : most_depth) * Lanes::per_lane);
+  const Index cols = std::min(most_cols, packed_values / ceil_div(depth, Lanes::per_lane) / 64 * 64);
   const Index lanes = lanes_of<Real>(isa);
   const Index width = vectorized(isa, []<class Target>(Target) SWITCHYARD_INLINE {
     return Index{detail::tile_vectors<Target>} * Vec<Target, Real>::lanes;
@@ -170,22 +161,23 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
     const Index tiles_down = ceil_div(down.size(), detail::tile_rows);
     for (Index k0 = 0; k0 < k; k0 += depth) {
       const Range deep = run_from(k0, depth, k);
+      const Index steps = ceil_div(deep.size(), Lanes::per_lane);
       const Operand a_block = a.block(down, deep);
-      MatrixView<const Real> rows{staged_a, down.size(), deep.size(), a_stride};
+      MatrixView<const Real> rows{staged_a, down.size(), steps, a_stride};
       if (a_is_ready) {
         rows.data = reinterpret_cast<const Real*>(a_block.stored.data);
         rows.stride = a_block.stored.stride;
       } else {
-        detail::pack(isa, a_block, Panels<Real>::row_major(staged_a, a_stride), strip);
+        Lanes::pack(isa, a_block, true, Panels<Real>::row_major(staged_a, a_stride), strip);
       }
       for (Index j0 = 0; j0 < c.cols; j0 += cols) {
         const Range across = run_from(j0, cols, c.cols);
         const Operand b_block = b.block(deep, across);
-        Panels<const Real> panels{packed_b, width, width, deep.size() * width};
+        Panels<const Real> panels{packed_b, width, width, steps * width};
         if (b_is_ready && across.size() % lanes == 0) {
           panels = {reinterpret_cast<const Real*>(b_block.stored.data), width, b.stored.stride, width};
         } else {
-          detail::pack(isa, b_block, Panels<Real>{packed_b, width, width, panels.panel_stride}, strip);
+          Lanes::pack(isa, b_block, false, Panels<Real>{packed_b, width, width, panels.panel_stride}, strip);
         }
 
         detail::Prefetcher next;
@@ -199,9 +191,9 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
         for (Index t = 0; t < tiles_down; ++t) {
           const Range pairs = even_part(ceil_div(down.size(), 2), tiles_down, t);
           const Range tile = run_from(2 * pairs.begin, 2 * pairs.size(), down.size());
-          detail::outer_tile_row(isa, lanes, rows.slice(tile), panels,
-                                 c.block({i0 + tile.begin, i0 + tile.end}, across),
-                                 k0 == 0 ? write : Write::add, next);
+          detail::outer_tile_row<Lanes>(isa, lanes, rows.slice(tile), panels,
+                                        c.block({i0 + tile.begin, i0 + tile.end}, across),
+                                        k0 == 0 ? write : Write::add, next);
         }
       }
     }

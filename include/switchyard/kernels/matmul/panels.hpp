@@ -18,6 +18,21 @@ struct Panels {
 
   /// An ordinary row-major matrix is one wide panel.
   static Panels row_major(Real* data, Index stride) { return {data, stride, stride, 0}; }
+
+  /// Stores `values_at(j, count)` for each vector of row i.
+  template <class V>
+  SWITCHYARD_INLINE void fill_row(Index i, Index cols, const auto& values_at) const {
+    Real* panel = data + i * row_stride;
+    Index column = 0;
+    for_each_vector<V>(cols, [&](Index j, Index count) SWITCHYARD_INLINE {
+      values_at(j, count).store(panel + column);
+      column += V::lanes;
+      if (column == width) {
+        column = 0;
+        panel += panel_stride;
+      }
+    });
+  }
 };
 
 /// to(i, j) = from(i, j)
@@ -29,16 +44,9 @@ void copy_to_panels(InstructionSet isa, const TensorView& from, const Panels<Rea
       for (Index i = 0; i < from.rows; ++i) {
         const std::byte* row = from.data + i * from.stride * Index{sizeof(Stored)};
         const V scale = V::all(from.scale(i));
-        Real* panel = to.data + i * to.row_stride;
-        Index column = 0;
-        for_each_vector<V>(from.cols, [&](Index j, Index count) SWITCHYARD_INLINE {
+        to.template fill_row<V>(i, from.cols, [&](Index j, Index count) SWITCHYARD_INLINE {
           const V values = V::template load<Stored>(row + j * Index{sizeof(Stored)}, count);
-          (std::is_integral_v<Stored> ? values * scale : values).store(panel + column);
-          column += V::lanes;
-          if (column == to.width) {
-            column = 0;
-            panel += to.panel_stride;
-          }
+          return std::is_integral_v<Stored> ? values * scale : values;
         });
       }
     });

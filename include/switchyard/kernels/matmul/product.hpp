@@ -12,8 +12,9 @@ namespace switchyard::kernels {
 /// With more rows in one forward product, the tokens would no longer stay in the cache.
 inline constexpr Index most_forward_rows = 192;
 
-/// Multiplies into results of type Result, with a workspace for each worker of a context.
-template <class Result>
+/// Multiplies into results of type Result, with a workspace for each worker of a context. `Tokens` is the
+/// type of the activations: only for bfloat16 are that type's own instructions compiled.
+template <class Result, class Tokens = Result>
 class Multiplier {
  public:
   using Real = RealOf<Result>;
@@ -80,11 +81,19 @@ class Multiplier {
 
   /// The choice ignores the number of rows, so that a token's result is the same in any batch.
   void multiply(const Operand& a, const Operand& b, MatrixView<Real> c, Write write, Real* workspace) const {
-    if constexpr (std::same_as<Real, float>) {
-      constexpr Index shortest_inner = 192;  // below this, adding up the lanes costs more than packing
-      if (!a.is_transposed && b.is_transposed && a.cols() >= shortest_inner) {
-        return inner_product(isa_, a.stored, b.stored, c, write, workspace);
+    constexpr Index shortest_inner = 192;  // below this, adding up the lanes costs more than packing
+    [[maybe_unused]] const bool is_inner = !a.is_transposed && b.is_transposed && a.cols() >= shortest_inner;
+    if constexpr (std::same_as<std::remove_const_t<Tokens>, bfloat16>) {
+      using Pairs = Bfloat16Words;
+      if (dot_products_.bfloat16 && Pairs::suit(a, b)) {
+        if (is_inner)
+          return inner_product<Pairs>(isa_, Pairs::in_rows(a.stored), Pairs::in_rows(b.stored), c, write,
+                                      workspace);
+        return outer_product<Pairs>(isa_, a, b, c, write, workspace);
       }
+    }
+    if constexpr (std::same_as<Real, float>) {
+      if (is_inner) return inner_product(isa_, a.stored, b.stored, c, write, workspace);
     }
     outer_product(isa_, a, b, c, write, workspace);
   }

@@ -6,7 +6,7 @@
 //   most_rows       the tile's height
 //   run             the values of a token that a tile sums in its registers
 //   runs_on         the targets that have those instructions
-//   part(out, w, p) the weights that instruction p reads
+//   part(w, p)      turns a word into the weights that instruction p reads
 //   add(sum, x, w)  the instruction
 //
 // Integer values have one scale for each run, since T5's activations have huge outliers.

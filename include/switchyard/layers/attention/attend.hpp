@@ -208,7 +208,7 @@ class Attender {
   const KeyValues<Scalar>& seen_;
   const AttendOptions<Real>& options_;
   InstructionSet isa_;
-  kernels::Multiplier<Real> multiply_;
+  kernels::Multiplier<Real, Scalar> multiply_;
   Index first_head_ = 0;  // where processes share the heads
   Index most_keys_ = 0;
   Index most_queries_ = 0;
