@@ -52,6 +52,7 @@ function(switchyard_add_components include_dir)
     pkg_check_modules(switchyard_minizip QUIET IMPORTED_TARGET minizip)
     pkg_check_modules(switchyard_sentencepiece QUIET IMPORTED_TARGET sentencepiece)
     pkg_check_modules(switchyard_utf8proc QUIET IMPORTED_TARGET libutf8proc)
+    pkg_check_modules(switchyard_pcre2 QUIET IMPORTED_TARGET libpcre2-8)
   endif()
 
   if(NOT TARGET switchyard_libcsv)
@@ -75,10 +76,11 @@ function(switchyard_add_components include_dir)
     switchyard_add_component(checkpoints nlohmann_json nlohmann_json::nlohmann_json
                              minizip PkgConfig::switchyard_minizip)
     switchyard_add_component(tokenizer nlohmann_json nlohmann_json::nlohmann_json
-                             SentencePiece PkgConfig::switchyard_sentencepiece utf8proc PkgConfig::switchyard_utf8proc)
+                             SentencePiece PkgConfig::switchyard_sentencepiece utf8proc PkgConfig::switchyard_utf8proc
+                             PCRE2 PkgConfig::switchyard_pcre2)
     switchyard_add_component(training nlohmann_json nlohmann_json::nlohmann_json minizip PkgConfig::switchyard_minizip
                              SentencePiece PkgConfig::switchyard_sentencepiece utf8proc PkgConfig::switchyard_utf8proc
-                             libcsv switchyard_libcsv zlib ZLIB::ZLIB)
+                             PCRE2 PkgConfig::switchyard_pcre2 libcsv switchyard_libcsv zlib ZLIB::ZLIB)
   endif()
   # An installed package has this target only once MPI is there, since a later find_package() may ask for it.
   if(NOT TARGET switchyard::mpi AND (TARGET MPI::MPI_CXX OR NOT arg_IMPORTED))

@@ -6,8 +6,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 build=$root/build
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)}
 packages=(g++ cmake ninja-build pkg-config git libeigen3-dev libxtensor-dev catch2 libbenchmark-dev
-  nlohmann-json3-dev libminizip-dev zlib1g-dev libsentencepiece-dev libutf8proc-dev libcsv-dev libcli11-dev
-  libfmt-dev libopenmpi-dev openmpi-bin python3)
+  nlohmann-json3-dev libminizip-dev zlib1g-dev libsentencepiece-dev libutf8proc-dev libpcre2-dev libcsv-dev
+  libcli11-dev libfmt-dev libopenmpi-dev openmpi-bin python3)
 
 usage() {
   cat <<'END'

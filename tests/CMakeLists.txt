@@ -32,6 +32,7 @@ set_target_properties(allocation_counter PROPERTIES CXX_STANDARD 20)
 target_link_libraries(layers_tests PRIVATE allocation_counter)
 target_link_libraries(models_tests PRIVATE allocation_counter)
 switchyard_add_tests(io switchyard::checkpoints switchyard::tokenizer)
+add_subdirectory(io/tokenizers)
 switchyard_add_tests(training switchyard::training)
 
 # Keeps Open MPI on this machine's shared memory and loopback, with more ranks than processors, as root too.

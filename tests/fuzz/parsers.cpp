@@ -7,6 +7,7 @@
 #include <switchyard/io/formats/torch_archive.hpp>
 #include <switchyard/io/hub.hpp>
 #include <switchyard/io/safetensors.hpp>
+#include <switchyard/io/tokenizer.hpp>
 #include <switchyard/training/pairs/pairs_file.hpp>
 
 #include "support/temporary_folder.hpp"
@@ -28,6 +29,28 @@ void check_tensors(const sy::StoredTensors& tensors) {
   }
 }
 
+void check_tokenizer(const sy::Tokenizer& tokenizer, std::string_view text) {
+  sy::List<sy::Token> ids = tokenizer.encode(text);
+  tokenizer.append_plain(text, ids, true);
+  const auto is_known = [&](sy::Token id) { return id >= 0 && id < tokenizer.size(); };
+  const std::string decoded = tokenizer.decode(ids);
+  if (!std::ranges::all_of(ids, is_known) || sy::utf8_prefix_size(decoded) != decoded.size()) std::abort();
+}
+
+/// Zero bytes separate a text, a tokenizer_config.json and a tokenizer.json.
+void read_tokenizer(std::string_view bytes) {
+  static const TemporaryFolder folder;
+  const auto next_part = [&] {
+    const std::string_view part = bytes.substr(0, bytes.find('\0'));
+    bytes.remove_prefix(std::min(part.size() + 1, bytes.size()));
+    return part;
+  };
+  const std::string_view text = next_part();
+  for (const char* name : {"tokenizer_config.json", "tokenizer.json"})
+    std::ofstream(folder.path() / name, std::ios::binary) << next_part();
+  check_tokenizer(sy::Tokenizer::from_folder(folder.path()), text);
+}
+
 void read_as(const char* name, std::string_view bytes,
              sy::FunctionRef<void(const std::filesystem::path&)> read) {
   static const TemporaryFolder folder;
@@ -47,8 +70,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     read_as("weights", bytes, [](const auto& file) { check_tensors(sy::SafetensorsFile(file).tensors()); });
   } else if (parser == "torch") {
     read_as("weights", bytes, [](const auto& file) { check_tensors(sy::read_torch_archive(file)); });
+  } else if (parser == "tokenizer") {
+    read_as("parts", bytes, [&](const auto& /*file*/) { read_tokenizer(bytes); });
   } else {
-    sy::require(parser == "data", "SWITCHYARD_FUZZ", "expected safetensors, torch or data");
+    sy::require(parser == "data", "SWITCHYARD_FUZZ", "expected safetensors, torch, tokenizer or data");
     for (const char* name : {"pairs.csv", "pairs.tsv", "pairs.jsonl"})  // each is also read as a corpus
       read_as(name, bytes, [](const auto& file) { sy::read_pairs(file); });
     read_as("pairs.json", bytes, [](const auto& file) { sy::read_pairs(file, {{"a", "b.c"}}); });

@@ -3,6 +3,7 @@
 #include <switchyard/io/tokenizer.hpp>
 
 #include "io/io_support.hpp"
+#include "io/tokenizers/cases.hpp"
 
 namespace io_test {
 
@@ -18,12 +19,6 @@ std::string train_sentences() {
 
 Tokenizer trained_on(std::string_view text, Index pieces = 40) {
   return Tokenizer::train({&text, 1}, pieces);
-}
-
-List<Token> plain_ids(const Tokenizer& tokenizer, std::string_view text) {
-  List<Token> ids;
-  tokenizer.append_plain(text, ids);
-  return ids;
 }
 
 TEST_CASE("the byte tokenizer has ByT5's ids") {
@@ -45,6 +40,11 @@ TEST_CASE("decoding gives valid UTF-8 and leaves out what is not text") {
   const List<Token> ids{0, 100, 382, 198, 172, 258, -100, 384, 198, 1};
   CHECK(tokenizer.decode(ids) == "a<extra_id_1>é\uFFFD\uFFFD");
   CHECK(tokenizer.decode(ids, false) == "aé\uFFFD\uFFFD");
+}
+
+TEST_CASE("ids finish a character that their prompt has begun") {
+  const List<Token> ids = Tokenizer::bytes().encode("a🙂b");
+  CHECK(Tokenizer::bytes().decode_after(std::span(ids).first(3), std::span(ids).subspan(3)) == "🙂b");
 }
 
 TEST_CASE("a repair of UTF-8 puts one U+FFFD for each error") {
@@ -125,6 +125,14 @@ TEST_CASE("a saved tokenizer replaces the folder's, and serves many threads") {
   }
 }
 
+TEST_CASE("the byte tokenizer is saved as the last release saved it") {
+  const TemporaryFolder folder;
+  const std::filesystem::path released = reference_files / "released/version-1/run";
+  (GENERATE(true, false) ? Tokenizer::bytes() : Tokenizer::from_folder(released)).save(folder.path());
+  CHECK((contents_of(folder.path() / "tokenizer_config.json") ==
+         contents_of(released / "tokenizer_config.json")));
+}
+
 TEST_CASE("tokenizer.json stands in for spiece.model") {
   const TemporaryFolder folder;
   folder.write("tokenizer_config.json", R"({"extra_ids": 2})");
@@ -143,10 +151,7 @@ TEST_CASE("tokenizer.json stands in for spiece.model") {
   CHECK_THROWS_WITH(read(R"({"model": {"type": "BPE"}})"), names("tokenizer.json") && names("BPE"));
   CHECK_THROWS_WITH(read(R"({"model": {"vocab": [["a"]]}})"), names("a piece and its score"));
   CHECK_THROWS_WITH(read(R"({"normalizer": {"normalizers": [{"type": "Lowercase"}]}})"), names("Lowercase"));
-  CHECK_THROWS_WITH(read(R"({"added_tokens": [{"id": 10, "content": "<sep>"}]})"), names("<sep> with id 10"));
-  CHECK_THROWS_WITH(read(R"({"normalizer": null})"), names("only from its spiece.model"));
-  CHECK_THROWS_WITH(read(R"({"model": {"vocab": [["<extra_id_0>", 0], ["a", -1]]}})"),
-                    names("must end the vocabulary"));
+  CHECK(read(R"({"normalizer": null})").encode("a\tbb") == List<Token>{6, 3, 5, 5, 1});
 
   SECTION("and wins over one that is left from another tokenizer") {
     const TemporaryFolder other;
@@ -157,8 +162,10 @@ TEST_CASE("tokenizer.json stands in for spiece.model") {
   SECTION("and its added tokens count beside a spiece.model of the same pieces") {
     read("{}").save(folder.path());
     CHECK(read(R"({"normalizer": null})").encode("a") == List<Token>{6, 1});
-    CHECK_THROWS_WITH(read(R"({"added_tokens": [{"id": 10, "content": "<sep>"}]})"),
-                      names("<sep> with id 10"));
+    folder.write("tokenizer_config.json", R"({"extra_ids": 2})");
+    CHECK(
+        read(R"({"normalizer": null, "added_tokens": [{"id": 10, "content": "<sep>"}]})").encode("a<sep>") ==
+        List<Token>{6, 10, 1});
   }
 }
 
@@ -222,15 +229,16 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
   REQUIRE(sentencepiece::SentencePieceTrainer::Train("--vocab_size=32 --minloglevel=2", &sample, &usual_ids)
               .ok());
   folder.write("spiece.model", usual_ids);
-  CHECK_THROWS_WITH(read(), names("pad_id 0, eos_id 1 and unk_id 2, got -1, 2 and 0"));
+  CHECK_THROWS_WITH(Tokenizer::from_file(folder.path() / "spiece.model"),
+                    names("pad_id 0, eos_id 1 and unk_id 2, got -1, 2 and 0"));
 
   trained_on(text).save(folder.path());
   folder.write("tokenizer_config.json", R"({"extra_ids": 7})");
   CHECK(read().sentinels() == 7);
   folder.write("tokenizer_config.json", R"({"added_tokens_decoder": {"500": {"content": "<sep>"}}})");
-  CHECK_THROWS_WITH(read(), names("<sep> with id 500 is not supported"));
-  folder.write("tokenizer_config.json", R"({"tokenizer_class": "PreTrainedTokenizerFast"})");
-  CHECK_THROWS_WITH(read(), names("tokenizer_class") && names("PreTrainedTokenizerFast"));
+  CHECK_THROWS_WITH(read(), names("<sep> with id 500 does not fit"));
+  folder.write("tokenizer_config.json", R"({"tokenizer_class": "BertTokenizer"})");
+  CHECK_THROWS_WITH(read(), names("tokenizer_class") && names("BertTokenizer"));
   folder.write("tokenizer_config.json", R"({"split_special_tokens": true})");
   CHECK_THROWS_WITH(read(), names("split_special_tokens"));
   folder.write("tokenizer_config.json", R"({"extra_ids": 0})");
@@ -238,14 +246,12 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
   CHECK_THROWS_WITH(read(), names("added_tokens.json: the token { with id 500"));
 
   detail::LineSample again(texts);
-  std::string with_sentinel;
-  REQUIRE(
-      sentencepiece::SentencePieceTrainer::Train("--vocab_size=32 --minloglevel=2 --pad_id=0 --eos_id=1 "
-                                                 "--unk_id=2 --bos_id=-1 --user_defined_symbols=<extra_id_0>",
-                                                 &again, &with_sentinel)
-          .ok());
-  folder.write("spiece.model", with_sentinel);
-  CHECK_THROWS_WITH(read(), names("sentinels among the pieces"));
+  std::string merges;
+  REQUIRE(sentencepiece::SentencePieceTrainer::Train("--vocab_size=32 --minloglevel=2 --model_type=bpe",
+                                                     &again, &merges)
+              .ok());
+  folder.write("spiece.model", merges);
+  CHECK_THROWS_WITH(read(), names("spiece.model: only a unigram model"));
 }
 
 }  // namespace io_test

@@ -10,11 +10,11 @@
 
 #include <sentencepiece_processor.h>
 
-#include <switchyard/io/tokenizers/protobuf.hpp>
+#include <switchyard/io/tokenizers/pieces/model_fields.hpp>
+#include <switchyard/io/tokenizers/steps/character_map.hpp>
+#include <switchyard/io/tokenizers/vocabulary.hpp>
 
 namespace switchyard::detail {
-
-inline constexpr std::string_view piece_space = "\xE2\x96\x81";  // U+2581
 
 /// Such as <sep> or [X]. nmt_nfkc leaves it alone, and no other cut comes near its score.
 inline bool is_bracketed_symbol(std::string_view piece) {
@@ -24,41 +24,9 @@ inline bool is_bracketed_symbol(std::string_view piece) {
          std::ranges::all_of(piece, is_printable);
 }
 
-/// Whether a rule in a table of replacements reads several characters, which transformers applies only within
-/// a grapheme. The table is a size and then a Darts double array, whose keys are UTF-8.
-inline bool has_long_rule(std::string_view table, std::uint32_t node = 0, int depth = 0) {
-  const auto unit_at = [&](std::size_t place) {
-    constexpr std::uint32_t no_label = 1U << 31;
-    const std::size_t start = 4 + 4 * place;
-    return start + 4 > table.size() ? no_label
-                                    : ByteReader(table.substr(start), {}, {}).read<std::uint32_t>();
-  };
-  const std::uint32_t unit = unit_at(node);
-  const std::uint32_t children = node ^ (unit >> 10 << ((unit & 0x200) >> 6));
-  for (std::uint32_t byte = 1; byte < 256; ++byte) {
-    if ((unit_at(children ^ byte) & 0x8000'00FF) != byte) continue;
-    const bool starts_another = depth == 4 || (depth > 0 && (byte & 0xC0) != 0x80);
-    if (starts_another || has_long_rule(table, children ^ byte, depth + 1)) return true;
-  }
-  return false;
-}
-
 /// What the model has for which transformers would give other ids, if anything.
 inline std::optional<std::string> transformers_mismatch(const sentencepiece::SentencePieceProcessor& pieces) {
-  // The numbers are those of sentencepiece_model.proto.
-  enum ModelField : std::uint8_t { piece_list = 1, trainer_spec = 2, normalizer_spec = 3 };
-  enum TrainerField : std::uint8_t { model_type = 3, whitespace_as_suffix = 24 };
-  enum NormalizerField : std::uint8_t {
-    rule_name = 1,
-    replacements = 2,
-    dummy_prefix = 3,
-    remove_extra_spaces = 4,
-    escape_spaces = 5
-  };
-  enum PieceField : std::uint8_t { piece_text = 1, piece_type = 3 };
-  enum ModelType : std::uint8_t { unigram = 1, bpe = 2, words = 3 };
-  enum PieceType : std::uint8_t { normal = 1, control = 3, user_defined = 4, unused = 5, byte = 6 };
-
+  using namespace piece_model;
   const std::string serialized = pieces.serialized_model_proto();
   const ProtoMessage model(serialized);
   const ProtoMessage trainer(model.bytes(trainer_spec));
@@ -75,7 +43,7 @@ inline std::optional<std::string> transformers_mismatch(const sentencepiece::Sen
   // The long rules of the stock tables stay within graphemes. A model from tokenizer.json names no table.
   const std::string_view rule = normalizer.bytes(rule_name);
   const bool is_usual_rule = rule.empty() || rule == "nmt_nfkc";
-  if (!is_usual_rule && rule != "nmt_nfkc_cf" && has_long_rule(normalizer.bytes(replacements)))
+  if (!is_usual_rule && rule != "nmt_nfkc_cf" && CharacterMap(normalizer.bytes(replacements)).has_long_rule())
     return "normalisation rules for several characters";
   if (pieces.IdToPiece(0) != "<pad>" || pieces.IdToPiece(1) != "</s>" || pieces.IdToPiece(2) != "<unk>")
     return "other names for <pad>, </s> and <unk>";

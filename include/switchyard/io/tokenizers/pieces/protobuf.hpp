@@ -20,6 +20,16 @@ inline std::string proto_field(int number, std::string_view contents) {
   return field.append(contents);
 }
 
+inline std::string proto_float(int number, float value) {
+  return static_cast<char>(number << 3 | 5) +
+         std::string(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+/// `value` is below 128.
+inline std::string proto_small_integer(int number, int value) {
+  return {static_cast<char>(number << 3), static_cast<char>(value)};
+}
+
 /// It keeps views of a message that SentencePiece has serialised.
 class ProtoMessage {
  public:

@@ -1,0 +1,82 @@
+// Whatever would give other ids than transformers' is refused by name.
+#include "io/io_support.hpp"
+#include "io/tokenizers/cases.hpp"
+
+namespace io_test {
+namespace {
+
+TEST_CASE("a step of tokenizer.json that we lack is refused") {
+  const auto [patch, cause] = GENERATE(table<std::string, std::string>({
+      {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
+      {R"({"normalizer": {"type": "Strip", "strip_left": true}})", "strip_left"},
+      {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAQAAAAg"}})", "a whole table"},
+      {R"({"pre_tokenizer": {"type": "Punctuation"}})", "Punctuation"},
+      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Contiguous"}})", "Contiguous"},
+      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "_"}})", "replacement"},
+      {R"({"pre_tokenizer": {"pretokenizers": [{"type": "ByteLevel", "add_prefix_space": false}, {"type": "Digits"}]}})",
+       "after ByteLevel"},
+      {R"({"model": {"type": "WordPiece"}})", "WordPiece"},
+      {R"({"model": {"dropout": 0.1}})", "dropout"},
+      {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
+      {R"({"model": {"unk_token": "[UNK]"}})", "[UNK]"},
+      {R"({"model": {"vocab": {"far": 9000}}})", "far has 9000"},
+      {R"({"model": {"merges": ["a b c"]}})", "a merge of two pieces"},
+      {R"({"model": {"merges": [["z", "z"]]}})", "needs zz"},
+      {R"({"model": {"merges": null}})", "lacks its merges"},
+      {R"({"added_tokens": [{"id": 9000, "content": "<far>"}]})", "<far> with id 9000"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
+      {R"({"post_processor": {"type": "RobertaProcessing", "cls": ["<s>", 9000]}})", "got 9000"},
+      {R"({"post_processor": {"type": "TemplateProcessing", "single": []}})", "the text once"},
+      {R"({"decoder": {"type": "CTC"}})", "CTC"},
+  }));
+  const CopiedTokenizer copy("granite");
+  patch_json(copy.path() / "tokenizer.json", json::parse(patch));
+  CHECK_THROWS_WITH(copy.read(), names("tokenizer.json") && names(cause));
+}
+
+TEST_CASE("settings that we cannot follow are refused") {
+  const auto [name, file, patch, cause] = GENERATE(table<std::string, std::string, std::string, std::string>({
+      {"qwen", "tokenizer_config.json", R"({"auto_map": {"AutoTokenizer": ["own.Tokenizer", null]}})",
+       "auto_map"},
+      {"qwen", "tokenizer_config.json", R"({"fix_mistral_regex": true})", "fix_mistral_regex"},
+      {"qwen", "tokenizer_config.json", R"({"image_token": "<image>"})", "<image> has no id"},
+      {"qwen", "tokenizer_config.json", R"({"tokenizer_class": "T5Tokenizer"})", "Unigram for a T5Tokenizer"},
+      {"t5_added", "tokenizer_config.json", R"({"tokenizer_class": "GPT2Tokenizer"})",
+       "BPE for a GPT2Tokenizer"},
+      {"qwen", "config.json", R"({"model_type": "sidings"})", "sidings"},
+      {"gpt2", "tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer"})", "needs tokenizer.json"},
+      {"byt5", "tokenizer_config.json", R"({"eos_token": {"single_word": true}})", "single_word"},
+      {"byt5", "tokenizer_config.json", R"({"pad_token": "[PAD]"})", "pad_token"},
+  }));
+  const CopiedTokenizer copy(name);
+  patch_json(copy.path() / file, json::parse(patch));
+  CHECK_THROWS_WITH(copy.read(), names(cause));
+}
+
+TEST_CASE("a tokenizer that lacks a file is refused") {
+  const CopiedTokenizer copy("gpt2");
+  copy.write("merges.txt", "#version: 0.2\nz z\n");
+  CHECK_THROWS_WITH(copy.read(), names("merges.txt: the merge \"z z\""));
+  std::filesystem::rename(copy.path() / "merges.txt", copy.path() / "other");
+  CHECK_THROWS_WITH(copy.read(), names("merges.txt"));
+  std::filesystem::rename(copy.path() / "other", copy.path() / "tokenizer.model");
+  CHECK_THROWS_WITH(copy.read(), names("tokenizer.model is not read"));
+}
+
+TEST_CASE("a regular expression that PCRE2 might read in another way is refused") {
+  const std::string expression = GENERATE(R"(\w+)", R"(\h)", R"(\p{Han})", R"([\S])", "[a[b]]", "[a-z&&b]",
+                                          "a{1,3}+", "a{,3}", "(?m:.)", "(*ANY)a", "a*", "(a", "a\\");
+  CHECK_THROWS_WITH(detail::Pattern::regex(expression, "rules"), names("rules: ") && names(expression));
+}
+
+TEST_CASE("a match that is too long for the compiled pattern's stack is still found") {
+  const std::string text(100'000, 'a');
+  List<std::size_t> ends;
+  detail::Pattern::regex("(?:a|bc)+", "rules").for_each_match(text, [&](std::size_t, std::size_t end) {
+    ends.push_back(end);
+  });
+  CHECK(ends == List<std::size_t>{text.size()});
+}
+
+}  // namespace
+}  // namespace io_test
