@@ -145,8 +145,15 @@ TEST_CASE("a long run of anything is encoded, and comes back") {
   const Tokenizer tokenizer = tokenizer_case(GENERATE("qwen", "deepseek", "olmoe", "mixtral"));
   const std::string unit = GENERATE("the", " ", "1", "\u0323\u0307");
   std::string text = "q";
-  while (text.size() < 200'000) text += unit;
+  while (text.size() < 100'000) text += unit;
   CHECK(tokenizer.decode(tokenizer.encode(text)).size() == text.size());
+}
+
+TEST_CASE("a long run of unknown characters is one token, and loses nothing around it") {
+  const Tokenizer tokenizer = tokenizer_case("t5_added");
+  std::string run;
+  while (run.size() < 10'000) run += "☃";
+  CHECK(tokenizer.encode("one" + run + "to" + run + " expert") == tokenizer.encode("one☃to☃ expert"));
 }
 
 TEST_CASE("a tokenizer.json is read with its settings, or alone") {

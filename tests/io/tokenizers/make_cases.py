@@ -87,8 +87,8 @@ def byte_level_cases() -> None:
     granite = byte_pairs([END])
     granite.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(False)])
     granite.add_special_tokens(["<|user|>"])
-    config = {"tokenizer_class": "GPT2Tokenizer", "eos_token": END, "pad_token": END, "padding_side": "left"}
-    config |= {"chat_template": TEMPLATE}
+    config: dict[str, Any] = {"tokenizer_class": "GPT2Tokenizer", "eos_token": END, "pad_token": END}
+    config |= {"padding_side": "left", "chat_template": TEMPLATE}
     write_case("granite", "granitemoe", tokenizer=granite, tokenizer_config=config)
     write_case("class_over_file", "llama", tokenizer=granite, tokenizer_config=config)
 
@@ -166,13 +166,14 @@ def unigram(**options: Any) -> bytes:
         table = Path(folder) / "rules.tsv"
         lines = ("\t".join(" ".join(f"{ord(c):X}" for c in side) for side in rule) for rule in rules.items())
         table.write_text("\n".join(lines))
-        settings = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, "normalization_rule_tsv": str(table)}
+        settings: dict[str, Any] = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(line.replace("{", "").replace("}", "") for line in LESSONS if line.isascii()),
             model_writer=model,
             vocab_size=400,
             hard_vocab_limit=False,
             minloglevel=2,
+            normalization_rule_tsv=str(table),
             **settings | options,
         )
     proto = sentencepiece_model_pb2.ModelProto.FromString(model.getvalue())
@@ -214,7 +215,7 @@ def t5_cases() -> None:
 
 
 def byt5_cases() -> None:
-    config = {"tokenizer_class": "ByT5Tokenizer", "extra_ids": 125}
+    config: dict[str, Any] = {"tokenizer_class": "ByT5Tokenizer", "extra_ids": 125}
     config["eos_token"] = {"__type": "AddedToken", "content": "</s>", "normalized": True}
     write_case("byt5", "t5", tokenizer_config=config)
     tokenizer = ByT5Tokenizer(extra_ids=12)

@@ -31,7 +31,7 @@ def varied_lines(count: int) -> list[str]:
 def main(io_tests: str, cases: Path) -> None:
     shutil.copytree(Path(__file__).parent / "cases", cases)
     for name in NAMES:
-        folder = cases / name.split("/")[1]
+        folder = cases / name.replace("/", "--")
         folder.mkdir()
         source = Path(snapshot_download(name, allow_patterns=FILES))
         for path in (path for pattern in FILES for path in source.glob(pattern)):

@@ -1,6 +1,7 @@
 // A model that the SentencePiece library runs.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -29,9 +30,8 @@ class SentencePieceModel final : public WordModel {
   }
 
   void append_ids(std::string_view word, List<Token>& ids) const override {
-    std::vector<int> found;
-    const auto status = pieces_.Encode({word.data(), word.size()}, &found);
-    if (!status.ok()) fail("Tokenizer", status.ToString());
+    const std::vector<int> found =
+        word.size() < 3 * block_size ? ids_of(word) : ids_of(with_short_unknown_runs(word));
     ids.insert(ids.end(), found.begin(), found.end());
   }
 
@@ -42,6 +42,39 @@ class SentencePieceModel final : public WordModel {
   }
 
  private:
+  static constexpr std::size_t block_size = 1024;
+
+  [[nodiscard]] std::vector<int> ids_of(std::string_view text) const {
+    std::vector<int> ids;
+    const auto status = pieces_.Encode({text.data(), text.size()}, &ids);
+    if (!status.ok()) fail("Tokenizer", status.ToString());
+    return ids;
+  }
+
+  [[nodiscard]] bool is_all_unknown(std::string_view block) const {
+    if (block.find(' ') != std::string_view::npos) return false;
+    const std::vector<int> ids = ids_of(block);
+    return !ids.empty() && ids.back() == pieces_.unk_id() &&
+           (ids.size() == 1 || (ids.size() == 2 && pieces_.IdToPiece(ids[0]) == piece_space));
+  }
+
+  /// A run of unknown characters is one token, but takes SentencePiece a time in the square of its length.
+  /// So of several unknown blocks in a row, only the first and the last are kept.
+  [[nodiscard]] std::string with_short_unknown_runs(std::string_view text) const {
+    std::string kept;
+    std::size_t last_start = 0;
+    for (Index unknown_blocks = 0; !text.empty();) {
+      std::size_t size = std::min(block_size, text.size());
+      while (size < text.size() && (text[size] & 0xC0) == 0x80) ++size;
+      unknown_blocks = is_all_unknown(text.substr(0, size)) ? unknown_blocks + 1 : 0;
+      if (unknown_blocks > 2) kept.resize(last_start);
+      last_start = kept.size();
+      kept += text.substr(0, size);
+      text.remove_prefix(size);
+    }
+    return kept;
+  }
+
   sentencepiece::SentencePieceProcessor pieces_;
 };
 
