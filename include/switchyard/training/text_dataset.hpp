@@ -39,7 +39,8 @@ class TextWindows {
     const std::string text = corpus_.read(run_from(window * bytes_, bytes_ + reach, corpus_.size()));
     const Index begin = window == 0 ? 0 : boundary(text, 0, reach);
     List<Token> tokens;
-    tokenizer_.append_plain({text.begin() + begin, text.begin() + boundary(text, bytes_, reach)}, tokens);
+    tokenizer_.append_plain({text.begin() + begin, text.begin() + boundary(text, bytes_, reach)}, tokens,
+                            window > 0);
     // A window of unusually dense text does not fit, and gives another stretch each time.
     const Index excess = std::max<Index>(0, tokens.size() - most_tokens_);
     tokens.erase(tokens.begin(), tokens.begin() + noise.below(excess + 1, 0));
@@ -64,6 +65,18 @@ class TextWindows {
   Index bytes_;
 };
 
+inline SpanCorruption::Markers markers_of(const Tokenizer& tokenizer) {
+  require(
+      tokenizer.sentinels() > 0, "span corruption",
+      "the tokenizer has no sentinels, such as <extra_id_0>: use one that has, or pairs in place of text");
+  const std::optional<Token> end = tokenizer.end_id();
+  if (!end)
+    fail("span corruption", "the tokenizer has no end token: name an eos_token in its tokenizer_config.json");
+  SpanCorruption::Markers markers{{}, *end};
+  for (Index i = 0; i < tokenizer.sentinels(); ++i) markers.sentinels.push_back(tokenizer.sentinel(i));
+  return markers;
+}
+
 }  // namespace detail
 
 /// A SentencePiece model of about `pieces` pieces, learned from at most 8 MB spread over the corpus.
@@ -87,6 +100,7 @@ inline Dataset span_corruption_dataset(Corpus corpus, const Tokenizer& tokenizer
                                        const SpanCorruption& corruption = {},
                                        IfUnknown if_unknown = IfUnknown::refuse) {
   const Index raw = corruption.raw_length(input_length);
+  const SpanCorruption::Markers markers = detail::markers_of(tokenizer);
   require(corruption.lengths(raw).spans <= tokenizer.sentinels(), "span corruption", "an input length of ",
           input_length, " needs ", corruption.lengths(raw).spans, " sentinels, but the tokenizer has ",
           tokenizer.sentinels());
@@ -97,12 +111,13 @@ inline Dataset span_corruption_dataset(Corpus corpus, const Tokenizer& tokenizer
                                  .at(corruption.lengths(raw).noise)
                                  .at(corruption.lengths(raw).spans)
                                  .at(tokenizer.size());
+  // The size says where T5's own sentinels are, and stored runs have fingerprints without them.
+  if (markers.sentinels[0] != tokenizer.size() - 1) fingerprint = fingerprint.at(markers.sentinels[0]);
   const auto windows = std::make_shared<const detail::TextWindows>(std::move(corpus), tokenizer, raw);
 
   for (const Token token : windows->tokens(windows->size() / 2, {})) fingerprint = fingerprint.at(token);
-  const auto add = [windows, corruption, sentinel = tokenizer.sentinel(0)](Index example, RandomStream noise,
-                                                                           Batch& batch) {
-    corruption.add_to(batch, windows->tokens(example, noise.at("stretch")), sentinel, noise);
+  const auto add = [windows, corruption, markers](Index example, RandomStream noise, Batch& batch) {
+    corruption.add_to(batch, windows->tokens(example, noise.at("stretch")), markers, noise);
   };
   return {windows->size(), add, fingerprint.bits(windows->size())};
 }

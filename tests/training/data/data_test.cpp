@@ -4,6 +4,7 @@
 #include <switchyard/training/pairs_dataset.hpp>
 #include <switchyard/training/text_dataset.hpp>
 
+#include "io/tokenizers/cases.hpp"
 #include "support/catch.hpp"
 #include "support/temporary_folder.hpp"
 #include "training/data/replaced.hpp"
@@ -32,13 +33,19 @@ List<Token> mended(const Batch& batch, Token least_sentinel) {
   return tokens;
 }
 
+SpanCorruption::Markers counting_down_from(Token first) {
+  SpanCorruption::Markers markers{{}, end_token};
+  for (Index i = 0; i < 30; ++i) markers.sentinels.push_back(first - i);
+  return markers;
+}
+
 TEST_CASE("span corruption turns 568 tokens into 512 inputs and 114 targets") {
   const SpanCorruption corruption;
   REQUIRE(corruption.raw_length(512) == 568);
   List<Token> tokens(568);
   std::iota(tokens.begin(), tokens.end(), 2);
   Batch batch;
-  corruption.add_to(batch, tokens, 32099, RandomStream(GENERATE(1U, 2U, 3U)));
+  corruption.add_to(batch, tokens, counting_down_from(32099), RandomStream(GENERATE(1U, 2U, 3U)));
   CHECK(batch.inputs.ids.size() == 512);
   CHECK(batch.labels.size() == 114);
   CHECK(batch.inputs.ids[0] == 2);
@@ -53,7 +60,7 @@ TEST_CASE("span corruption loses nothing at any length") {
   for (Index length = 0; length < 60; ++length) {
     const List<Token> tokens(length, 7);
     Batch batch;
-    SpanCorruption{}.add_to(batch, tokens, 99, RandomStream(1).at(length));
+    SpanCorruption{}.add_to(batch, tokens, counting_down_from(99), RandomStream(1).at(length));
     CHECK(mended(batch, 50) == tokens);
     CHECK(batch.inputs.ids.size() == SpanCorruption{}.lengths(length).input);
   }
@@ -128,6 +135,26 @@ TEST_CASE("a text's windows cover it once, in bytes and in pieces") {
   List<Token> expected;
   tokenizer.append_plain(numbered_lines(400), expected);
   CHECK(found == expected);
+}
+
+TEST_CASE("span corruption uses the tokenizer's own sentinels and end token") {
+  const auto [name, sentinel, end] =
+      GENERATE(table<std::string, Token, Token>({{"codet5", 523, 2}, {"byt5", 258, 1}}));
+  const Corpus corpus = Corpus::from_text(numbered_lines(40));
+  const Dataset dataset = span_corruption_dataset(corpus, tokenizer_case(name), 64);
+  Batch batch;
+  dataset.add(1, RandomStream(1), batch);
+  CHECK(batch.labels[0] == sentinel);
+  CHECK(std::ranges::count(batch.inputs.ids, sentinel - 1) == 1);
+  CHECK(batch.inputs.ids.back() == end);
+  CHECK(batch.labels.back() == end);
+  CHECK(dataset.fingerprint != span_corruption_dataset(corpus, Tokenizer::bytes(), 64).fingerprint);
+}
+
+TEST_CASE("a tokenizer with other ids than T5's is checked against the text") {
+  const Corpus corpus = Corpus::from_text("one ☃☃ expert");
+  CHECK(unknown_text(corpus, tokenizer_case("madlad")).example == "☃☃");
+  CHECK_THROWS_WITH(span_corruption_dataset(corpus, tokenizer_case("madlad"), 64), names("has no sentinels"));
 }
 
 TEST_CASE("a file that changes under a corpus is an error, and never other text") {

@@ -24,6 +24,12 @@ struct SpanCorruption {
     Index target = 0;
   };
 
+  /// The ids that are put among the text's.
+  struct Markers {
+    List<Token> sentinels;  ///< One for each span, in order.
+    Token end = 0;
+  };
+
   void validate() const {
     require(is_finite(noise_density) && noise_density > 0 && noise_density < 1, "span corruption",
             "noise_density must be in (0, 1), got ", noise_density);
@@ -51,9 +57,12 @@ struct SpanCorruption {
     return raw;
   }
 
-  /// Adds one example. Sentinels count down from `first_sentinel`.
-  void add_to(Batch& batch, std::span<const Token> tokens, Token first_sentinel, RandomStream random) const {
+  /// Adds one example.
+  void add_to(Batch& batch, std::span<const Token> tokens, const Markers& markers,
+              RandomStream random) const {
     const Lengths sizes = lengths(std::ssize(tokens));
+    require(sizes.spans <= markers.sentinels.size(), "span corruption", tokens.size(), " tokens need ",
+            sizes.spans, " sentinels, got ", markers.sentinels.size());
     const List<Index> clean = split(std::ssize(tokens) - sizes.noise, sizes.spans, random.at("clean"));
     const List<Index> noise = split(sizes.noise, sizes.spans, random.at("noise"));
     List<Token> input;
@@ -62,14 +71,14 @@ struct SpanCorruption {
     for (Index span = 0; span < sizes.spans; ++span) {
       input.insert(input.end(), next, next + clean[span]);
       next += clean[span];
-      input.push_back(first_sentinel - span);
-      target.push_back(first_sentinel - span);
+      input.push_back(markers.sentinels[span]);
+      target.push_back(markers.sentinels[span]);
       target.insert(target.end(), next, next + noise[span]);
       next += noise[span];
     }
     input.insert(input.end(), next, tokens.end());
-    input.push_back(end_token);
-    target.push_back(end_token);
+    input.push_back(markers.end);
+    target.push_back(markers.end);
     batch.add(input, target);
   }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,11 +28,12 @@ struct UnknownText {
   Index unknown_characters = 0;
   std::string example{};
 
-  /// `ids` are those of `text`, without an end token.
+  /// `ids` are those of `text`, without the tokenizer's opening and closing.
   void add(std::string_view text, std::span<const Token> ids, const Tokenizer& tokenizer) {
     tokens += std::ssize(ids);
     characters += count_characters(text);
-    if (std::ranges::count(ids, unknown_token) == 0) return;
+    const std::optional<Token> unknown = tokenizer.unknown_id();
+    if (!unknown || std::ranges::count(ids, *unknown) == 0) return;
     for (const std::string& run : tokenizer.unknown_runs(text)) {
       ++unknown_tokens;
       unknown_characters += count_characters(run);
