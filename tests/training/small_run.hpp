@@ -14,7 +14,7 @@ RunResult run(RunOptions options, const TrainerOptions& training = {optimizer_na
               Index examples = 200) {
   Context context;
   Trainer<Scalar> trainer(small_model(), training, context);
-  options.tokenizer = Tokenizer::bytes();
+  if (!options.tokenizer) options.tokenizer = Tokenizer::bytes();
   return train(trainer, hold_out(reversals(examples)), options);
 }
 

@@ -5,6 +5,7 @@
 
 #include <switchyard/io/files/report.hpp>
 
+#include "io/tokenizers/cases.hpp"
 #include "support/catch.hpp"
 #include "support/temporary_folder.hpp"
 #include "training/small_run.hpp"
@@ -103,10 +104,38 @@ TEST_CASE("an adapter is neither deleted nor left to be merged into another mode
 TEST_CASE("what a user has put into a checkpoint outlives it") {
   const TemporaryFolder folder;
   run({folder.path(), 2});
-  folder.write("checkpoint-2/answers.txt", "mine");
+  const std::string name = GENERATE("answers.txt", "tokenizer.json");
+  folder.write("checkpoint-2/" + name, "mine");
   run({.folder = folder.path(), .steps = 3, .if_exists = GENERATE(IfExists::resume, IfExists::overwrite)});
   CHECK_FALSE(exists(folder.path() / "checkpoint-2"));
-  CHECK(contents(folder.path() / "from-checkpoint-2/answers.txt") == "mine");
+  CHECK(contents(folder.path() / "from-checkpoint-2" / name) == "mine");
+  CHECK_FALSE(exists(folder.path() / name));
+}
+
+TEST_CASE("a run's folder has its tokenizer.json, and guards it like its other files") {
+  const TemporaryFolder folder;
+  RunOptions options = resuming(folder, 2);
+  options.tokenizer = tokenizer_case("qwen");
+  run(options);
+  options.steps = 4;
+  run(options);
+  CHECK_FALSE(exists(folder.path() / "from-checkpoint-2"));
+  CHECK(Tokenizer::from_folder(folder.path()).encode("one <tool>") ==
+        tokenizer_case("qwen").encode("one <tool>"));
+  folder.write("tokenizer.json", "mine");
+  CHECK_THROWS_WITH(run(options), names("tokenizer.json: this run did not write it"));
+}
+
+TEST_CASE("weights that are written to during a run are not taken for the run's") {
+  const TemporaryFolder folder;
+  RunOptions options = resuming(folder);
+  options.save_every = 2;
+  options.on_step = [&](const StepReport& report) {
+    if (report.step != 3) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));  // the clock of files ticks coarsely
+    std::fstream(folder.path() / "model.safetensors", std::ios::in | std::ios::out) << "mine";
+  };
+  CHECK_THROWS_WITH(run(options), names("model.safetensors: this run did not write it"));
 }
 
 TEST_CASE("a checkpoint that the user has brought back is left alone") {

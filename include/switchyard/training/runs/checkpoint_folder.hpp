@@ -7,10 +7,12 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include <switchyard/io/files/checksum.hpp>
 #include <switchyard/io/formats/json.hpp>
+#include <switchyard/io/tokenizers/file_names.hpp>
 
 namespace switchyard {
 
@@ -29,8 +31,11 @@ class CheckpointFolder {
   static constexpr const char* superseded_file =
       ".superseded";  ///< Empty. The run is saving a later checkpoint.
   /// The config is last: a folder that has it has the rest.
-  static constexpr std::array model_files{weights_file, "spiece.model", "tokenizer_config.json",
-                                          "generation_config.json", "config.json"};
+  static constexpr auto model_files = std::apply(
+      [](auto... tokenizer_files) {
+        return std::array{weights_file, tokenizer_files..., "generation_config.json", "config.json"};
+      },
+      tokenizer_file::written);
 
   static std::string name_for(Index step) { return concat(prefix, step); }
 
@@ -76,6 +81,12 @@ class CheckpointFolder {
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] Index step() const { return step_; }
 
+  /// False for a file that a user has put here. Only some tokenizers are saved as a tokenizer.json.
+  [[nodiscard]] bool owns(const std::string& name) const {
+    if (name != tokenizer_file::description) return has_file_named(name);
+    return state_.has("checksums") && state_.at("checksums").contains(name);
+  }
+
   /// Whether `file` has the contents that this checkpoint's file of that name had when it was saved.
   [[nodiscard]] bool has_saved(const Path& file) const {
     const std::string name = file.filename().string();
@@ -113,6 +124,7 @@ class CheckpointFolder {
     if (state_.has("checksums")) return;
     nlohmann::json state = state_.values();
     state["checksums"] = checksums_in(path_);
+    state["checksums"].erase(tokenizer_file::description);  // that version wrote none
     write_json(path_ / state_file, state);
   }
 

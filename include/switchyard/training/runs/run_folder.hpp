@@ -12,6 +12,9 @@
 #include <optional>
 #include <string>
 #include <system_error>
+#include <tuple>
+
+#include <sys/stat.h>
 
 #include <switchyard/core/basics/list.hpp>
 #include <switchyard/io/files/output_file.hpp>
@@ -77,14 +80,24 @@ class RunFolder {
     }
   }
 
+  /// Refuses to resume from a checkpoint that has changed, or in a folder that has files of others.
+  void require_resumable(const Checkpoint& checkpoint) {
+    checkpoint.require_as_saved();
+    own_weights_ = stamp_of(checkpoint.path() / Checkpoint::weights_file);
+    require_own_files();
+  }
+
   /// Refuses any file that the run would replace or be confused with, unless the run wrote it.
   void require_own_files() const {
     const List<Checkpoint> checkpoints = checkpoints_in(path_);
     for (const Path& entry : claimed_entries()) {
       const std::string name = entry.filename().string();
       // The log is checked as it is read. Further tokenizer files are left as they are.
-      if (name == metrics_file || Checkpoint::step_in_name(entry) || is_among(name, other_tokenizer_files))
+      const auto owns = [&](const Checkpoint& checkpoint) { return checkpoint.owns(name); };
+      if (name == metrics_file || Checkpoint::step_in_name(entry) ||
+          (is_among(name, detail::tokenizer_file::all) && std::ranges::none_of(checkpoints, owns)))
         continue;
+      if (name == Checkpoint::weights_file && own_weights_ && stamp_of(entry) == own_weights_) continue;
       const auto has_saved = [&](const Checkpoint& checkpoint) { return checkpoint.has_saved(entry); };
       require(detail::is_name_of_run_plot(name) ? detail::is_run_plot(entry)
                                                 : std::ranges::any_of(checkpoints, has_saved),
@@ -96,7 +109,7 @@ class RunFolder {
   static Path staging(const Path& run) { return run / ".saving"; }
 
   /// One rename makes the staged files the latest checkpoint. Only then does the one before it go.
-  void commit(Index step) const {
+  void commit(Index step) {
     if (const std::optional<Path> previous = latest_checkpoint(path_))
       const detail::Descriptor mark(*previous / Checkpoint::superseded_file, O_WRONLY | O_CREAT);
     const Path checkpoint = path_ / Checkpoint::name_for(step);
@@ -118,9 +131,10 @@ class RunFolder {
 
   /// Makes the run's folder itself open as the model of `checkpoint`, and removes those that it has
   /// superseded. Any other is a copy that the user has brought.
-  void publish(const Path& checkpoint) const {
+  void publish(const Path& checkpoint) {
+    const std::optional<Checkpoint> saved = Checkpoint::at(checkpoint);
     for (const char* name : Checkpoint::model_files) {
-      if (!exists(checkpoint / name)) continue;
+      if (!exists(checkpoint / name) || (saved && !saved->owns(name))) continue;
       // Small files are copied, so that an edit to one cannot reach the checkpoint.
       if (name == std::string_view(Checkpoint::weights_file) && link(checkpoint / name, path_ / name))
         continue;
@@ -133,13 +147,21 @@ class RunFolder {
       rescue_foreign_files(other);
       discard(other.path());
     }
+    own_weights_ = stamp_of(path_ / Checkpoint::weights_file);
   }
 
  private:
   static constexpr const char* replaced = ".replaced";  ///< Has all of the earlier run.
   static constexpr const char* moving = ".moving";      ///< Has some of it, and the rest is in place.
-  static constexpr std::array other_tokenizer_files{"tokenizer.json", "added_tokens.json",
-                                                    "special_tokens_map.json"};
+
+  /// Which file it is, its size, and when its status last changed. Any write moves that time.
+  using Stamp = std::tuple<dev_t, ino_t, off_t, time_t, long>;
+
+  static std::optional<Stamp> stamp_of(const Path& file) {
+    struct stat status {};
+    if (::stat(file.c_str(), &status) != 0) return std::nullopt;
+    return Stamp{status.st_dev, status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+  }
 
   static const Path& made(const Path& path) {
     make_writable_folder(path);
@@ -186,7 +208,7 @@ class RunFolder {
     std::erase_if(entries, [](const Path& entry) {
       const std::string name = entry.filename().string();
       return !detail::is_name_of_run_plot(name) && name != metrics_file &&
-             !is_among(name, Checkpoint::model_files) && !is_among(name, other_tokenizer_files) &&
+             !is_among(name, Checkpoint::model_files) && !is_among(name, detail::tokenizer_file::all) &&
              !Checkpoint::at(entry);
     });
     return entries;
@@ -213,7 +235,7 @@ class RunFolder {
   void rescue_foreign_files(const Checkpoint& checkpoint) const {
     Path rescued = path_ / ("from-" + Checkpoint::name_for(checkpoint.step()));
     for (const Path& entry : entries_of(checkpoint.path())) {
-      if (Checkpoint::has_file_named(entry.filename().string())) continue;
+      if (checkpoint.owns(entry.filename().string())) continue;
       while (exists(rescued / entry.filename())) rescued += "-again";
       make_folder(rescued);
       std::filesystem::rename(entry, rescued / entry.filename());
@@ -253,6 +275,8 @@ class RunFolder {
 
   Path path_;
   detail::LockedFile lock_;
+  std::optional<Stamp>
+      own_weights_;  // weights that still have this stamp are the run's, and need not be read
 };
 
 }  // namespace switchyard
