@@ -74,7 +74,9 @@ class TokenFinder {
       const auto byte_of = [i](const Entry& entry) {
         return i < entry.token.content.size() ? static_cast<unsigned char>(entry.token.content[i]) : -1;
       };
-      candidates = std::ranges::equal_range(candidates, static_cast<unsigned char>(text[i]), {}, byte_of);
+      const int byte = static_cast<unsigned char>(text[i]);
+      candidates = {std::ranges::lower_bound(candidates, byte, {}, byte_of),
+                    std::ranges::upper_bound(candidates, byte, {}, byte_of)};
       if (!candidates.empty() && candidates[0].token.content.size() == i + 1) longest = candidates.data();
     }
     return longest;
