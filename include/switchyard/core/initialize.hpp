@@ -53,7 +53,7 @@ class TruncatedNormal {
 };
 
 /// The i-th standard normal of a stream, by the Box-Muller transform.
-inline double normal(RandomStream stream, Index i) {
+inline double standard_normal(RandomStream stream, Index i) {
   return std::sqrt(-2 * std::log(1 - stream.uniform(2 * i))) *
          std::cos(2 * std::numbers::pi * stream.uniform(2 * i + 1));
 }
@@ -73,8 +73,8 @@ Tensor initial_tensor(const Parameter& parameter, const Piece& piece, const Init
     for (Index j = 0; j < shape.cols; ++j) {
       const Index column = piece.cols.begin + j;
       const double value = parameter.role == Role::norm ? 1
-                           : parameter.is_table()       ? parameter.initial_gain * normal(row, column)
-                                                        : sigma * truncated(row.uniform(column));
+                           : parameter.is_table() ? parameter.initial_gain * standard_normal(row, column)
+                                                  : sigma * truncated(row.uniform(column));
       values(i, j) = static_cast<T>(static_cast<RealOf<T>>(value));
     }
   });

@@ -12,7 +12,8 @@ Matrix<Scalar> random_tokens(Index rows, Index cols, RandomStream random, Contex
   Matrix<Scalar> tokens(rows, cols);
   context.for_each_row(rows, cols, [&](Index i) {
     for (Index j = 0; j < cols; ++j)
-      tokens(i, j) = static_cast<Scalar>(static_cast<RealOf<Scalar>>(detail::normal(random.at(i), j)));
+      tokens(i, j) =
+          static_cast<Scalar>(static_cast<RealOf<Scalar>>(detail::standard_normal(random.at(i), j)));
   });
   return tokens;
 }
