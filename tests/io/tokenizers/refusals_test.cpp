@@ -63,6 +63,17 @@ TEST_CASE("a tokenizer that lacks a file is refused") {
   CHECK_THROWS_WITH(copy.read(), names("tokenizer.model is not read"));
 }
 
+TEST_CASE("a table of replacements that points outside itself is refused before SentencePiece follows it") {
+  const TemporaryFolder folder;
+  std::string model = contents_of(tokenizer_cases / "ul2/spiece.model");
+  const detail::ProtoMessage normalizer(
+      detail::ProtoMessage(model).bytes(detail::piece_model::normalizer_spec));
+  const auto table =
+      static_cast<std::size_t>(normalizer.bytes(detail::piece_model::replacements).data() - model.data());
+  model[table + 7] = '\x7F';  // the offset of the root's children
+  CHECK_THROWS_WITH(Tokenizer::from_file(folder.write("own.model", model)), names("own.model: its table"));
+}
+
 TEST_CASE("a regular expression that PCRE2 might read in another way is refused") {
   const std::string expression = GENERATE(R"(\w+)", R"(\h)", R"(\p{Han})", R"([\S])", "[a[b]]", "[a-z&&b]",
                                           "a{1,3}+", "a{,3}", "(?m:.)", "(*ANY)a", "a*", "(a", "a\\");

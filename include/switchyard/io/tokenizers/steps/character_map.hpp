@@ -19,7 +19,17 @@ class CharacterMap {
  public:
   explicit CharacterMap(std::string_view table) : table_(table) {}
 
-  [[nodiscard]] bool is_whole() const { return table_.size() >= 4 && word_at(0) <= table_.size() - 4; }
+  /// Whether every node and every rule points into the table. SentencePiece follows them unchecked.
+  [[nodiscard]] bool is_whole() const {
+    if (table_.size() < 8 || word_at(0) < 4 || word_at(0) > table_.size() - 4) return false;
+    const std::uint32_t nodes = word_at(0) / 4;
+    for (std::uint32_t node = 0; node < nodes; ++node) {
+      if (node > 0 && (unit(node) & no_label) != 0) continue;
+      if ((children(node) | 0xFF) >= nodes) return false;
+      if (ends_a_rule(node) && replacement_start(node) >= table_.size()) return false;
+    }
+    return table_.back() == '\0';
+  }
 
   /// A short grapheme is replaced as a whole if a rule starts it, and any other character by character.
   [[nodiscard]] std::string apply(std::string_view text) const {
@@ -82,15 +92,18 @@ class CharacterMap {
     return byte != 0 && (unit(place) & (no_label | 0xFF)) == byte ? std::optional(place) : std::nullopt;
   }
 
-  /// That of the shortest rule that starts `text`.
+  [[nodiscard]] bool ends_a_rule(std::uint32_t node) const { return (unit(node) & 0x100) != 0; }
+  [[nodiscard]] std::size_t replacement_start(std::uint32_t node) const {
+    return 4 + std::size_t{word_at(0)} + (unit(children(node)) & ~no_label);
+  }
+
+  /// That of the shortest rule that starts `text`. The table is whole.
   [[nodiscard]] std::optional<std::string_view> replacement(std::string_view text) const {
     std::optional<std::uint32_t> node = 0;
     for (const char byte : text) {
       node = child(*node, static_cast<unsigned char>(byte));
       if (!node) break;
-      if ((unit(*node) & 0x100) == 0) continue;
-      const std::size_t start = 4 + std::size_t{word_at(0)} + (unit(children(*node)) & ~no_label);
-      if (start < table_.size()) return table_.c_str() + start;
+      if (ends_a_rule(*node)) return table_.c_str() + replacement_start(*node);
     }
     return std::nullopt;
   }

@@ -10,6 +10,8 @@
 
 #include <sentencepiece_processor.h>
 
+#include <switchyard/io/tokenizers/pieces/model_fields.hpp>
+#include <switchyard/io/tokenizers/steps/character_map.hpp>
 #include <switchyard/io/tokenizers/words/word_model.hpp>
 
 namespace switchyard::detail {
@@ -19,6 +21,10 @@ class SentencePieceModel final : public WordModel {
   SentencePieceModel(std::string_view serialized, const std::string& source) {
     const auto status = pieces_.LoadFromSerializedProto({serialized.data(), serialized.size()});
     if (!status.ok()) fail(source, "not a SentencePiece model, or cut short: ", status.ToString());
+    const ProtoMessage normalizer(ProtoMessage(serialized).bytes(piece_model::normalizer_spec));
+    const std::string_view table = normalizer.bytes(piece_model::replacements);
+    require(table.empty() || CharacterMap(table).is_whole(), source,
+            "its table of Unicode replacements is damaged");
   }
 
   [[nodiscard]] const sentencepiece::SentencePieceProcessor& pieces() const { return pieces_; }
