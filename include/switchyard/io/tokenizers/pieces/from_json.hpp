@@ -51,15 +51,15 @@ inline std::string t5_character_map(const JsonObject& description) {
 /// A model for whole texts, with T5's settings. `pieces` are without the sentinels.
 inline std::shared_ptr<const SentencePieceModel> t5_text_model(std::span<const ScoredPiece> pieces,
                                                                const JsonObject& description) {
-  using namespace piece_model;
+  namespace spec = piece_model;
   std::string proto;
   for (const auto& [text, score] : pieces)
-    proto += serialized_piece(text, score,
-                              text == "<unk>"                     ? unknown
-                              : text == "<pad>" || text == "</s>" ? control
-                                                                  : normal);
-  proto += serialized_settings(
-      proto_field(replacements, from_base64(t5_character_map(description), description.source())));
+    proto += spec::serialized_piece(text, score,
+                                    text == "<unk>"                     ? spec::unknown
+                                    : text == "<pad>" || text == "</s>" ? spec::control
+                                                                        : spec::normal);
+  proto += spec::serialized_settings(
+      proto_field(spec::replacements, from_base64(t5_character_map(description), description.source())));
   return std::make_shared<const SentencePieceModel>(proto, description.source());
 }
 
@@ -67,13 +67,14 @@ inline std::shared_ptr<const SentencePieceModel> t5_text_model(std::span<const S
 inline std::shared_ptr<const SentencePieceModel> unigram_word_model(const List<ScoredPiece>& pieces,
                                                                     Token unknown_id,
                                                                     const std::string& source) {
-  using namespace piece_model;
+  namespace spec = piece_model;
   std::string proto;
   for (Token id = 0; id < pieces.size(); ++id)
-    proto += serialized_piece(pieces[id].text, pieces[id].score, id == unknown_id ? unknown : normal);
-  proto +=
-      serialized_settings(proto_small_integer(dummy_prefix, 0) + proto_small_integer(remove_extra_spaces, 0) +
-                          proto_small_integer(escape_spaces, 0));
+    proto += spec::serialized_piece(pieces[id].text, pieces[id].score,
+                                    id == unknown_id ? spec::unknown : spec::normal);
+  proto += spec::serialized_settings(proto_small_integer(spec::dummy_prefix, 0) +
+                                     proto_small_integer(spec::remove_extra_spaces, 0) +
+                                     proto_small_integer(spec::escape_spaces, 0));
   return std::make_shared<const SentencePieceModel>(proto, source);
 }
 

@@ -31,11 +31,12 @@ class Description {
   /// As transformers converts it: the pieces, the sentinels from the last to the first, and the replacements.
   static Description from_pieces(const sentencepiece::SentencePieceProcessor& pieces, Index sentinels,
                                  const std::string& source) {
-    using namespace piece_model;
+    namespace spec = piece_model;
     const std::string serialized = pieces.serialized_model_proto();
     const ProtoMessage model(serialized);
-    require(ProtoMessage(model.bytes(trainer_spec)).integer(model_type, unigram) == unigram, source,
-            "only a unigram model may have added tokens, or other special ids than T5's");
+    require(ProtoMessage(model.bytes(spec::trainer_spec)).integer(spec::model_type, spec::unigram) ==
+                spec::unigram,
+            source, "only a unigram model may have added tokens, or other special ids than T5's");
     nlohmann::json file;
     nlohmann::json& vocab = file["model"]["vocab"];
     for (int id = 0; id < pieces.GetPieceSize(); ++id) {
@@ -45,7 +46,8 @@ class Description {
     }
     for (Index i = sentinels - 1; i >= 0; --i)
       vocab.push_back(nlohmann::json::array({sentinel_name(i), 0.0}));
-    const std::string map = to_base64(ProtoMessage(model.bytes(normalizer_spec)).bytes(replacements));
+    const std::string map =
+        to_base64(ProtoMessage(model.bytes(spec::normalizer_spec)).bytes(spec::replacements));
     file["normalizer"] = {{"type", "Precompiled"}, {"precompiled_charsmap", map}};
     return Description({std::move(file), source});
   }
