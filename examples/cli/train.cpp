@@ -167,7 +167,8 @@ struct TrainCommand : RunCommand {
     model.validate();
     say_if_looking_ahead(model);
     sy::Corpus corpus = data.corpus();
-    const sy::Tokenizer tokenizer = new_model.tokenizer_for(corpus, checkpoint());
+    sy::Tokenizer tokenizer = new_model.tokenizer_for(corpus, checkpoint());
+    if (model.decoder_only) tokenizer = tokenizer.for_decoder();
     model = sy::for_tokenizer(model, tokenizer);
     new_model.record_in(run_options);
     const sy::Dataset examples =

@@ -8,7 +8,7 @@ endfunction()
 
 # One test for each class of each script.
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *_test.py)
-list(REMOVE_ITEM scripts transformers_test.py)
+list(REMOVE_ITEM scripts transformers_test.py published_decoders_test.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
 foreach(script IN LISTS scripts)
   file(STRINGS ${script} classes REGEX "^class [A-Za-z0-9]+\\(CommandTest\\):")
@@ -22,9 +22,10 @@ foreach(script IN LISTS scripts)
   endforeach()
 endforeach()
 
-# It downloads two models, and needs a Python3_EXECUTABLE that has torch and transformers.
+# These download models, and need a Python3_EXECUTABLE that has torch and transformers.
 switchyard_add_script_test(transformers transformers_test.py)
-set_tests_properties("command: transformers" PROPERTIES LABELS download)
+switchyard_add_script_test("published decoders" published_decoders_test.py)
+set_tests_properties("command: transformers" "command: published decoders" PROPERTIES LABELS download)
 
 foreach(example one_layer t5_block own_training_loop)
   add_test(NAME "example: ${example}" COMMAND ${example})

@@ -50,6 +50,8 @@ class DecoderOnly(CommandTest):
         for method in ([], ["--beams", 3], ["--temperature", 0.1]):
             self.assertEqual(self.output("generate", "--model", "tuned", *method, stdin="at\nby\n"), " dawn\n switch\n")
         self.refuses("bos_token_id", "generate", "--model", "tuned", "")
+        ids = self.result("generate", "--model", "narrow", "a<|endoftext|>")["results"][0]["input_ids"]
+        self.assertEqual(ids, [97, 256])
 
     def test_every_option_of_the_layer_trains_and_resumes(self):
         options = ["--activation", "swiglu", "--shared-d-ff", 8, "--shared-gate", "--scoring", "sigmoid", "--top-k", 2]

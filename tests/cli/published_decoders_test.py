@@ -46,17 +46,18 @@ class Decoders(CommandTest):
         found = self.result("generate", "--model", folder, *limits, stdin="\n".join(prompts) + "\n")["results"]
         for prompt, ours in zip(prompts, found, strict=True):
             with self.subTest(model=folder, prompt=prompt):
-                ids = tokenizer(prompt, return_tensors="pt", add_special_tokens=False).input_ids
+                ids = tokenizer(prompt, return_tensors="pt").input_ids
                 self.assertEqual(ours["input_ids"], ids[0].tolist())
                 made = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=16, num_beams=beams)
                 tokens = made[0, ids.shape[1] :].tolist()
                 self.assertEqual(ours["tokens"], tokens)
-                if tokenizer.is_fast:
-                    self.assertEqual(ours["text"], tokenizer.decode([t for t in tokens if t != tokenizer.eos_token_id]))
+                before = tokenizer.decode(ids[0])
+                after = tokenizer.decode(ids[0].tolist() + [t for t in tokens if t != tokenizer.eos_token_id])
+                self.assertEqual(before + ours["text"], after)
 
     def check_loss(self, folder, tokenizer, model, text, length):
         self.write("scored.txt", text)
-        ids = tokenizer(text, return_tensors="pt", add_special_tokens=False).input_ids
+        ids = tokenizer(text, return_tensors="pt").input_ids
         with torch.no_grad():
             parts = [part for part in ids.split(length, dim=1) if part.shape[1] > 1]
             sums = [model(part, labels=part).loss.item() * (part.shape[1] - 1) for part in parts]
@@ -77,7 +78,9 @@ class Decoders(CommandTest):
         texts = [f"{first} {second}" for first in words for second in words]
         pairs = [{"input": f"Shout: {text}.", "target": f" {text.upper()}!"} for text in texts]
         self.write("pairs.jsonl", "".join(json.dumps(pair) + "\n" for pair in pairs))
-        run = self.result("finetune", "--model", GRANITE, "--data", "pairs.jsonl", "--steps", 24, "--batch-size", 4, "--out", "tuned")
+        run = self.result(
+            "finetune", "--model", GRANITE, "--data", "pairs.jsonl", "--steps", 24, "--batch-size", 4, "--out", "tuned"
+        )
         self.assertLess(run["heldout_loss"], run["initial_loss"] / 4)
         tuned = os.fspath(self.folder / "tuned")
         self.check_text(tuned, *load(tuned), ["Shout: river house.", "Shout: yard engine.", *PROMPTS[:3]])
@@ -86,6 +89,7 @@ class Decoders(CommandTest):
         for family in ("mixtral", "granitemoe", "olmoe", "qwen2_moe", "qwen3_moe"):
             folder = os.fspath(self.folder / family)
             shape = [*SMALL, "--family", family, "--kv-heads", 2]
+            shape += ["--vocab-size", 40] if family in ("mixtral", "qwen3_moe") else []
             self.output("train", "--text", "text.txt", *shape, "--steps", 60, "--optimizer", "adamw", "--out", folder)
             tokenizer, model = load(folder)
             self.assertEqual(model.config.model_type, family)

@@ -31,7 +31,7 @@ void check_tensors(const sy::StoredTensors& tensors) {
 
 void check_tokenizer(const sy::Tokenizer& tokenizer, std::string_view text) {
   sy::List<sy::Token> ids = tokenizer.encode(text);
-  tokenizer.append_plain(text, ids, true);
+  tokenizer.append_bare(text, ids, true);
   const auto is_known = [&](sy::Token id) { return id >= 0 && id < tokenizer.size(); };
   const std::string decoded = tokenizer.decode(ids);
   if (!std::ranges::all_of(ids, is_known) || sy::utf8_prefix_size(decoded) != decoded.size()) std::abort();

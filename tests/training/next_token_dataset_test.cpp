@@ -7,13 +7,15 @@ namespace switchyard::test {
 namespace {
 
 TEST_CASE("windows of next-token text have the ids of the whole text, each once") {
-  const List<std::string> words{"the ", "train ", "leaves,", "  ", "\n\n", "yard\n", "é"};
+  const List<std::string> words{"the ",   "train ", "leaves,", "  ",           "\n\n",
+                                "yard\n", "é",      "</s>",    "<|endoftext|>"};
   std::string text;
   for (Index i = 0; i < 9000; ++i) text += words[RandomStream(1).below(words.size(), i)];
   const Corpus corpus = Corpus::from_text(text + "\n");
-  const Tokenizer tokenizer = GENERATE(true, false) ? Tokenizer::bytes() : train_tokenizer(corpus, 30);
-  List<Token> whole;
-  tokenizer.append_plain(text + "\n", whole);
+  const Tokenizer tokenizer =
+      (GENERATE(true, false) ? Tokenizer::bytes() : train_tokenizer(corpus, 50)).for_decoder();
+  const List<Token> whole = tokenizer.encode(text + "\n");
+  REQUIRE(std::ranges::count(whole, tokenizer.end_id()) > 0);
 
   const Dataset data = next_token_dataset(corpus, tokenizer, 100);
   Batch batch;

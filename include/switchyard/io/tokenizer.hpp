@@ -12,6 +12,7 @@
 
 #include <switchyard/io/tokenizers/pieces/train_pieces.hpp>
 #include <switchyard/io/tokenizers/read_tokenizer.hpp>
+#include <switchyard/io/tokenizers/reading/decoder_tokenizers.hpp>
 
 namespace switchyard {
 
@@ -46,6 +47,15 @@ class Tokenizer {
   /// The same texts give the same model.
   static Tokenizer train(std::span<const std::string_view> texts, Index pieces) {
     return Tokenizer(detail::plain_t5(detail::train_pieces(texts, pieces), "Tokenizer::train"));
+  }
+
+  /// For a new decoder-only model. Bytes and a plain T5 tokenizer become a tokenizer.json without sentinels,
+  /// and bytes get other ids. Any other stays as it is.
+  [[nodiscard]] Tokenizer for_decoder() const {
+    if (is_bytes()) return Tokenizer(detail::bytes_for_decoder());
+    const auto& files = parts_->saved.other_files;
+    const auto pieces = files.find(detail::tokenizer_file::pieces);
+    return pieces == files.end() ? *this : Tokenizer(detail::pieces_for_decoder(pieces->second));
   }
 
   [[nodiscard]] bool is_bytes() const { return parts_->is_bytes; }
@@ -83,15 +93,20 @@ class Tokenizer {
   /// Special and added tokens in the text are single ids.
   [[nodiscard]] List<Token> encode_bare(std::string_view text) const {
     List<Token> ids;
-    parts_->encoder.append_ids({text, Place::text_start}, detail::SpecialText::recognised, ids);
+    append_bare(text, ids);
     return ids;
   }
 
-  /// For raw text, in which no special token is recognised. A text that `continues` another gets no space in
-  /// front, except from a plain T5 tokenizer, where every text starts a word.
-  void append_plain(std::string_view text, List<Token>& ids, bool continues = false) const {
+  /// A text that `continues` another gets no space in front, except from a plain T5 tokenizer, where every
+  /// text starts a word.
+  void append_bare(std::string_view text, List<Token>& ids, bool continues = false) const {
     parts_->encoder.append_ids({text, continues ? Place::continuation : Place::text_start},
-                               detail::SpecialText::plain, ids);
+                               detail::SpecialText::recognised, ids);
+  }
+
+  /// For raw text, in which no special token is recognised.
+  void append_plain(std::string_view text, List<Token>& ids) const {
+    parts_->encoder.append_ids({text, Place::text_start}, detail::SpecialText::plain, ids);
   }
 
   /// The stretches of `text` that become one <unk> each, after normalisation.

@@ -45,7 +45,7 @@ class CorpusTokens {
   };
 
   void append(Range bytes, List<Token>& ids) const {
-    tokenizer_.append_plain(corpus_.read(bytes), ids, bytes.begin > 0);
+    tokenizer_.append_bare(corpus_.read(bytes), ids, bytes.begin > 0);
   }
 
   /// No token spans a single space between two words, so a text cut there gives the ids of the whole. Failing

@@ -76,7 +76,7 @@ TEST_CASE("a text that is cut before a space gives the whole text's ids") {
     for (const char* rest : {" router", " to one", " expert"}) {
       INFO(name << " before" << rest);
       List<Token> ids = plain_ids(tokenizer, text.substr(0, text.find(rest)));
-      tokenizer.append_plain(text.substr(text.find(rest)), ids, true);
+      tokenizer.append_bare(text.substr(text.find(rest)), ids, true);
       CHECK(ids == plain_ids(tokenizer, text));
     }
   }
@@ -86,7 +86,7 @@ TEST_CASE("a text that continues another gets no space in front") {
   const Tokenizer tokenizer = tokenizer_case(GENERATE("gpt2", "mixtral", "mixtral_prepend", "llama", "mt5"));
   const List<Token> prompt = plain_ids(tokenizer, "one");
   List<Token> ids;
-  tokenizer.append_plain("rout", ids, true);
+  tokenizer.append_bare("rout", ids, true);
   CHECK(tokenizer.decode_after(prompt, ids) == "rout");
   CHECK(tokenizer.decode_after(prompt, plain_ids(tokenizer, "rout")) == " rout");
 }
@@ -121,7 +121,7 @@ TEST_CASE("streamed text only grows, apart from an unfinished character") {
   const std::string answer = " sends  ☃🚂 to one";
   const List<Token> prompt = tokenizer.encode("The router");
   List<Token> ids;
-  tokenizer.append_plain(answer, ids, true);
+  tokenizer.append_bare(answer, ids, true);
   CHECK(tokenizer.decode_after(prompt, ids) == answer);
   for (std::size_t count = 0; count < std::span(ids).size(); ++count) {
     std::string text = tokenizer.decode_after(prompt, std::span(ids).first(count));

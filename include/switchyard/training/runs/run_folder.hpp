@@ -216,8 +216,8 @@ class RunFolder {
 
   /// A run that was stopped before its first checkpoint has left its log, and nothing else.
   void require_only_a_log(const List<Path>& entries) const {
-    std::string names;
-    for (const Path& entry : entries) names += (names.empty() ? "" : ", ") + entry.filename().string();
+    const std::string names =
+        listed(entries, ", ", [](const Path& entry) { return entry.filename().string(); });
     require(names == metrics_file, path_.string(), "holds ", names, " but no checkpoint to resume from");
     detail::for_each_metrics_line(entries[0], [](std::string_view, const nlohmann::json&) {});
   }

@@ -70,8 +70,7 @@ class RunStore {
     require_same_identity(state.at("recipe"), identity(), options_.folder);
     if (folder_) {
       const CheckpointFolder saved = CheckpointFolder::at(checkpoint).value();
-      saved.require_as_saved();
-      folder_->require_own_files();
+      folder_->require_resumable(saved);
       saved.migrate();
     }
     all_.wait_for_all();

@@ -40,6 +40,7 @@ struct ModelTokenizer {
 inline constexpr auto model_tokenizers = std::to_array<ModelTokenizer>({
     {""},
     {"switchyard"},
+    {"switchyard_decoder"},
     {"llama"},
     {"deepseek_v3"},
     {"t5", TokenizerClass::t5},
@@ -67,12 +68,11 @@ inline std::string name_of(TokenizerClass kind) {
 inline std::optional<TokenizerClass> class_named_in(const JsonObject& config) {
   const std::optional<std::string> name = config.find<std::string>("tokenizer_class");
   if (!name) return std::nullopt;
-  std::string known_names;
   for (const auto& [known, kind] : tokenizer_class_names) {
     if (*name == known || *name == std::string(known) + "Fast") return kind;
-    known_names.append(known_names.empty() ? "one of " : ", ").append(known);
   }
-  config.refuse("tokenizer_class", known_names);
+  config.refuse("tokenizer_class", "one of " + listed(tokenizer_class_names, ", ",
+                                                      [](const auto& entry) { return entry.first; }));
 }
 
 /// Nothing where no file says which it is.

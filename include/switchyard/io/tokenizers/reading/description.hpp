@@ -15,6 +15,8 @@ namespace switchyard::detail {
 /// The vocabulary and the merges are large, so they are never copied out of the file's JSON.
 class Description {
  public:
+  explicit Description(JsonObject file) : file_(std::move(file)), merges_source_(file_.source()) {}
+
   static Description read(const std::filesystem::path& path) { return Description(JsonObject::read(path)); }
 
   static Description from_vocabulary_and_merges(const std::filesystem::path& folder) {
@@ -84,8 +86,6 @@ class Description {
   }
 
  private:
-  explicit Description(JsonObject file) : file_(std::move(file)), merges_source_(file_.source()) {}
-
   [[nodiscard]] const nlohmann::json& large_part(const char* key) const {
     require(file_.at("model").contains(key), source(), "the model lacks its ", key);
     return file_.at("model")[key];
