@@ -35,7 +35,7 @@ int main() {
   std::vector<float> weights(
       static_cast<std::size_t>(sy::count_parameters(sy::SwitchWeights::declare(options))));
   std::vector<float> slopes(weights.size());
-  std::generate(weights.begin(), weights.end(), [&] { return 0.1F * standard_normal(random); });
+  std::generate(weights.begin(), weights.end(), [&] { return 0.1F * normal(random); });
 
   const sy::SwitchLayer<float> layer(options, borrow(options, weights));
   sy::SwitchWeights gradients = borrow(options, slopes);
@@ -50,7 +50,7 @@ int main() {
   sy::Context context;
 
   for (int step = 0; step <= 600; ++step) {
-    std::generate(x.begin(), x.end(), [&] { return standard_normal(random); });
+    std::generate(x.begin(), x.end(), [&] { return normal(random); });
     layer.forward(sy::as_matrix(x, tokens, d), layout, sy::training(1, step), sy::as_matrix(y, tokens, d),
                   pass, context);
 
