@@ -45,6 +45,7 @@ class Answerer {
     sy::require(!ids.empty(), place, "is empty, and the model has no bos_token_id to start a text from");
     sy::require_sequence_length(ids.size(), place);
     model.require_positions(ids.size(), place);
+    if (model.decoder_only) choice_.options.require_room_after(ids.size(), place);
     const Index vocabulary = model.vocabulary;
     for (const sy::Token id : ids)
       sy::require(id < vocabulary, place, "the token ", id, " is outside the vocabulary of ", vocabulary);
@@ -83,9 +84,12 @@ class Answerer {
                    {"tokens", generated.tokens[i]},
                    {"finish_reason", name_of(generated.finish_reasons[i])}});
       } else if (generated.finish_reasons[i] == sy::FinishReason::length && ++cut_ == 1) {
-        note(fmt::format("The answer{} was cut at the limit of {} tokens. --max-new-tokens raises it",
-                         form_ == AnswerForm::text ? "" : fmt::format(" to line {}", answers_),
-                         generated.tokens[i].size()));
+        const Index length = generated.tokens[i].size();
+        const bool has_no_position = model_.options().decoder_only &&
+                                     model_.options().max_positions == batch[i].ids.size() + length - 1;
+        note(fmt::format("The answer{} was cut at the limit of {} tokens. {}",
+                         form_ == AnswerForm::text ? "" : fmt::format(" to line {}", answers_), length,
+                         has_no_position ? "The model has no more positions" : "--max-new-tokens raises it"));
       }
     }
     dropped_ += generated.dropped_from_prompts();

@@ -54,7 +54,10 @@ struct ConvertCommand : NewFolderCommand {
   }
   void run() const {
     sy::Context context(context_options());
-    save(source.prepared(source.open(context, true), context));
+    const sy::EncoderDecoder<float> model = source.prepared(source.open(context, true), context);
+    if (source.dtype == sy::DType::int8)
+      note("transformers cannot read int8 weights, and will refuse the result");
+    save(model);
   }
 };
 

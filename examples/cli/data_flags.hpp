@@ -95,7 +95,7 @@ struct DataFlags {
     const sy::PairLengths most{input_length.value_or(sy::PairLengths{}.input), target_length};
     const sy::PairsDataset read =
         model.decoder_only
-            ? sy::continuations_dataset(file.pairs, tokenizer, model.tokens, most, sy::IfUnknown::allow)
+            ? sy::continuations_dataset(file.pairs, tokenizer, model, most, sy::IfUnknown::allow)
             : sy::pairs_dataset(file.pairs, tokenizer, most, sy::IfUnknown::allow);
     note_chat_template(tokenizer);
     remarks["pairs"] = file.pairs.size();

@@ -31,6 +31,7 @@ struct InfoCommand : Command {
   Index model_parallel = 1;
   sy::StepShape step;
   sy::Rule rule = sy::Rule::adafactor;
+  std::optional<std::string> stored_type;
   Json result;
   std::string text;
 
@@ -84,7 +85,7 @@ struct InfoCommand : Command {
     }
     if (block.shared_d_ff > 0) add_count("shared_d_ff", "d_ff of the shared expert", block.shared_d_ff);
     if (options.max_positions) add_count("max_positions", "positions", *options.max_positions);
-    result.update({{"model_type", to_json(options)["model_type"]},
+    result.update({{"model_type", stored_type.value_or(to_json(options)["model_type"])},
                    {"decoder_only", options.decoder_only},
                    {"activation", name_of(block.activation)},
                    {"tied_head", options.tied_head}});
@@ -132,12 +133,15 @@ struct InfoCommand : Command {
     result["training_step_per_rank"] = figures;
   }
 
-  [[nodiscard]] sy::ModelOptions named_options() const {
+  [[nodiscard]] sy::ModelOptions named_options() {
     if (preset_name) return sy::preset(*preset_name);
     sy::require(!name.empty(), "info", "name a model with --model, or a shape with --preset");
     const std::optional<sy::ModelOptions> preset =
         std::filesystem::is_directory(name) ? std::nullopt : sy::find_preset(name);
-    return preset ? *preset : sy::read_model_options(sy::find_model(name));
+    if (preset) return *preset;
+    const std::filesystem::path folder = sy::find_model(name);
+    stored_type = sy::detail::read_config(folder).find<std::string>("model_type");
+    return sy::read_model_options(folder);
   }
 
   void run() {

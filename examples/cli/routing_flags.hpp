@@ -136,8 +136,7 @@ struct RoutingFlags {
 
   static constexpr const char* other_gates =
       "The model was trained with other gates: this --top-k, --renormalize or --scoring changes the size of "
-      "each Switch "
-      "layer's output, and no one --gate-scale undoes that";
+      "each Switch layer's output, and no one --gate-scale undoes that";
 };
 
 }  // namespace cli

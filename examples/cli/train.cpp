@@ -166,6 +166,9 @@ struct TrainCommand : RunCommand {
     routing.apply(model.block.routing);
     model.validate();
     say_if_looking_ahead(model);
+    if (const std::string type = to_json(model)["model_type"]; type != new_model.family.value_or(type))
+      note(fmt::format("A {} cannot have these options, so the model is saved as a {}", *new_model.family,
+                       type));
     sy::Corpus corpus = data.corpus();
     sy::Tokenizer tokenizer = new_model.tokenizer_for(corpus, checkpoint());
     if (model.decoder_only) tokenizer = tokenizer.for_decoder();

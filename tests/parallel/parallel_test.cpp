@@ -190,7 +190,9 @@ TEST_CASE("every layout generates what one process does, however early some rank
   if (how.beams == 1) how.sampling = Sampling{.temperature = 2};
   const ModelWeights weights = random_weights<double>(ModelWeights::declare(options), 1);
   TokenSequences prompts;
-  for (const Index length : {3, 1, 3, 7, 2}) prompts.add(random_text(length, 0));
+  // One prompt leaves the other ranks with none.
+  for (const Index length : GENERATE(List<Index>{3, 1, 3, 7, 2}, List<Index>{4}))
+    prompts.add(random_text(length, 0));
   Context alone({.threads = 1});
   const Generated expected = generate(EncoderDecoder<double>(options, weights), prompts, how, alone);
   for_each_layout([&](Rank& rank) {

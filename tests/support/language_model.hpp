@@ -2,6 +2,7 @@
 // any.
 #pragma once
 
+#include <switchyard/layers/head_loss.hpp>
 #include <switchyard/models/decoding/options.hpp>
 #include <switchyard/models/model.hpp>
 
@@ -70,7 +71,8 @@ class LanguageModel : public Module<float, LanguageOptions, LanguageWeights> {
   }
 
   Losses loss_and_gradients(const Batch& batch, const Mode& mode, Pass& pass, Weights& gradients,
-                            Context& context, double weight) const {
+                            Context& context, double weight, const SoftLabels<float>* soft) const {
+    require(soft == nullptr, "LanguageModel", "it takes no teacher");
     const Losses losses = forward(batch, mode, pass, context);
     cross_entropy_backward(pass.logits, batch.labels, losses.cross_entropy, weight, pass.logits.view(),
                            context);

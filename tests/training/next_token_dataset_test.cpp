@@ -32,15 +32,32 @@ TEST_CASE("a last token that could predict nothing makes no window") {
 
 TEST_CASE("a pair is one text for a decoder-only model, and only its target is learnt") {
   const List<TextPair> pairs{{"ab", "cd"}, {"abcd", "efgh"}};
-  const PairsDataset made = continuations_dataset(pairs, Tokenizer::bytes(), {.end = 7}, {3, 3});
+  ModelOptions model{.tokens = {.end = 7}};
+  const PairsDataset made = continuations_dataset(pairs, Tokenizer::bytes(), model, {3, 3});
   Batch batch;
   for (const Index i : {0, 1}) made.dataset.add(i, {}, batch);
-  CHECK(batch.decoder_inputs.ids == List<Token>{100, 101, 102, 103, 7, 100, 101, 102, 104, 105, 7});
+  // The second keeps "bcd" and "efg", and does not teach that a text ends there.
+  CHECK(batch.decoder_inputs.ids == List<Token>{100, 101, 102, 103, 7, 101, 102, 103, 104, 105, 106});
   constexpr Token no = ignored_label;
-  CHECK(batch.labels == List<Token>{no, 102, 103, 7, no, no, no, 104, 105, 7, no});
+  CHECK(batch.labels == List<Token>{no, 102, 103, 7, no, no, no, 104, 105, 106, no});
   CHECK(made.truncated == 1);
-  CHECK_THROWS_WITH(continuations_dataset(pairs, Tokenizer::bytes(), {.end = no_token}),
-                    names("eos_token_id"));
+
+  model.max_positions = 8;
+  CHECK_THROWS_WITH(continuations_dataset(pairs, Tokenizer::bytes(), model), names("pair 2"));
+  model.tokens.end = no_token;
+  CHECK_THROWS_WITH(continuations_dataset(pairs, Tokenizer::bytes(), model), names("eos_token_id"));
+}
+
+TEST_CASE("a target gets no space of its own from a tokenizer that puts one before each text") {
+  const List<std::string_view> texts(50, "the king is here and the queen is there");
+  const Tokenizer tokenizer = Tokenizer::train(texts, 30).for_decoder();
+  const List<TextPair> pairs{{"the king", " is here"}, {"the qu", "een"}};
+  const PairsDataset made = continuations_dataset(pairs, tokenizer, {.tokens = {.end = 1}});
+  for (const Index i : {0, 1}) {
+    Batch batch;
+    made.dataset.add(i, {}, batch);
+    CHECK(tokenizer.decode(batch.decoder_inputs.ids) == pairs[i].input + pairs[i].target);
+  }
 }
 
 }  // namespace

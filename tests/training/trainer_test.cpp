@@ -149,9 +149,21 @@ TEST_CASE("distillation mixes 0.75 of the label with 0.25 of the teacher") {
       slopes(row, j) = 0.5 * (probability(pass.logits, row, j) - target) / labels;
     }
   }
-  Matrix<double> d_logits = pass.logits;
-  CHECK(distillation(teacher)(pass, 0.5, d_logits, context) == Approx(loss).epsilon(1e-12));
-  CHECK(difference(d_logits, slopes) < 1e-12);
+  ModelWeights expected = student.model().zero_gradients();
+  student.model().backward_from(pass, slopes, expected, context, 0.5);
+  const Teacher<double> teach = distillation(teacher);
+  const SoftLabels<double> soft = teach(batch, context);
+  ModelWeights found = student.model().zero_gradients();
+  CHECK(student.model().loss_and_gradients(batch, evaluation, pass, found, context, 0.5, &soft).total ==
+        Approx(loss).epsilon(1e-12));
+  CHECK(difference(found, expected) < 1e-12);
+
+  // Three tokens' logits at a time give the same.
+  Matrix<double> d_states = pass.decoder.states;
+  const HeadGradient<double> gradient{0.5, found.head(), d_states, &soft};
+  CHECK(head_loss<double>(student.weights().head(), pass.decoder.states, batch.labels, context, &gradient,
+                          3 * options.vocabulary)
+            .mean() == Approx(loss).epsilon(1e-12));
 
   // With no share for the teacher, it is ordinary training.
   Trainer<double> plain(options.dense(), student_weights(options, teacher.weights()), {}, context);

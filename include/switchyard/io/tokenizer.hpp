@@ -105,8 +105,9 @@ class Tokenizer {
   }
 
   /// For raw text, in which no special token is recognised.
-  void append_plain(std::string_view text, List<Token>& ids) const {
-    parts_->encoder.append_ids({text, Place::text_start}, detail::SpecialText::plain, ids);
+  void append_plain(std::string_view text, List<Token>& ids, bool continues = false) const {
+    parts_->encoder.append_ids({text, continues ? Place::continuation : Place::text_start},
+                               detail::SpecialText::plain, ids);
   }
 
   /// The stretches of `text` that become one <unk> each, after normalisation.

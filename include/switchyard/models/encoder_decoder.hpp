@@ -160,21 +160,26 @@ class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
   /// The losses of forward() in evaluation. It holds the logits of only a few tokens at a time, and leaves
   /// none.
   Losses loss(const Batch& batch, Pass& pass, Context& context) const {
+    return record(
+        head_loss<Scalar>(this->weights().head(), states(batch, pass, context), batch.labels, context), pass);
+  }
+
+  /// The head's input in evaluation, with a row for each label. It lies in `pass`.
+  MatrixView<const Scalar> states(const Batch& batch, Pass& pass, Context& context) const {
     run_blocks(batch, evaluation, Keep::results, pass, context);
-    return record(head_loss<Scalar>(this->weights().head(), pass.decoder.states, batch.labels, context),
-                  pass);
+    return pass.decoder.states;
   }
 
   /// forward() and backward() in one, which holds as few logits as loss().
   Losses loss_and_gradients(const Batch& batch, const Mode& mode, Pass& pass, ModelWeights& gradients,
-                            Context& context, double weight = 1) const {
+                            Context& context, double weight = 1,
+                            const SoftLabels<Scalar>* soft = nullptr) const {
     this->require_own(this->id(), gradients, name);
     run_blocks(batch, mode, Keep::activations, pass, context);
     Scratch scratch = context.scratch();
-    const MatrixView<const Scalar> states = pass.decoder.states;
-    const HeadGradient<Scalar> head{weight, gradients.head(),
-                                    scratch.matrix<Scalar>(states.rows, states.cols)};
-    record(head_loss(this->weights().head(), states, batch.labels, context, &head), pass);
+    const MatrixView<const Scalar> x = pass.decoder.states;
+    const HeadGradient<Scalar> head{weight, gradients.head(), scratch.matrix<Scalar>(x.rows, x.cols), soft};
+    record(head_loss(this->weights().head(), x, batch.labels, context, &head), pass);
     blocks_backward(pass, head.d_states, gradients, context, weight);
     return pass.losses;
   }

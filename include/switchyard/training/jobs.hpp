@@ -102,9 +102,8 @@ Job<Scalar> distillation_job(const EncoderDecoder<Scalar>& whole, double teacher
   const Partition partition = Partition::of(context);
   const auto teacher = std::make_shared<const EncoderDecoder<Scalar>>(
       options, share_of(whole.weights(), partition), partition);
-  const auto objective = [teacher, loss = distillation(*teacher, teacher_share)](auto&&... arguments) {
-    return loss(arguments...);
-  };
+  const Teacher<Scalar> objective = [teacher, teach = distillation(*teacher, teacher_share)](
+                                        const Batch& batch, Context& in) { return teach(batch, in); };
   return {Stage::finetuning,
           options.dense(),
           student_weights(options, whole.weights()),

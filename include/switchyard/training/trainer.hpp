@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <utility>
+#include <variant>
 
 #include <switchyard/core/basics/timing.hpp>
 #include <switchyard/kernels/convert.hpp>
@@ -44,8 +46,16 @@ struct StepReport {
 
 /// A loss of your own: writes `weight` times its gradient into `d_logits`, and returns its value.
 template <class Scalar, class Pass = ModelPass<Scalar>>
-using Objective =
+using OwnLoss =
     std::function<double(const Pass& pass, double weight, MatrixView<RealOf<Scalar>> d_logits, Context&)>;
+
+/// Gives a batch's soft labels, which stay valid until the next call.
+template <class Scalar>
+using Teacher = std::function<SoftLabels<Scalar>(const Batch&, Context&)>;
+
+/// Empty: the cross-entropy against the labels.
+template <class Scalar, class Pass = ModelPass<Scalar>>
+using Objective = std::variant<std::monostate, Teacher<Scalar>, OwnLoss<Scalar, Pass>>;
 
 /// With Scalar = bfloat16 this is the paper's selective precision: activations and matrices are bfloat16,
 /// while routers, sums, gradients and the master weights are float32.
@@ -77,7 +87,6 @@ class Trainer {
   Trainer& operator=(const Trainer&) = delete;
   ~Trainer() = default;
 
-  /// Empty: the cross-entropy.
   Objective<Scalar, typename Model::Pass> objective{};
 
   /// Trains on the next examples. Each pass through the data has its own order and noise.
@@ -256,23 +265,29 @@ class Trainer {
     const Mode mode = training(options_.seed, report.step);
     const double weight =
         as_double(context_.group().total(count_labels(batch.labels))) / as_double(all_labels);
-    const Losses losses = objective
+    const auto* own_loss = std::get_if<OwnLoss<Scalar, typename Model::Pass>>(&objective);
+    std::optional<SoftLabels<Scalar>> soft;
+    if (const auto* teacher = std::get_if<Teacher<Scalar>>(&objective))
+      soft.emplace((*teacher)(batch, context_));
+    const Losses losses = own_loss != nullptr
                               ? model_.forward(batch, mode, pass_, context_)
-                              : model_.loss_and_gradients(batch, mode, pass_, gradients_, context_, weight);
+                              : model_.loss_and_gradients(batch, mode, pass_, gradients_, context_, weight,
+                                                          soft ? &*soft : nullptr);
     if (!is_finite(losses.total)) {
       require_unchanged(master());
       throw NotFinite(concat("Trainer: the loss of step ", report.step, " is not finite"));
     }
-    report.loss += weight * (objective ? backward_from_objective(weight) : losses.cross_entropy.mean());
+    report.loss +=
+        weight * (own_loss != nullptr ? backward_from(*own_loss, weight) : losses.cross_entropy.mean());
     report.balance_loss += weight * losses.balance;
     report.routing.add(pass_);
   }
 
-  /// Returns the objective's value.
-  double backward_from_objective(double weight) {
+  /// Returns the loss's value.
+  double backward_from(const OwnLoss<Scalar, typename Model::Pass>& own_loss, double weight) {
     Scratch scratch = context_.scratch();
     const auto d_logits = scratch.matrix<Real>(pass_.logits.rows(), pass_.logits.cols());
-    const double value = objective(pass_, weight, d_logits, context_);
+    const double value = own_loss(pass_, weight, d_logits, context_);
     model_.backward_from(pass_, d_logits, gradients_, context_, weight);
     return value;
   }

@@ -26,6 +26,7 @@ class DecoderFamily final : public Family {
     require_plain_attention(config);
     ModelOptions options = read_decoder_keys(table_, config);
     read_own_settings(config, options);
+    require_same_gates(config, options.block);
     return options;
   }
 
@@ -40,6 +41,7 @@ class DecoderFamily final : public Family {
     require_value(config, "topk_method", "noaux_tc", "another way of choosing");
     ModelOptions options{.block = read_networks(table_, family_keys(table_, config))};
     read_own_settings(config, options);
+    require_same_gates(config, options.block);
     return options.block;
   }
 

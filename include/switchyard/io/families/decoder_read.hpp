@@ -39,12 +39,25 @@ inline void require_plain_attention(const JsonObject& config) {
     }
   }
   require_value(config, "partial_rotary_factor", 1, "RoPE on part of a head");
+  require_value(config, "is_causal", true, "attention to later tokens");
   require_value(config, "clip_qkv", nullptr, "clipping");
   require_value(config, "use_sliding_window", false, "this family's window");
   if (!config.has("layer_types")) return;
   for (const nlohmann::json& type : config.at("layer_types")) {
     if (type != "full_attention") config.refuse("layer_types", "full_attention throughout");
   }
+}
+
+/// transformers reads these keys and we read our own, so a folder that was edited in one place only would
+/// be two different models.
+inline void require_same_gates(const JsonObject& config, const BlockOptions& block) {
+  const auto require_same = [&](const char* key, const nlohmann::json& own, const char* own_key) {
+    if (block.experts && config.has(key) && config.at(key) != own)
+      config.refuse(key, concat(own, ", as switchyard.routing.", own_key, " is: change both"));
+  };
+  if (!config.has("switchyard")) return;
+  require_same("num_experts_per_tok", block.routing.top_k, "top_k");
+  require_same("norm_topk_prob", block.routing.renormalize, "renormalize");
 }
 
 inline std::optional<Index> find_size(const JsonObject& keys, const std::string& key) {
@@ -62,12 +75,12 @@ inline BlockOptions read_networks(const DecoderTable& table, const JsonObject& k
   BlockOptions block{.d_model = required_size(keys, "hidden_size"),
                      .d_ff = required_size(keys, "intermediate_size"),
                      .activation = Activation::swiglu};
-  if (keys.values().contains("mlp_only_layers") && keys.at(table.experts_key) == 0) return block;
+  if (table.has_key("mlp_only_layers") && keys.at(table.experts_key) == 0) return block;
   block.experts = required_size(keys, table.experts_key);
   block.expert_d_ff = find_size(keys, "moe_intermediate_size");
   block.routing = {.capacity = dropless(),
                    .top_k = required_size(keys, "num_experts_per_tok"),
-                   .renormalize = keys.get<bool>("norm_topk_prob", !keys.values().contains("norm_topk_prob")),
+                   .renormalize = keys.get<bool>("norm_topk_prob", !table.has_key("norm_topk_prob")),
                    .jitter = 0,
                    .balance_weight = 0,
                    .gate_scale = keys.get<double>("routed_scaling_factor", 1),

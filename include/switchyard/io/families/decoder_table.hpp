@@ -23,6 +23,9 @@ struct DecoderTable {
   const char* shared_expert = "shared_expert.";
   const char* stacked_inputs = "";
   const char* stacked_outputs = "";
+
+  /// Beyond the usual ones.
+  [[nodiscard]] bool has_key(const char* key) const { return nlohmann::json::parse(keys).contains(key); }
 };
 
 inline constexpr const char* usual_decoder_keys = R"({
@@ -93,8 +96,9 @@ inline constexpr std::array<DecoderTable, 7> decoder_tables{{
 
 /// Other spellings of a family's keys, and keys that are read only to be refused.
 inline constexpr std::array other_decoder_keys{
-    "rope_parameters",    "rope_scaling",   "partial_rotary_factor", "clip_qkv",
-    "use_sliding_window", "sliding_window", "max_window_layers",     "layer_types"};
+    "is_causal",  "rope_parameters",    "rope_scaling",   "partial_rotary_factor",
+    "clip_qkv",   "use_sliding_window", "sliding_window", "max_window_layers",
+    "layer_types"};
 
 inline constexpr std::array<ShapeKeys, 13> decoder_shape_keys{{
     {"_norm.weight", "", "hidden_size, or the heads' width"},

@@ -38,7 +38,7 @@ inline nlohmann::json decoder_keys(const DecoderTable& table, const ModelOptions
       {"residual_multiplier", block.residual_multiplier},
       {"logits_scaling", options.logits_divisor},
       {"tie_word_embeddings", options.tied_head},
-      {table.experts_key, block.experts.value_or(known.contains("mlp_only_layers") ? 0 : 1)},
+      {table.experts_key, block.experts.value_or(table.has_key("mlp_only_layers") ? 0 : 1)},
       {"num_experts_per_tok", block.routing.top_k},
       {"norm_topk_prob", block.routing.renormalize},
       {"moe_intermediate_size", block.expert_d_ff.value_or(block.d_ff)},
@@ -55,6 +55,7 @@ inline nlohmann::json decoder_keys(const DecoderTable& table, const ModelOptions
   return config;
 }
 
+/// Under the first family that reads back as the same model, or else the last, which is our own.
 /// `needs_own_type` is for weights that transformers cannot read.
 inline nlohmann::json decoder_config(ModelOptions options, bool needs_own_type) {
   options.max_positions = options.max_positions.value_or(longest_sequence);

@@ -69,6 +69,14 @@ struct GenerateOptions {
     for (const List<Token>& sequence : banned_sequences)
       require(!sequence.empty(), "generate", "a banned sequence must have a token");
   }
+
+  /// For the tokens that the decoder reads before it generates.
+  void require_room_after(Index tokens, std::string_view where) const {
+    if (!max_length) return;
+    require(tokens < *max_length, where, "a prompt of ", tokens,
+            " tokens leaves no room under max_length, which is ", *max_length,
+            ": set max_new_tokens instead");
+  }
 };
 
 }  // namespace switchyard

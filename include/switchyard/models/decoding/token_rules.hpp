@@ -36,12 +36,8 @@ class TokenRules {
   [[nodiscard]] Index most_tokens(std::span<const Token> opening) const {
     const Index taken = std::ssize(opening);
     Index most = options_.max_new_tokens;
-    if (options_.max_length) {
-      require(taken < *options_.max_length, "generate", "a prompt of ", taken,
-              " tokens leaves no room under max_length, which is ", *options_.max_length,
-              ": set max_new_tokens instead");
-      most = std::min(most, *options_.max_length - taken);
-    }
+    options_.require_room_after(taken, "generate");
+    if (options_.max_length) most = std::min(most, *options_.max_length - taken);
     return max_positions_ ? std::min(most, *max_positions_ + 1 - taken) : most;
   }
 
