@@ -75,11 +75,12 @@ TEST_CASE("experts that transformers 5 has stacked are the same experts") {
 }
 
 TEST_CASE("a setting of a decoder-only model that we would compute otherwise is refused by name") {
+  const json own = {{"format_version", 3}, {"routing", {{"top_k", 2}}}};
   const List<std::tuple<std::string, json, std::string>> cases{
       {"olmoe", {{"clip_qkv", 8}}, "clip_qkv"},
       {"olmoe", {{"is_causal", false}}, "is_causal"},
-      {"olmoe", {{"num_experts_per_tok", 3}}, "switchyard.routing.top_k"},
-      {"olmoe", {{"norm_topk_prob", true}}, "switchyard.routing.renormalize"},
+      {"olmoe", {{"num_experts_per_tok", 3}, {"switchyard", own}}, "switchyard.routing.top_k"},
+      {"olmoe", {{"norm_topk_prob", true}, {"switchyard", own}}, "switchyard.routing.renormalize"},
       {"olmoe", {{"hidden_act", "gelu"}}, "hidden_act"},
       {"olmoe", {{"rope_parameters", {{"rope_type", "yarn"}}}}, "yarn"},
       {"olmoe", {{"rope_scaling", {{"type", "linear"}}}}, "rope_scaling"},
