@@ -50,7 +50,7 @@ struct BenchCommand : Command {
 
   void run() {
     sy::require_positive(tokens, "bench", "--tokens");
-    options.routing = capacity.applied_to(options.routing);
+    override_with(capacity.get(), options.routing.capacity);
     routing.apply(options.routing);
     sy::Context context(context_options());
     const Times times = dtype == sy::DType::bfloat16  ? time_as<sy::bfloat16>(context)

@@ -33,20 +33,24 @@ class Progress {
     recent_ = {recent_.steps + 1, recent_.loss + report.loss,
                recent_.dropped + report.routing.pooled().dropped_share(),
                recent_.tokens + static_cast<double>(report.tokens), recent_.seconds + report.seconds};
-    if (timed_steps_ > 1 && report.step < run_steps_ && since_shown_.seconds() < (on_terminal_ ? 0.25 : 10))
-      return;
+    if (!is_due(report.step == run_steps_)) return;
 
     const auto left = static_cast<Index>(seconds_ / timed_steps_ * static_cast<double>(steps_ - done));
-    const std::string figures = fmt::format("loss {:.3f}  {:.0f} tokens/s  dropped {:.1f}%  {}:{:02} left",
-                                            recent_.loss / recent_.steps, recent_.tokens / recent_.seconds,
-                                            100 * recent_.dropped / recent_.steps, left / 60, left % 60);
-    if (on_terminal_) {
-      draw(fmt::format("{} ", label), " " + figures, done);
-    } else {
-      note(label + "  " + figures);
-    }
+    print(label,
+          fmt::format("loss {:.3f}  {:.0f} tokens/s  dropped {:.1f}%", recent_.loss / recent_.steps,
+                      recent_.tokens / recent_.seconds, 100 * recent_.dropped / recent_.steps),
+          left, done);
     recent_ = {};
-    since_shown_ = {};
+  }
+
+  /// For one step of runs that go on side by side. Their losses at different steps would only mislead.
+  void count(const std::string& label) {
+    const auto done = static_cast<Index>(++timed_steps_);
+    // The first step's time is mostly that of starting.
+    if ((done == 1 && steps_ > 1) || !is_due(done == steps_)) return;
+    const auto left =
+        static_cast<Index>(since_start_.seconds() / timed_steps_ * static_cast<double>(steps_ - done));
+    print(label, fmt::format("step {}/{} of all runs", done, steps_), left, done);
   }
 
   /// Makes way for a line that stays.
@@ -56,6 +60,17 @@ class Progress {
   }
 
  private:
+  [[nodiscard]] bool is_due(bool is_last) const {
+    return timed_steps_ == 1 || is_last || since_shown_.seconds() >= (on_terminal_ ? 0.25 : 10);
+  }
+
+  void print(const std::string& label, const std::string& figures, Index seconds_left, Index done) {
+    const std::string after =
+        fmt::format(" {}  {}:{:02} left", figures, seconds_left / 60, seconds_left % 60);
+    on_terminal_ ? draw(label + " ", after, done) : note(label + " " + after);
+    since_shown_ = {};
+  }
+
   /// The bar takes what room the words leave, since a line that wraps cannot be redrawn.
   void draw(const std::string& before, const std::string& after, Index done) {
     winsize window{};
@@ -85,6 +100,7 @@ class Progress {
   double timed_steps_ = 0;
   double seconds_ = 0;
   Sums recent_;
+  sy::Stopwatch since_start_;
   sy::Stopwatch since_shown_;
 };
 

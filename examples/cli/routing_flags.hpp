@@ -22,15 +22,18 @@ inline sy::Capacity parse_factor(const std::string& text) {
                             : sy::factor(parse_number<double>(text, "capacity factor", "dropless"));
 }
 
-inline sy::List<sy::Capacity> parse_factors(const std::vector<std::string>& words) {
+inline sy::List<sy::Capacity> parse_factors(const std::vector<std::string>& words,
+                                            sy::Library like = sy::Library::megatron) {
   sy::List<sy::Capacity> capacities;
-  for (const std::string& word : words) capacities.push_back(parse_factor(word));
+  for (const std::string& word : words) capacities.push_back(parse_factor(word).like(like));
   return capacities;
 }
 
 struct CapacityFlags {
   std::optional<std::string> factor;
   std::optional<Index> slots;
+  std::vector<std::string> layer_factors;
+  sy::Library like = sy::Library::megatron;
 
   void add_to(CLI::App& app) {
     CLI::Option* first = app.add_option("--capacity-factor", factor, "Slots for each token, or 'dropless'")
@@ -41,13 +44,25 @@ struct CapacityFlags {
   }
   [[nodiscard]] std::optional<sy::Capacity> get() const {
     if (slots) return sy::slots(*slots);
-    return factor ? std::optional(parse_factor(*factor)) : std::nullopt;
+    return factor ? std::optional(parse_factor(*factor).like(like)) : std::nullopt;
   }
-  [[nodiscard]] sy::RoutingOptions applied_to(sy::RoutingOptions routing) const {
-    if (!get()) return routing;
-    routing.capacity = get();
-    routing.evaluation_capacity.reset();
-    return routing;
+  void add_layers_to(CLI::App& app) {
+    app.add_option("--layer-factors", layer_factors,
+                   "A factor or 'dropless' for each Switch layer, the encoder's first")
+        ->delimiter(',')
+        ->default_str("")
+        ->excludes("--capacity-factor", "--capacity")
+        ->group(routing_group);
+    add_choice<sy::Library>(app, "--like", like, choices_for(sy::Library{}),
+                            "Count those factors' slots by this library's formula")
+        ->group(routing_group);
+  }
+  [[nodiscard]] sy::ModelOptions applied_to(sy::ModelOptions model) const {
+    sy::require(like == sy::Library::megatron || factor || !layer_factors.empty(), "--like",
+                "needs --capacity-factor or --layer-factors");
+    if (const std::optional<sy::Capacity> capacity = get()) model.set_capacity(*capacity);
+    if (!layer_factors.empty()) model.set_capacities(parse_factors(layer_factors, like));
+    return model;
   }
 };
 
@@ -120,10 +135,11 @@ struct RoutingFlags {
     });
   }
 
-  /// Gives a trained model `routing` with these flags on top. False if no gate scale keeps its function.
+  /// Puts these flags on top of a trained model's routing. False if no gate scale keeps its function.
   template <class Scalar>
-  bool apply_to(sy::EncoderDecoder<Scalar>& trained, sy::RoutingOptions routing,
+  bool apply_to(sy::EncoderDecoder<Scalar>& trained,
                 const std::optional<std::filesystem::path>& checkpoint = {}) const {
+    sy::RoutingOptions routing = trained.options().block.routing;
     apply(routing);
     const sy::GateFit fit = sy::reroute(
         trained, routing, has("gate_scale") ? std::optional(given.gate_scale) : std::nullopt, checkpoint);

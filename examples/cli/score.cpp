@@ -28,6 +28,7 @@ struct ScoreCommand : Command {
     app.add_option("--examples", examples, "Score only this many, spread over the file (default: all)");
     app.add_option("--plot", plot, "File for the plot of expert load (default: a new expert_load*.svg)");
     capacity.add_to(app);
+    capacity.add_layers_to(app);
     routing.add_to(app, false);
     parallel.add_to(app);
   }
@@ -51,7 +52,8 @@ struct ScoreCommand : Command {
     refuse_expert_flags(*flags, options);
     sy::require(!plot || options.has_switch_layers(), "--plot",
                 "the model is dense, and has no expert load to plot");
-    if (!routing.apply_to(model, capacity.applied_to(options.block.routing))) note(RoutingFlags::other_gates);
+    model.set_options(capacity.applied_to(options));
+    if (!routing.apply_to(model)) note(RoutingFlags::other_gates);
     Json result;
     const sy::Dataset dataset = data.dataset(options, source.tokenizer_for(options), DataUse::scoring);
     model = source.prepared(std::move(model), context);

@@ -38,6 +38,7 @@ struct RunCommand : Command {
     app.add_option("--eval-examples", run_options.evaluation_examples,
                    "The most held-out examples to evaluate on");
     capacity.add_to(app);
+    capacity.add_layers_to(app);
     const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
       return app.add_option(flag, value, help)->group("Optimization");
     };
@@ -74,10 +75,9 @@ struct RunCommand : Command {
       sy::EncoderDecoder<Scalar> trained = source.open<Scalar>(*context);
       run_options.generation_settings = source.generation_settings();
       refuse_expert_flags(*flags, trained.options());
-      sy::require(
-          routing.apply_to(trained, capacity.applied_to(trained.options().block.routing), checkpoint()),
-          "routing", RoutingFlags::other_gates,
-          ". Leave them out, or add --gate-scale 1 to train on from there");
+      trained.set_options(capacity.applied_to(trained.options()));
+      sy::require(routing.apply_to(trained, checkpoint()), "routing", RoutingFlags::other_gates,
+                  ". Leave them out, or add --gate-scale 1 to train on from there");
       const sy::Tokenizer tokenizer = source.tokenizer_for(trained.options());
       const sy::Dataset examples = data.dataset(trained.options(), tokenizer, DataUse::training);
       train(job_from(std::move(trained)), examples, tokenizer);
@@ -162,7 +162,7 @@ struct TrainCommand : RunCommand {
                 "every second block is sparse, so give at least 2 blocks, or --dense");
     sy::ModelOptions model = dense ? new_model.options().dense() : new_model.options();
     refuse_expert_flags(*flags, model);
-    model.block.routing = capacity.applied_to(model.block.routing);
+    model = capacity.applied_to(model);
     routing.apply(model.block.routing);
     model.validate();
     say_if_looking_ahead(model);

@@ -1,72 +1,18 @@
 """The commands as a user runs them."""
 
-import csv
 import json
 import math
 import os
 import signal
 import unittest
 from pathlib import Path
-from xml.etree import ElementTree
 
 from command import IS_SANITIZED, SMALL, CommandTest, wait_for
 
 TRAIN = ["train", "--text", "text.txt", *SMALL]
 
 
-class Capacity(CommandTest):
-    def test_the_sweep_learns_and_shows_the_trade_off(self):
-        runs = self.result(
-            "capacity", "--text", "text.txt", *SMALL, "--batch-tokens", 256, "--steps", 150, "--out", "out"
-        )["runs"]
-        self.assertEqual([run["capacity_factor"] for run in runs], [1, 1.25, 2, None])
-        self.assertEqual([run["capacity"] for run in runs], [64, 80, 128, 256])
-        drops = [run["dropped_share"] for run in runs]
-        self.assertTrue(drops[0] > drops[1] >= drops[2] >= drops[3] == 0, drops)
-        for run in runs:
-            self.assertLess(run["heldout_loss"], 0.7 * run["initial_loss"])
-        with open(self.folder / "out/capacity.csv") as file:
-            self.assertEqual([float(row["dropped_share"]) for row in csv.DictReader(file)], drops)
-        for plot in ("loss", "drops", "expert_load"):
-            self.assertIn("dropless", "".join(ElementTree.parse(self.folder / f"out/{plot}.svg").getroot().itertext()))
-
-    def test_it_has_a_text_of_its_own(self):
-        self.assertEqual(len(self.result("capacity", *SMALL, "--steps", 1, "--factors", 1)["runs"]), 1)
-
-    def test_progress_keeps_the_factors_apart(self):
-        progress = self.finish(
-            self.start("capacity", "--text", "text.txt", *SMALL, "--steps", 5, "--factors", "0.25,dropless")
-        )[2]
-        self.assertRegex(progress, r"factor 0.25, step 5/5 .* dropped 7\d\.\d%")
-        self.assertRegex(progress, r"factor dropless, step 5/5 .* dropped 0\.0%")
-
-    def test_the_seed_decides_the_result_and_the_threads_do_not(self):
-        def loss(*more):
-            return self.result("capacity", "--text", "text.txt", *SMALL, "--steps", 3, "--factors", 1, *more)["runs"][
-                0
-            ]["heldout_loss"]
-
-        self.assertEqual(loss("--threads", 1), loss("--threads", 3))
-        self.assertNotEqual(loss(), loss("--seed", 1))
-
-    def test_bad_input_is_named(self):
-        self.write("empty.txt", "")
-        for words, arguments in {
-            "absent.txt: there is no such file": ["--text", "absent.txt"],
-            "empty.txt: is empty": ["--text", "empty.txt"],
-            "experts must be at least 1": ["--experts", 0],
-            "above 0, got -1": ["--factors", "1,-1"],
-            "above 0, got nan": ["--factors", "nan"],
-            "expected a number or 'dropless'": ["--factors", "big"],
-            "--steps must be at least 1": ["--steps", 0],
-            "d_model must be at least 1": ["--d-model", -4],
-            "threads must be from 1": ["--threads", 0],
-            "no Switch layer": ["--blocks", 1],
-            "out of memory": ["--d-model", 100_000],
-            "text.txt: cannot make this folder": ["--out", "text.txt"],
-        }.items():
-            self.refuses(words, "capacity", *arguments)
-
+class Help(CommandTest):
     def test_every_command_has_help_with_examples(self):
         for command in (
             "capacity",

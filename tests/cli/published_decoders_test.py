@@ -1,7 +1,9 @@
 """Granite, and what we save of each decoder-only family, give the same text and loss here and in transformers."""
 
 import json
+import math
 import os
+import re
 import unittest
 from pathlib import Path
 
@@ -84,6 +86,24 @@ class Decoders(CommandTest):
         self.assertLess(run["heldout_loss"], run["initial_loss"] / 4)
         tuned = os.fspath(self.folder / "tuned")
         self.check_text(tuned, *load(tuned), ["Shout: river house.", "Shout: yard engine.", *PROMPTS[:3]])
+
+    def test_the_manual_records_logits(self):
+        page = (Path(__file__).parents[2] / "docs/capacity.md").read_text()
+        lines = re.search("```python\n(.*?)```", page, re.DOTALL)[1]
+        tokenizer, model = load(snapshot_download(GRANITE))
+        names = {"tokenizer": tokenizer, "model": model, "texts": PROMPTS[:4]}
+        self.addCleanup(os.chdir, Path.cwd())
+        os.chdir(self.folder)
+        exec(lines, names)
+        found = self.result("capacity", "--logits", "logits.safetensors", "--top-k", 8, "--factors", 1.25)
+        is_real = names["batch"].attention_mask.flatten() == 1
+        self.assertEqual((found["tokens"], len(found["layers"])), (is_real.sum(), 24))
+        slots = math.ceil(1.25 * 8 * found["tokens"] / 32)
+        for i, layer in enumerate(found["layers"]):
+            requests = names["arrays"][f"layer.{i}"][is_real].topk(8).indices.flatten().bincount()
+            self.assertAlmostEqual(
+                layer["dropped_share"][0], ((requests - slots).clamp(min=0).sum() / requests.sum()).item()
+            )
 
     def test_what_we_train_of_each_family(self):
         for family in ("mixtral", "granitemoe", "olmoe", "qwen2_moe", "qwen3_moe"):

@@ -2,7 +2,6 @@
 
 import csv
 import signal
-import struct
 import unittest
 from xml.etree import ElementTree
 
@@ -60,57 +59,6 @@ class Sweep(CommandTest):
         }.items():
             self.refuses(words, *SWEEP, *arguments)
             self.assertFalse((self.folder / "out").exists())
-
-
-class Logits(CommandTest):
-    # Two sequences of three tokens, which choose experts 0 0 0 and 1 1 0.
-    LOGITS = (1, 0, 1, 0, 1, 0, 0, 1, 0, 1, 1, 0)
-
-    def save(self, name, shape, values, kind="<f4", fortran=False):
-        header = f"{{'descr': '{kind}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n".encode()
-        letter = {"f2": "e", "f4": "f", "f8": "d", "i8": "q", "b1": "?"}[kind[1:]]
-        data = struct.pack(f"<{len(values)}{letter}", *values)
-        (self.folder / name).write_bytes(b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header + data)
-        return name
-
-    def route(self, logits, *more):
-        return self.result("capacity", "--logits", logits, "--factors", "1,dropless", *more)
-
-    def test_every_type_and_order_gives_the_same_drops(self):
-        by_columns = [self.LOGITS[6 * s + 2 * t + e] for e in range(2) for t in range(3) for s in range(2)]
-        for kind in ("<f2", "<f4", "<f8"):
-            for values, fortran in ((self.LOGITS, False), (by_columns, True)):
-                result = self.route(self.save("logits.npy", (2, 3, 2), values, kind, fortran))
-                self.assertEqual([run["dropped_share"] for run in result["runs"]], [1 / 6, 0])
-                self.assertEqual([run["slot_use"] for run in result["runs"]], [5 / 6, 0.5])
-                self.assertEqual(result["smallest_factor"], 1.01)
-                self.assertEqual(self.route("logits.npy", "--group", "sequence")["smallest_factor"], 1.34)
-
-    def test_the_mask_and_the_share_count(self):
-        logits = self.save("logits.npy", (2, 3, 2), self.LOGITS)
-        for kind in ("|b1", "<i8", "<f4"):
-            mask = self.save("mask.npy", (2, 3), (1, 0, 0, 1, 1, 1), kind)
-            self.assertEqual(self.route(logits, "--mask", mask)["runs"][0]["dropped_share"], 0)
-        self.assertEqual(self.route(logits, "--max-dropped", 0.2, "--out", "out")["smallest_factor"], 0.67)
-        self.assertIn('1.0,"batch","up",3,', (self.folder / "out/capacity.csv").read_text())
-        self.refuses("excludes", "capacity", "--logits", logits, "--jitter", 0.1)
-
-    def test_bad_files_are_named(self):
-        good = self.save("good.npy", (2, 3, 2), self.LOGITS)
-        for words, arguments in {
-            "absent.npy: there is no such file": ["absent.npy"],
-            "text.txt: expected one array": ["text.txt"],
-            "short.npy: is cut short": [self.save("short.npy", (2, 3, 2), self.LOGITS[:-1])],
-            "got 2 dimensions": [self.save("flat.npy", (6, 2), self.LOGITS)],
-            "the array is empty": [self.save("empty.npy", (0, 3, 2), ())],
-            "too large": [self.save("huge.npy", (2**31, 2**31, 4), ())],
-            "little-endian": [self.save("big.npy", (2, 3, 2), self.LOGITS, ">f4")],
-            "token 1 of sequence 0": [self.save("nan.npy", (1, 2, 1), (0, float("nan")))],
-            "mask of shape [2, 3]": [good, "--mask", self.save("turned.npy", (3, 2), [1] * 6)],
-            "0 for padding, got -10000": [good, "--mask", self.save("added.npy", (2, 3), [0] * 5 + [-1e4])],
-            "no real token": [good, "--mask", self.save("none.npy", (2, 3), [0] * 6)],
-        }.items():
-            self.refuses(words, "capacity", "--logits", *arguments)
 
 
 if __name__ == "__main__":

@@ -307,4 +307,22 @@ TEST_CASE("a shard index stays inside its folder, though a shard may be a link")
   CHECK_THROWS_WITH(with_index({{"lm_head.weight", "one"}, {"shared.weight", "two"}}), names("other values"));
 }
 
+TEST_CASE("a layer's own capacity applies to it alone, and is saved") {
+  ModelOptions options{12, {.d_model = 8, .d_ff = 8, .heads = 2, .d_kv = 4, .experts = 4}, {2}, {2}};
+  options.set_capacities({slots(1), factor(4).like(Library::tutel)});
+  const TemporaryFolder folder;
+  save_model(folder.path(), options, EncoderDecoder<float>(options).weights());
+  const auto model = load_model(folder.path());
+  CHECK(model.options().decoder.capacities == options.decoder.capacities);
+
+  Batch batch;
+  batch.add(List<Token>{2, 3, 4, 5, 6, 7, 8, 9}, List<Token>{2, 3, 4, 5, 6});
+  Context context;
+  ModelPass<float> pass;
+  model.forward(batch, evaluation, pass, context);
+  CHECK(pass.encoder.stack.routing[0].statistics.capacity == 1);
+  CHECK(pass.decoder.stack.routing[0].statistics.capacity == 8);
+  CHECK_THROWS_WITH(options.set_capacities({factor(1)}), names("2 Switch layers"));
+}
+
 }  // namespace io_test

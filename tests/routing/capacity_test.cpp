@@ -1,5 +1,6 @@
 #include <limits>
 
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/routing/capacity.hpp>
 #include <switchyard/routing/options.hpp>
 
@@ -60,6 +61,21 @@ TEST_CASE("bad routing options are named") {
   CHECK_THROWS_WITH(validate({.jitter = bad}), names("jitter"));
   CHECK_THROWS_WITH(validate({.balance_weight = bad}), names("balance_weight"));
   CHECK_THROWS_WITH(validate({.z_weight = bad}), names("z_weight"));
+}
+
+TEST_CASE("each library counts slots by its own formula") {
+  const auto counts = [](double size, Index tokens, Index top_k) {
+    List<Index> all;
+    for (const Library library : choices_for(Library{}))
+      all.push_back(factor(size).like(library).per_expert(tokens, 8, top_k));
+    return all;
+  };
+  // Megatron-Core, DeepSpeed, Mesh TensorFlow, T5X, Tutel and MaxText
+  CHECK(counts(1.25, 100, 2) == List<Index>{32, 32, 15, 16, 32, 31});
+  CHECK(counts(1, 9, 1) == List<Index>{2, 4, 4, 4, 2, 2});
+  CHECK(counts(10, 100, 1) == List<Index>{125, 125, 100, 125, 130, 130});
+  CHECK(counts(1, 100, 1)[3] == 12);  // Python rounds 12.5 to even
+  CHECK(counts(1.15, 800, 1) == List<Index>{115, 115, 114, 115, 114, 114});
 }
 
 }  // namespace

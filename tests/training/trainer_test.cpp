@@ -1,5 +1,4 @@
 #include <switchyard/io/model_folder.hpp>
-#include <switchyard/training/capacity_report.hpp>
 #include <switchyard/training/distill.hpp>
 #include <switchyard/training/upcycle.hpp>
 
@@ -191,30 +190,6 @@ TEST_CASE("an upcycled model starts at the dense model's loss, with its tokens s
   trainer.step(reversals(64));
   const List<FeedForwardWeights>& experts = trainer.weights().encoder.blocks[1].sparse.experts;
   CHECK(difference(experts[0], experts[1]) > 0);
-}
-
-TEST_CASE("a capacity sweep trades drops for slots, and keeps earlier results") {
-  Context context;
-  const auto runs =
-      sweep_training_capacity(small_model(), {optimizer_named("adamw")}, 30, hold_out(reversals(2000)),
-                              {.capacities = {factor(0.5), factor(2), dropless()}}, context);
-  const auto routing = [&](Index run) { return runs[run].heldout.routing.pooled(); };
-  CHECK(routing(0).dropped_share() > 0.45);
-  CHECK(routing(1).dropped_share() < routing(0).dropped_share());
-  CHECK(routing(2).dropped() == 0);
-  CHECK(routing(2).slot_use() == Approx(1.0 / 5));
-  CHECK(runs[1].heldout.cross_entropy.mean() < *runs[1].initial_loss);
-  CHECK(runs[1].history.loss().size() == 30);
-  CHECK(to_json(runs)[0]["capacity_factor"] == 0.5);
-  CHECK(to_json(runs)[2]["capacity_factor"].is_null());
-
-  const TemporaryFolder folder;
-  folder.write("capacity.csv", "earlier");
-  write_capacity_report(folder.path(), runs);
-  CHECK(MappedFile(folder.path() / "earlier-1/capacity.csv").text() == "earlier");
-  CHECK(MappedFile(folder.path() / "capacity.csv")
-            .text()
-            .starts_with("setting,capacity_factor,group,rounding,capacity,"));
 }
 
 TEMPLATE_TEST_CASE("a copy of a trainer's model keeps its weights, and outlives the trainer", "", float,

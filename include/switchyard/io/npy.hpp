@@ -1,153 +1,23 @@
-// Router logits and their mask, from NumPy's .npy files.
+// One call's router logits and their mask, from NumPy's .npy files.
 #pragma once
 
-#include <cstdint>
-#include <cstring>
 #include <filesystem>
-#include <fstream>
-#include <map>
-#include <memory>
 #include <optional>
-#include <regex>
-#include <sstream>
-#include <string>
-#include <utility>
 
-#if __has_include(<xtensor/io/xnpy.hpp>)
-#include <xtensor/io/xnpy.hpp>
-#else
-#include <xtensor/xnpy.hpp>
-#endif
-
-#include <switchyard/routing/recorded.hpp>
+#include <switchyard/io/logits/logits_array.hpp>
 
 namespace switchyard {
-namespace detail {
-
-/// An array of any plain number type, in either order.
-class NpyArray {
- public:
-  explicit NpyArray(const std::filesystem::path& file) : name_(file.string()) {
-    require(exists(file), name_, "there is no such file");
-    std::ostringstream contents;
-    contents << std::ifstream(file, std::ios::binary).rdbuf();
-    std::string bytes = std::move(contents).str();
-    const bool lacks_header =
-        bytes.empty() || (bytes.starts_with('\x93') && bytes.find('}') == std::string::npos);
-    require(!lacks_header, name_, "is cut short, or cannot be read");
-
-    // xt::load_npy() must be told the type, and knows no float16. So the header is made to name unsigned
-    // integers of the same width, whose bits are then read as the type that it named.
-    const std::string header = bytes.substr(0, most_bytes_to_type);
-    std::smatch type;
-    if (!std::regex_search(header, type, std::regex(R"('descr': *'([<>|][ifucb]\d+)')"))) {
-      refuse_format("its header names no number type");
-    }
-    const std::map<std::string, Reader> readers{
-        {"<f2", as<float16>},       {"<f4", as<float>},         {"<f8", as<double>},
-        {"|b1", as<std::uint8_t>},  {"|u1", as<std::uint8_t>},  {"|i1", as<std::int8_t>},
-        {"<i2", as<std::int16_t>},  {"<i4", as<std::int32_t>},  {"<i8", as<std::int64_t>},
-        {"<u2", as<std::uint16_t>}, {"<u4", as<std::uint32_t>}, {"<u8", as<std::uint64_t>}};
-    require(readers.contains(type[1]), name_, "expected little-endian real numbers, got ", type.str(1));
-    read_ = readers.at(type[1]);
-    has_floats_ = std::exchange(bytes[static_cast<std::size_t>(type.position(1)) + 1], 'u') == 'f';
-
-    std::istringstream stream(std::move(bytes));
-    const char width = type.str(1).back();
-    if (width == '1') load<std::uint8_t>(stream);
-    if (width == '2') load<std::uint16_t>(stream);
-    if (width == '4') load<std::uint32_t>(stream);
-    if (width == '8') load<std::uint64_t>(stream);
-  }
-
-  [[nodiscard]] const List<Index>& shape() const { return shape_; }
-  [[nodiscard]] bool has_floats() const { return has_floats_; }
-
-  /// Element `i`, counting in row-major order.
-  double operator[](Index i) const {
-    Index place = 0;
-    for (Index axis = shape_.size() - 1; axis >= 0; i /= shape_[axis--])
-      place += i % shape_[axis] * strides_[axis];
-    return read_(static_cast<const char*>(values_.get()), place);
-  }
-
- private:
-  using Reader = double (*)(const char*, Index);
-
-  static constexpr std::size_t most_bytes_to_type = 256;  // it is the header's first entry
-
-  template <class T>
-  static double as(const char* values, Index i) {
-    T value{};
-    std::memcpy(static_cast<void*>(&value), values + i * Index{sizeof value}, sizeof value);
-    return static_cast<double>(value);
-  }
-
-  [[noreturn]] void refuse_format(std::string_view cause) const {
-    fail(name_, "expected one array of numbers, as numpy.save writes it; save bfloat16 as float32 (", cause,
-         ")");
-  }
-
-  template <class Bits>
-  void load(std::istream& stream) {
-    try {
-      stream.exceptions(std::ios::failbit);  // xtensor does not notice a file that is cut short
-      using Array = decltype(xt::load_npy<Bits>(stream));
-      // It is made in place, since moving an xtensor adaptor may copy its values.
-      const std::shared_ptr<const Array> array(new Array(xt::load_npy<Bits>(stream)));
-      shape_.assign(array->shape().begin(), array->shape().end());
-      strides_.assign(array->strides().begin(), array->strides().end());
-      values_ = {array, array->data()};
-    } catch (const std::ios::failure&) {
-      fail(name_, "is cut short, or cannot be read");
-    } catch (const std::exception& error) {
-      refuse_format(error.what());
-    }
-    Index bytes = sizeof(Bits);
-    for (const Index size : shape_) {
-      require(size != 0, name_, "the array is empty");
-      bytes = checked_product(bytes, size);
-    }
-  }
-
-  std::string name_;
-  Reader read_ = nullptr;
-  bool has_floats_ = false;
-  List<Index> shape_;
-  List<Index> strides_;
-  std::shared_ptr<const void> values_;
-};
-
-inline List<std::uint8_t> read_mask(const std::filesystem::path& file, Shape tokens) {
-  const NpyArray mask(file);
-  require(mask.shape() == List<Index>{tokens.rows, tokens.cols}, file.string(), "expected a mask of shape ",
-          tokens, ", as the logits have");
-  List<std::uint8_t> is_real(tokens.rows * tokens.cols);
-  for (Index i = 0; i < is_real.size(); ++i) {
-    // An additive attention mask has 0 for a real token, and would read the wrong way round.
-    require(mask[i] == 0 || mask[i] == 1, file.string(),
-            "expected 1 for a real token and 0 for padding, got ", mask[i]);
-    is_real[i] = mask[i] == 1 ? 1 : 0;
-  }
-  return is_real;
-}
-
-}  // namespace detail
 
 /// `logits_file` is [batch, length, experts]. `mask_file` is [batch, length], with 0 for padding.
 inline RecordedRouting read_router_logits(const std::filesystem::path& logits_file,
                                           const std::optional<std::filesystem::path>& mask_file,
                                           Context& context) {
-  const detail::NpyArray stored(logits_file);
-  const List<Index>& shape = stored.shape();
-  require(shape.size() == 3, logits_file.string(), "expected logits of shape [batch, length, experts], got ",
-          shape.size(), " dimensions: reshape them, with a batch of 1 if they are one sequence");
-  require(stored.has_floats(), logits_file.string(), "expected logits in floating point, got whole numbers");
-  Matrix<double> logits(shape[0] * shape[1], shape[2]);
-  for (Index i = 0; i < logits.rows() * logits.cols(); ++i) logits.row(0)[i] = stored[i];
-  const List<std::uint8_t> mask =
-      mask_file ? detail::read_mask(*mask_file, {shape[0], shape[1]}) : List<std::uint8_t>();
-  return {std::move(logits), TokenLayout(shape[0], shape[1], mask), context};
+  const auto read = [](const std::filesystem::path& file) {
+    return detail::NamedArray::of(detail::NpyArray::read(file));
+  };
+  return detail::LogitsArray(read(logits_file), {Axis::batch, Axis::length, Axis::experts},
+                             mask_file ? std::optional(read(*mask_file)) : std::nullopt)
+      .routing(0, 0, context);
 }
 
 }  // namespace switchyard

@@ -88,12 +88,13 @@ namespace detail {
 /// From ids to `pass.states`.
 template <ActivationScalar Scalar>
 void side_forward(const ModelWeights& weights, const ModelOptions& options, Side side,
-                  std::span<const Token> ids, const StackInputs<Scalar>& inputs, const Mode& mode, Keep keep,
+                  std::span<const Token> ids, StackInputs<Scalar> inputs, const Mode& mode, Keep keep,
                   SidePass<Scalar>& pass, Context& context) {
   options.require_positions(inputs.layout->longest(), name_of(side));
   const MatrixView<Scalar> x = pass.states.reuse_as(inputs.layout->rows(), options.block.d_model);
   embedding_forward(weights.embedding_of(side), ids, *inputs.layout, x, context);
   kernels::scale_rows(options.embedding_multiplier, x, context);
+  inputs.capacities = &options.stack(side).capacities;
   stack_forward(weights.stack(side), options.block_on(side), inputs, mode.at(name_of(side)), keep, x,
                 pass.stack, context);
   if (side == Side::decoder) kernels::scale_rows(options.head_scale(), x, context);

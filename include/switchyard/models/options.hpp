@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 
 #include <switchyard/core/basics/list.hpp>
@@ -17,6 +18,8 @@ struct StackOptions {
   Index blocks = 0;
   /// The blocks with a Switch layer. Unset: every second one (1, 3, …), if the model has experts.
   std::optional<List<Index>> sparse{};
+  /// Blocks whose Switch layer has a capacity of its own, in training and evaluation alike.
+  std::map<Index, Capacity> capacities{};
 };
 
 struct ModelOptions {
@@ -58,6 +61,28 @@ struct ModelOptions {
     return switch_layers(Side::encoder) + switch_layers(Side::decoder) > 0;
   }
 
+  /// Gives all Switch layers one capacity, in training and evaluation alike.
+  void set_capacity(const Capacity& capacity) {
+    block.routing.capacity = capacity;
+    block.routing.evaluation_capacity.reset();
+    encoder.capacities.clear();
+    decoder.capacities.clear();
+  }
+
+  /// Gives each its own, the encoder's first.
+  void set_capacities(const List<Capacity>& capacities) {
+    const Index layers = switch_layers(Side::encoder) + switch_layers(Side::decoder);
+    require(capacities.size() == layers, "model", "it has ", layers,
+            " Switch layers, and got capacities for ", capacities.size());
+    Index next = 0;
+    for (const Side side : {Side::encoder, Side::decoder}) {
+      for (Index i = 0; i < stack(side).blocks; ++i) {
+        if (is_sparse(side, i))
+          (side == Side::encoder ? encoder : decoder).capacities.insert_or_assign(i, capacities[next++]);
+      }
+    }
+  }
+
   /// If so, its losses are too good to be true: a position's logits can tell something of later labels.
   [[nodiscard]] bool decoder_looks_ahead() const {
     return switch_layers(Side::decoder) > 0 && block.on(Side::decoder).switch_options().routing.looks_ahead();
@@ -72,8 +97,8 @@ struct ModelOptions {
     model.block.expert_d_ff.reset();
     model.block.shared_d_ff = 0;
     model.block.shared_gate = false;
-    model.encoder.sparse.reset();
-    model.decoder.sparse.reset();
+    model.encoder = {encoder.blocks};
+    model.decoder = {decoder.blocks};
     return model;
   }
 
@@ -111,6 +136,10 @@ struct ModelOptions {
               " needs at least 1 block, got ", options.blocks);
       require(options.blocks <= most_blocks, "model", "the ", name_of(side), " may have at most ",
               most_blocks, " blocks, got ", options.blocks);
+      for (const auto& [number, capacity] : options.capacities) {
+        require(number >= 0 && number < options.blocks && is_sparse(side, number), "model", "block ", number,
+                " of the ", name_of(side), " has a capacity, but no Switch layer");
+      }
       if (!options.sparse) continue;
       for (const Index number : *options.sparse) {
         require(number >= 0 && number < options.blocks, "model", "sparse block ", number,

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <limits>
@@ -13,6 +14,19 @@
 #include <switchyard/core/basics/size.hpp>
 
 namespace switchyard {
+
+/// Libraries that turn a factor into slots by another formula. Capacity::per_expert() has each.
+enum class Library : std::uint8_t { megatron, deepspeed, mesh, t5x, tutel, maxtext };
+
+constexpr std::string_view name_of(Library library) {
+  constexpr std::array names{"megatron", "deepspeed", "mesh", "t5x", "tutel", "maxtext"};
+  return names[static_cast<std::size_t>(library)];
+}
+
+constexpr std::array<Library, 6> choices_for(Library /*kind*/) {
+  return {Library::megatron, Library::deepspeed, Library::mesh,
+          Library::t5x,      Library::tutel,     Library::maxtext};
+}
 
 /// Made by factor(), slots() or dropless().
 class Capacity {
@@ -27,14 +41,38 @@ class Capacity {
   [[nodiscard]] Index per_expert(Index tokens, Index experts, Index top_k = 1) const {
     if (kind_ == Kind::slots) return count_;
     if (kind_ == Kind::dropless || tokens == 0) return tokens;
-    // ceil(count · 10^exponent · k · S / N) in integers: in binary, 1.1 · 100 / 10 would round up to 12.
-    __extension__ using Wide = __int128;
-    constexpr Index most = std::numeric_limits<Index>::max();
-    Wide above = Wide{count_} * checked_product(top_k, tokens);
-    Wide below = experts;
-    for (int i = 0; i < exponent_ && above / below <= most; ++i) above *= 10;
-    for (int i = 0; i > exponent_ && below <= above; --i) below *= 10;
-    return static_cast<Index>(std::min<Wide>((above + below - 1) / below, most));
+    // The other libraries round a binary product, in which 1.15 · 100 is just below 115.
+    const auto whole = [](double value) { return static_cast<Index>(std::min(value, 0x1p62)); };
+    const double even_share = as_double(tokens) * factor_ / as_double(experts);
+    const Index choices = checked_product(top_k, tokens);
+    constexpr Index least = 4;
+    switch (library_) {
+      case Library::deepspeed:
+        return std::max(share_of(choices, experts), least);
+      case Library::mesh:
+        return std::max(std::min(tokens, whole(even_share)), least);
+      case Library::t5x:
+        return std::max(whole(std::nearbyint(even_share)), least);
+      case Library::tutel:
+        return checked_product(top_k, whole(factor_ * as_double(ceil_div(tokens, experts))));
+      case Library::maxtext:
+        return whole(factor_ * as_double(ceil_div(choices, experts)));
+      default:
+        return share_of(choices, experts);
+    }
+  }
+
+  /// This factor as another library counts it. Megatron-Core's formula is ours.
+  [[nodiscard]] Capacity like(Library library) const {
+    Capacity counted = *this;
+    if (kind_ == Kind::factor) counted.library_ = library;
+    return counted;
+  }
+  [[nodiscard]] Library library() const { return library_; }
+  /// "up", "down" or "nearest".
+  [[nodiscard]] std::string_view rounding() const {
+    if (library_ == Library::megatron || library_ == Library::deepspeed) return "up";
+    return library_ == Library::t5x ? "nearest" : "down";
   }
 
   /// "1.25", "64 slots" or "dropless".
@@ -54,10 +92,23 @@ class Capacity {
 
   Capacity() = default;
 
+  /// ceil(count · 10^exponent · choices / experts) in integers: in binary, 1.1 · 100 / 10 would round up
+  /// to 12.
+  [[nodiscard]] Index share_of(Index choices, Index experts) const {
+    __extension__ using Wide = __int128;
+    constexpr Index most = std::numeric_limits<Index>::max();
+    Wide above = Wide{count_} * choices;
+    Wide below = experts;
+    for (int i = 0; i < exponent_ && above / below <= most; ++i) above *= 10;
+    for (int i = 0; i > exponent_ && below <= above; --i) below *= 10;
+    return static_cast<Index>(std::min<Wide>((above + below - 1) / below, most));
+  }
+
   Kind kind_ = Kind::dropless;
   double factor_ = 0;
   Index count_ = 0;  // the slots, or the factor's decimal digits
   int exponent_ = 0;
+  Library library_ = Library::megatron;
 };
 
 /// C = ceil(value · top_k · tokens / experts), taking `value` as the decimal that was written.

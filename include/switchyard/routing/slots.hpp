@@ -59,9 +59,7 @@ class SlotFiller {
   }
 
  private:
-  [[nodiscard]] Index rounds() const {
-    return std::min(options_.reroute_rounds, options_.eligible(merits_.cols) - 1);
-  }
+  [[nodiscard]] Index rounds() const { return std::min(options_.reroute_rounds, merits_.cols - 1); }
 
   Index queue_up(Range rows, const TokenLayout& layout) {
     Index waiting = 0;
@@ -143,14 +141,20 @@ class SlotFiller {
     }
   }
 
+  /// no_expert where only hidden ones are left, as outside the token's best groups.
+  [[nodiscard]] Index next_open_choice(Index row, Index previous) const {
+    const Index next = next_choice(merits_.row(row), merits_.cols, previous);
+    return merits_(row, next) > kernels::hidden_score<Real> ? next : no_expert;
+  }
+
   /// Keeps the unplaced tokens in the queue, now asking for their next choice. Each has one choice.
   Index move_on(Index waiting) {
     Index kept = 0;
     for (Index i = 0; i < waiting; ++i) {
       const Index row = queue_[i];
       if (assignment_.expert[row] != no_expert) continue;
-      asking_[row] = next_choice(merits_.row(row), merits_.cols, asking_[row]);
-      queue_[kept++] = row;
+      asking_[row] = next_open_choice(row, asking_[row]);
+      if (asking_[row] != no_expert) queue_[kept++] = row;
     }
     return kept;
   }
@@ -169,9 +173,10 @@ class SlotFiller {
 
   void take_best_free_slot(Index row, Index room) {
     Index expert = assignment_.wanted[row];
-    for (Index round = 0; round < rounds() && taken_.data()[expert] == room; ++round)
-      expert = next_choice(merits_.row(row), merits_.cols, expert);
-    if (taken_.data()[expert] == room) return;
+    for (Index round = 0; taken_.data()[expert] == room; ++round) {
+      expert = round < rounds() ? next_open_choice(row, expert) : no_expert;
+      if (expert == no_expert) return;
+    }
     ++taken_.data()[expert];
     serve(row, expert);
   }

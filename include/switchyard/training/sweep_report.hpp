@@ -7,7 +7,7 @@
 
 #include <switchyard/io/files/report.hpp>
 #include <switchyard/io/formats/csv.hpp>
-#include <switchyard/training/experiments/capacity_json.hpp>
+#include <switchyard/training/capacity/figures.hpp>
 #include <switchyard/training/experiments/sweep_summary.hpp>
 
 namespace switchyard {

@@ -35,14 +35,14 @@ class DecoderFamily final : public Family {
            (has_part(name, ".mlp.") || has_part(name, table_.layer));
   }
 
-  [[nodiscard]] BlockOptions read_layer(const JsonObject& config,
+  [[nodiscard]] ModelOptions read_layer(const JsonObject& config,
                                         const WeightFiles& /*files*/) const override {
     require_value(config, "scoring_func", name_of(table_.scoring), "another in this family");
     require_value(config, "topk_method", "noaux_tc", "another way of choosing");
     ModelOptions options{.block = read_networks(table_, family_keys(table_, config))};
     read_own_settings(config, options);
     require_same_gates(config, options.block);
-    return options.block;
+    return options;
   }
 
   /// transformers 5 can also save a model under the names that it has in memory, with stacked experts.

@@ -39,7 +39,7 @@ class Family {
   /// Whether a stored tensor belongs to this block's feed-forward sublayer.
   [[nodiscard]] virtual bool is_in_layer(std::string_view name, Side side, Index block) const = 0;
   /// Only what a Switch layer needs. `files` has that layer's tensors alone.
-  [[nodiscard]] virtual BlockOptions read_layer(const JsonObject& config, const WeightFiles& files) const = 0;
+  [[nodiscard]] virtual ModelOptions read_layer(const JsonObject& config, const WeightFiles& files) const = 0;
 
   [[nodiscard]] virtual TensorNames names_in(const WeightFiles& files, const ModelOptions& options) const = 0;
   [[nodiscard]] virtual TensorNames names_to_write(const nlohmann::json& config,

@@ -32,11 +32,11 @@ class T5Family final : public Family {
     return has_part(name, concat(name_of(side), ".block.", block, ".")) && has_part(name, ".mlp.");
   }
 
-  [[nodiscard]] BlockOptions read_layer(const JsonObject& config, const WeightFiles& files) const override {
+  [[nodiscard]] ModelOptions read_layer(const JsonObject& config, const WeightFiles& files) const override {
     ModelOptions options = read_t5_sizes(config, files.tensors);
     read_experts(config, options.block);
     read_own_settings(config, options);
-    return options.block;
+    return options;
   }
 
   [[nodiscard]] TensorNames names_in(const WeightFiles& files, const ModelOptions& options) const override {

@@ -25,11 +25,13 @@ inline std::optional<Index> sparse_layers_setting(const ModelOptions& options, S
 }
 
 /// transformers has one kind of capacity: absolute, per sequence and in token order. It runs others dropless.
-inline Index expert_capacity_setting(const RoutingOptions& routing) {
+inline Index expert_capacity_setting(const ModelOptions& options) {
+  const RoutingOptions& routing = options.block.routing;
   constexpr Index never_binds = Index{1} << 30;
   const Capacity capacity = routing.capacity_in(evaluation);
   const bool is_same_rule = capacity.kind() == Capacity::Kind::slots && routing.group == Group::sequence &&
-                            routing.priority == Priority::position && routing.reroute_rounds == 0;
+                            routing.priority == Priority::position && routing.reroute_rounds == 0 &&
+                            options.encoder.capacities.empty() && options.decoder.capacities.empty();
   return is_same_rule ? slot_count(capacity) : never_binds;
 }
 
@@ -84,7 +86,7 @@ inline nlohmann::json t5_config(const ModelOptions& options, bool needs_own_type
   if (options.scales_head() != options.tied_head) config["scale_decoder_outputs"] = options.scales_head();
   if (!is_dense) {
     config["num_experts"] = *block.experts;
-    config["expert_capacity"] = expert_capacity_setting(block.routing);
+    config["expert_capacity"] = expert_capacity_setting(options);
     config["router_bias"] = block.router_bias;
     config["router_jitter_noise"] = block.routing.jitter;
     config["router_dtype"] = "float32";

@@ -1,7 +1,10 @@
 // The `switchyard` key of config.json, which holds what transformers' keys cannot say.
 #pragma once
 
+#include <charconv>
+
 #include <switchyard/io/folders/routing_json.hpp>
+#include <switchyard/models/blocks/stack.hpp>
 #include <switchyard/models/options.hpp>
 
 namespace switchyard {
@@ -55,12 +58,28 @@ inline nlohmann::json own_settings(const ModelOptions& options, const ModelOptio
                         {"routing", to_json(block.routing)},
                         {"expert_dropout", option_json(block.expert_dropout)}};
   if (block.dropout != said.block.dropout) own["dropout"] = block.dropout;
+  for (const Side side : {Side::encoder, Side::decoder}) {
+    for (const auto& [number, capacity] : options.stack(side).capacities)
+      own["capacities"][LayerRouting{side, number}.name()] = option_json(capacity);
+  }
   const nlohmann::json wanted = further_options(options);
   const nlohmann::json got = further_options(said);
   for (const auto& item : wanted.items()) {
     if (item.value() != got[item.key()]) own["options"][item.key()] = item.value();
   }
   return own;
+}
+
+/// Each key is a layer's name, such as "decoder 3".
+inline void read_layer_capacities(const JsonObject& given, ModelOptions& options) {
+  for (const auto& item : given.values().items()) {
+    const std::string& key = item.key();
+    LayerRouting layer{key.starts_with(name_of(Side::encoder)) ? Side::encoder : Side::decoder};
+    std::from_chars(key.data() + key.find(' ') + 1, key.data() + key.size(), layer.block);
+    require(key == layer.name(), given.source(), "expected a layer's name, such as \"decoder 3\", got ", key);
+    (layer.side == Side::encoder ? options.encoder : options.decoder)
+        .capacities.insert_or_assign(layer.block, read_option(given, key, std::type_identity<Capacity>{}));
+  }
 }
 
 /// Puts what config.json has under our key in the place of what its other keys have given.
@@ -70,13 +89,17 @@ inline void read_own_settings(const JsonObject& config, ModelOptions& options) {
   if (own.get<Index>("format_version") > config_format_version)
     own.refuse("format_version",
                concat("at most ", config_format_version, " for this version of Switchyard"));
-  require_known_keys(
-      own,
-      {{"format_version", {}}, {"routing", {}}, {"expert_dropout", {}}, {"dropout", {}}, {"options", {}}});
+  require_known_keys(own, {{"format_version", {}},
+                           {"routing", {}},
+                           {"expert_dropout", {}},
+                           {"dropout", {}},
+                           {"capacities", {}},
+                           {"options", {}}});
   BlockOptions& block = options.block;
   if (own.has("routing")) block.routing = read_routing_options(own.object("routing"));
   block.expert_dropout = own.find<double>("expert_dropout");
   block.dropout = own.get<double>("dropout", block.dropout);
+  if (own.has("capacities")) read_layer_capacities(own.object("capacities"), options);
   if (!own.has("options")) return;
   const JsonObject further = own.object("options");
   require_known_keys(further, further_options(options));

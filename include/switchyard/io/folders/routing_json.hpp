@@ -15,6 +15,8 @@ namespace detail {
 inline Index slot_count(const Capacity& capacity) { return capacity.per_expert(0, 1); }
 
 inline nlohmann::json option_json(const Capacity& capacity) {
+  if (capacity.library() != Library::megatron)
+    return {{"factor", capacity.factor()}, {"like", name_of(capacity.library())}};
   if (capacity.kind() == Capacity::Kind::factor) return {{"factor", capacity.factor()}};
   if (capacity.kind() == Capacity::Kind::slots) return {{"slots", slot_count(capacity)}};
   return "dropless";
@@ -34,17 +36,6 @@ nlohmann::json option_json(const std::optional<T>& value) {
   return value ? option_json(*value) : nullptr;
 }
 
-inline Capacity read_option(const JsonObject& object, const std::string& key,
-                            std::type_identity<Capacity> /*type*/) {
-  if (object.at(key) == "dropless") return dropless();
-  if (object.at(key).is_object() && object.at(key).size() == 1) {
-    const JsonObject given = object.object(key);
-    if (const auto value = given.get<double>("factor", 0); value > 0) return factor(value);
-    if (const auto count = given.get<Index>("slots", 0); count > 0) return slots(count);
-  }
-  object.refuse(key, R"("dropless", {"factor": F} or {"slots": C}, with a number above 0)");
-}
-
 template <class T>
 T read_option(const JsonObject& object, const std::string& key, std::type_identity<T> /*type*/) {
   if constexpr (std::is_enum_v<T>) {
@@ -55,6 +46,19 @@ T read_option(const JsonObject& object, const std::string& key, std::type_identi
   } else {
     return object.get<T>(key);
   }
+}
+
+inline Capacity read_option(const JsonObject& object, const std::string& key,
+                            std::type_identity<Capacity> /*type*/) {
+  if (object.at(key) == "dropless") return dropless();
+  if (object.at(key).is_object() && object.at(key).size() == 1 + object.at(key).count("like")) {
+    const JsonObject given = object.object(key);
+    if (const auto value = given.get<double>("factor", 0); value > 0)
+      return factor(value).like(given.has("like") ? read_option(given, "like", std::type_identity<Library>{})
+                                                  : Library::megatron);
+    if (const auto count = given.get<Index>("slots", 0); count > 0) return slots(count);
+  }
+  object.refuse(key, R"("dropless", {"factor": F} or {"slots": C}, with a number above 0)");
 }
 
 template <class T>

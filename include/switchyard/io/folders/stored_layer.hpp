@@ -27,7 +27,10 @@ class StoredLayer {
     require(any_name_contains(files.tensors, ".experts.") || any_name_contains(files.tensors, ".router."),
             files.source, "block ", block, " of the ", name_of(side),
             " has no MoE layer: it is dense, or the model has no such block");
-    model_.block = family_->read_layer(config, files).on(side);
+    model_ = family_->read_layer(config, files);
+    model_.block = model_.block.on(side);
+    if (const auto& own = model_.stack(side).capacities; own.contains(block))
+      model_.set_capacity(Capacity(own.at(block)));
     check_config(config, [&] { declared_.layer = SwitchWeights::declare(options()); });
     declared_.prefix = switch_layer_prefix(side, block, side == Side::decoder && !family_->is_decoder_only());
     Adaptations adapter = read_adapter(folder, family_->name_start());

@@ -1,6 +1,7 @@
-// Where the entries of an uncompressed zip archive lie in its mapped file.
+// The entries of a zip archive: where uncompressed ones lie in its mapped file, or a copy of any.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -9,6 +10,8 @@
 
 #include <minizip/unzip.h>
 
+#include <switchyard/core/basics/function_ref.hpp>
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/io/files/byte_reader.hpp>
 #include <switchyard/io/files/mapped_file.hpp>
 
@@ -67,24 +70,63 @@ inline ZipEntry current_zip_entry(unzFile zip, const MappedFile& file) {
   return {name, local.take(size)};
 }
 
-/// Each entry's bytes, by its name below the archive's top folder, which torch names as it pleases.
-inline std::map<std::string, std::string_view> zip_entries(const MappedFile& file) {
-  const std::unique_ptr<void, int (*)(unzFile)> zip(unzOpen64(file.name().c_str()), unzClose);
+using OpenZip = std::unique_ptr<void, int (*)(unzFile)>;
+
+inline OpenZip open_zip(const MappedFile& file) {
+  OpenZip zip(unzOpen64(file.name().c_str()), unzClose);
+  require(zip != nullptr, file.name(), "the file is cut short or damaged: its zip directory is missing");
+  return zip;
+}
+
+/// Calls `body` with the archive standing at each entry in turn.
+inline void for_each_zip_entry(const MappedFile& file, FunctionRef<void(unzFile)> body) {
+  const OpenZip zip = open_zip(file);
   unz_global_info64 directory{};
-  require(zip != nullptr && unzGetGlobalInfo64(zip.get(), &directory) == UNZ_OK, file.name(),
-          "the file is cut short or damaged: its zip directory is missing");
+  unzGetGlobalInfo64(zip.get(), &directory);
   require(directory.number_entry <= most_zip_entries, file.name(), "the archive exceeds the limit of ",
           most_zip_entries, " entries");
-
-  std::map<std::string, std::string_view> entries;
   for (std::uint64_t i = 0; i < directory.number_entry; ++i) {
     const int status = i == 0 ? unzGoToFirstFile(zip.get()) : unzGoToNextFile(zip.get());
     require(status == UNZ_OK, file.name(), "the zip directory is damaged (minizip error ", status, ")");
-    const auto [name, bytes] = current_zip_entry(zip.get(), file);
+    body(zip.get());
+  }
+}
+
+/// Each entry's bytes, by its name below the archive's top folder, which torch names as it pleases.
+inline std::map<std::string, std::string_view> zip_entries(const MappedFile& file) {
+  std::map<std::string, std::string_view> entries;
+  for_each_zip_entry(file, [&](unzFile zip) {
+    const auto [name, bytes] = current_zip_entry(zip, file);
     require(entries.emplace(name.substr(name.find('/') + 1), bytes).second, file.name(), "the archive lists ",
             name, " twice");
-  }
+  });
   return entries;
+}
+
+inline List<std::string> zip_names(const MappedFile& file) {
+  List<std::string> names;
+  for_each_zip_entry(file, [&](unzFile zip) {
+    std::array<char, 4096> name{};
+    unzGetCurrentFileInfo64(zip, nullptr, name.data(), name.size() - 1, nullptr, 0, nullptr, 0);
+    names.emplace_back(name.data());
+  });
+  return names;
+}
+
+/// A copy of one entry, compressed or not.
+inline std::string unzipped(const MappedFile& file, const std::string& name) {
+  const OpenZip zip = open_zip(file);
+  std::string bytes;
+  std::array<char, 65536> block{};
+  int count =
+      unzLocateFile(zip.get(), name.c_str(), 1) == UNZ_OK && unzOpenCurrentFile(zip.get()) == UNZ_OK ? 1 : -1;
+  while (count > 0 && (count = unzReadCurrentFile(zip.get(), block.data(), block.size())) > 0) {
+    bytes.append(block.data(), static_cast<std::size_t>(count));
+    require(bytes.size() >> 32 == 0, file.name(), name, " exceeds the limit of 4 GiB");
+  }
+  require(count == 0 && unzCloseCurrentFile(zip.get()) == UNZ_OK, file.name(), name,
+          " is damaged, or lies beyond the 4 GiB that an .npz may have");
+  return bytes;
 }
 
 }  // namespace switchyard::detail

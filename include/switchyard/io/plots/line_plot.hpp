@@ -16,6 +16,7 @@ namespace switchyard {
 struct Point {
   double x = 0;
   double y = 0;
+  double margin = 0;  ///< A bar reaches this far above and below.
 };
 
 struct Series {
@@ -29,13 +30,14 @@ struct LinePlot {
   std::string x_label;
   std::string y_label;
   List<Series> series{};
-  bool from_zero = false;  ///< The y axis includes 0.
+  bool from_zero = false;       ///< The y axis includes 0.
+  List<std::string> x_names{};  ///< Where set, they stand at x = 0, 1, 2, … in place of numbers.
 };
 
 namespace detail {
 
 /// A range of round numbers, and its place on the page.
-struct Axis {
+struct PlotAxis {
   double low = std::numeric_limits<double>::max();
   double high = std::numeric_limits<double>::lowest();
   double step = 1;
@@ -85,17 +87,19 @@ inline std::string to_svg(const LinePlot& plot) {
   constexpr double bottom = 370;
   const auto is_drawn = [](const Point& point) { return is_finite(point.x) && is_finite(point.y); };
 
-  detail::Axis x;
-  detail::Axis y;
+  detail::PlotAxis x;
+  detail::PlotAxis y;
   if (plot.from_zero) y.include(0);
   for (const Series& series : plot.series) {
     for (const Point& point : series.points) {
       if (!is_drawn(point)) continue;
       x.include(point.x);
-      y.include(point.y);
+      y.include(point.y - point.margin);
+      y.include(point.y + point.margin);
     }
   }
   x.settle(left, right);
+  if (!plot.x_names.empty()) x = {-0.5, as_double(plot.x_names.size()) - 0.5, 1, left, right};
   y.settle(bottom, top);
 
   std::size_t longest_name = 18;
@@ -106,10 +110,15 @@ inline std::string to_svg(const LinePlot& plot) {
     svg.line(concat(left, ',', pixel, ' ', right, ',', pixel), "#e4e4e4", 1);
     svg.text(left - 8, pixel + 4, label, R"(text-anchor="end")");
   });
-  x.for_each_tick([&](double pixel, const std::string& label) {
+  const auto x_tick = [&](double pixel, const std::string& label) {
     svg.line(concat(pixel, ',', bottom, ' ', pixel, ',', bottom + 5), "#888", 1);
     svg.text(pixel, bottom + 19, label, R"(text-anchor="middle")");
-  });
+  };
+  if (plot.x_names.empty()) x.for_each_tick(x_tick);
+  std::size_t letters = 0;
+  for (const std::string& name : plot.x_names) letters += name.size() + 2;
+  for (Index i = 0; i < plot.x_names.size(); i += ceil_div(static_cast<Index>(letters), 72))
+    x_tick(x.pixel(as_double(i)), plot.x_names[i]);
   svg.line(concat(left, ',', bottom, ' ', right, ',', bottom), "#888", 1);
   svg.text((left + right) / 2, bottom + 40, plot.x_label, R"(text-anchor="middle")");
   svg.text(-(top + bottom) / 2, 22, plot.y_label, R"svg(text-anchor="middle" transform="rotate(-90)")svg");
@@ -121,6 +130,10 @@ inline std::string to_svg(const LinePlot& plot) {
     for (const Point& point : series.points) {
       if (!is_drawn(point)) continue;
       points += concat(x.pixel(point.x), ',', y.pixel(point.y), ' ');
+      if (point.margin > 0)
+        svg.line(concat(x.pixel(point.x), ',', y.pixel(point.y - point.margin), ' ', x.pixel(point.x), ',',
+                        y.pixel(point.y + point.margin)),
+                 colour, 1.2);
       if (series.dots || series.points.size() == 1) svg.dot(x.pixel(point.x), y.pixel(point.y), colour);
     }
     const bool dashed = i / std::ssize(colours) % 2 == 1;

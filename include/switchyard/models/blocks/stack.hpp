@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <string>
 
 #include <switchyard/models/blocks/block.hpp>
@@ -45,6 +46,7 @@ struct StackInputs {
   /// If set, the tokens continue its texts, and it has the memory's keys. Keep one pass for each cache: the
   /// pass holds the biases for the cache's length.
   KeyValueCache<Scalar>* cache = nullptr;
+  const std::map<Index, Capacity>* capacities = nullptr;  ///< Of the blocks that have their own.
 };
 
 template <class Scalar>
@@ -76,7 +78,10 @@ void stack_forward(const StackWeights& weights, const BlockOptions& options,
   dropout(options.dropout, x, layout, mode.at("input"), x, context);
   for (Index i = 0, layer = 0; i < weights.blocks.size(); ++i) {
     BlockPass<Scalar>& block = pass.blocks[keep == Keep::activations ? i : 0];
-    block_forward(weights.blocks[i], options, pass.for_blocks(inputs), mode.at(i), x, block, context, keep,
+    BlockOptions own = options;
+    if (inputs.capacities != nullptr && inputs.capacities->contains(i))
+      own.routing.capacity = own.routing.evaluation_capacity = inputs.capacities->at(i);
+    block_forward(weights.blocks[i], own, pass.for_blocks(inputs), mode.at(i), x, block, context, keep,
                   cache != nullptr ? &cache->block(i) : nullptr);
     if (!weights.blocks[i].is_sparse()) continue;
     LayerRouting& routing = pass.routing[layer++];

@@ -106,6 +106,9 @@ detail::Decoding<Scalar> start_decoding(const EncoderDecoder<Scalar>& model, con
                                         const GenerateOptions& how, Context& context) {
   ModelOptions options = model.options();
   options.block.routing = how.routing_from(options.block.routing);
+  for (StackOptions* stack : {&options.encoder, &options.decoder}) {
+    for (auto& [block, capacity] : stack->capacities) capacity = how.capacity_from(capacity);
+  }
   return {model.weights(), std::move(options), prompts,
           checked_product(prompts.layout.sequences(), how.beams), context};
 }

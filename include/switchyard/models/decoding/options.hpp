@@ -41,11 +41,14 @@ struct GenerateOptions {
   std::optional<Index> max_length{};
   Index min_length = 0;
 
+  [[nodiscard]] Capacity capacity_from(const Capacity& own) const {
+    return capacity.value_or(own.kind() == Capacity::Kind::slots ? own : dropless());
+  }
+
   /// The routing of generation, for a model whose own is `routing`. Prompts never compete for slots, so a
   /// result does not depend on the rest of the batch.
   [[nodiscard]] RoutingOptions routing_from(RoutingOptions routing) const {
-    const Capacity own = routing.capacity_in(evaluation);
-    routing.evaluation_capacity = capacity.value_or(own.kind() == Capacity::Kind::slots ? own : dropless());
+    routing.evaluation_capacity = capacity_from(routing.capacity_in(evaluation));
     routing.group = Group::sequence;
     routing.fixed_shape = false;
     return routing;

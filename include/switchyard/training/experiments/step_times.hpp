@@ -8,8 +8,13 @@ namespace switchyard {
 /// Medians over turns. Alternate the turns of whatever is compared, so that a busy machine slows all alike.
 class StepTimes {
  public:
-  static constexpr Index usual_turns = 7;
-  static constexpr double long_step = 2;  ///< Seconds. One such step is enough for a turn.
+  /// Calls `add_turn(i)` for each of `count` things in turn, seven times over or until a minute has passed.
+  static void in_turns(Index count, FunctionRef<void(Index)> add_turn) {
+    const Stopwatch watch;
+    for (Index turn = 0; turn < 7 && watch.seconds() < 60; ++turn) {
+      for (Index i = 0; i < count; ++i) add_turn(i);
+    }
+  }
 
   /// Whole training steps, on a copy of the weights and at a rate too small to move their routing.
   template <ActivationScalar Scalar>
@@ -45,6 +50,7 @@ class StepTimes {
   void add_turn(ModelOptions options, FunctionRef<void(const ModelOptions&)> set_form,
                 FunctionRef<Index()> step) {
     constexpr Index timed_steps = 3;
+    constexpr double long_step = 2;  // seconds, of which one is enough
     for (const bool fixed_shape : {true, false}) {
       options.block.routing.fixed_shape = fixed_shape;
       set_form(options);

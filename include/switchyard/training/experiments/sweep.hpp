@@ -67,10 +67,7 @@ inline List<SettingResult> run_sweep(const List<Setting>& settings, SweepOptions
       in_whole_batches(data.heldout, sweep.training.batch_size, sweep.run.evaluation_examples);
   List<SettingResult> results = detail::planned_results(settings, sweep);
   detail::claim_folder(sweep, data.training, stored);
-  const auto with_scalar = [](const Setting& setting, const auto& body) {
-    setting.precision == Precision::float32 ? body(float{}) : body(bfloat16{});
-  };
-  return detail::train_settings(results, sweep, data, context, with_scalar) ? results : List<SettingResult>();
+  return detail::train_settings(results, sweep, data, context) ? results : List<SettingResult>();
 }
 
 }  // namespace switchyard

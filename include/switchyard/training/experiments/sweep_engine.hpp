@@ -1,4 +1,4 @@
-// Trains one model for each setting and seed, and times them. Both `sweep` and `capacity` run on this.
+// Trains one model for each setting and seed, and times them.
 #pragma once
 
 #include <algorithm>
@@ -65,21 +65,19 @@ inline List<SettingResult> planned_results(const List<Setting>& settings, const 
   return results;
 }
 
-/// Adds one seed's run to `result`, and returns its weights. With a folder, the run is resumed or stored
-/// there.
+/// Adds one seed's run to `result`. The run is resumed or stored in its folder.
 template <ActivationScalar Scalar>
-ModelWeights train_setting(SettingResult& result, Index seed, const SweepOptions& sweep,
-                           const DataSplit& data, Context& context) {
+void train_setting(SettingResult& result, Index seed, const SweepOptions& sweep, const DataSplit& data,
+                   Context& context) {
   TrainerOptions training = sweep.training;
   training.seed += static_cast<std::uint64_t>(seed);
   training.initial_scale = result.setting.initial_scale;
   RunOptions run = sweep.run;
-  const bool is_stored = !run.folder.empty();
-  if (is_stored) run.folder = folder_of(sweep, result.setting, training.seed);
+  run.folder = folder_of(sweep, result.setting, training.seed);
   run.if_exists = IfExists::resume;
 
   Trainer<Scalar> trainer(result.setting.applied_to(sweep.model), training, context);
-  RunResult ran = is_stored ? train(trainer, data, run) : run_steps(trainer, data, run);
+  RunResult ran = train(trainer, data, run);
   require(ran.last_step <= run.steps, run.folder.string(), "has trained for ", ran.last_step,
           " steps, and cannot be compared at ", run.steps, ": ask for that many, or choose another folder");
   if (!ran.heldout)
@@ -88,25 +86,22 @@ ModelWeights train_setting(SettingResult& result, Index seed, const SweepOptions
   if (ran.began_with_look_ahead && !result.label.ends_with(look_ahead_mark)) result.label += look_ahead_mark;
   result.runs.push_back(
       {training.seed, std::move(ran.history), std::move(*ran.heldout), ran.began_with_look_ahead});
-  return is_stored ? ModelWeights() : trainer.weights();
 }
 
-enum class IfDiverged : std::uint8_t { go_on, stop };
-
-/// `with_scalar(setting, body)` calls `body(Scalar{})` with the type of that setting's activations. Returns
-/// false if `sweep.run.stop` ended it early.
-bool train_settings(List<SettingResult>& results, const SweepOptions& sweep, const DataSplit& data,
-                    Context& context, const auto& with_scalar, IfDiverged if_diverged = IfDiverged::go_on) {
-  List<ModelWeights> trained(results.size());  // of each setting's last run, unless that is stored
+/// Returns false if `sweep.run.stop` ended it early.
+inline bool train_settings(List<SettingResult>& results, const SweepOptions& sweep, const DataSplit& data,
+                           Context& context) {
+  const auto with_scalar = [](const Setting& setting, const auto& body) {
+    setting.precision == Precision::float32 ? body(float{}) : body(bfloat16{});
+  };
   for (Index seed = 0; seed < sweep.seeds; ++seed) {
     for (Index i = 0; i < results.size(); ++i) {
       if (sweep.on_run) sweep.on_run(i, seed);
       try {
         with_scalar(results[i].setting, [&]<class Scalar>(Scalar) {
-          trained[i] = train_setting<Scalar>(results[i], seed, sweep, data, context);
+          train_setting<Scalar>(results[i], seed, sweep, data, context);
         });
       } catch (const NotFinite& error) {
-        if (if_diverged == IfDiverged::stop) throw NotFinite(concat(results[i].label, ": ", error.what()));
         results[i].divergences.emplace_back(error.what());
       }
       if (sweep.run.stop != nullptr && *sweep.run.stop) return false;
@@ -114,21 +109,16 @@ bool train_settings(List<SettingResult>& results, const SweepOptions& sweep, con
   }
   // The runs themselves may have met a busy machine, or several machines. So the trained models are timed
   // here.
-  for (Index turn = 0; turn < StepTimes::usual_turns; ++turn) {
-    for (Index i = 0; i < results.size(); ++i) {
-      SettingResult& result = results[i];
-      if (result.runs.empty()) continue;
-      const ModelWeights weights =
-          sweep.run.folder.empty()
-              ? trained[i]
-              : load_model(folder_of(sweep, result.setting, result.runs[0].seed), {.context = &context})
-                    .weights();
-      with_scalar(result.setting, [&]<class Scalar>(Scalar) {
-        result.times.add_training_turn<Scalar>(result.setting.applied_to(sweep.model), weights,
-                                               sweep.training, data.training, context);
-      });
-    }
-  }
+  StepTimes::in_turns(results.size(), [&](Index i) {
+    SettingResult& result = results[i];
+    if (result.runs.empty()) return;
+    const auto trained =
+        load_model(folder_of(sweep, result.setting, result.runs[0].seed), {.context = &context});
+    with_scalar(result.setting, [&]<class Scalar>(Scalar) {
+      result.times.add_training_turn<Scalar>(result.setting.applied_to(sweep.model), trained.weights(),
+                                             sweep.training, data.training, context);
+    });
+  });
   return true;
 }
 

@@ -21,6 +21,7 @@ struct ModelRouting {
       layers[i++].statistics += layer.statistics;
     });
   }
+  void for_each_switch_layer(const auto& body) const { std::ranges::for_each(layers, body); }
 
   /// All layers together. Its balancing loss means nothing: that is a sum over layers.
   [[nodiscard]] RoutingStatistics pooled() const {
@@ -33,6 +34,12 @@ struct ModelRouting {
 struct Evaluation {
   CrossEntropy cross_entropy{};
   ModelRouting routing{};
+
+  Evaluation& operator+=(const Evaluation& other) {
+    cross_entropy += other.cross_entropy;
+    routing.add(other.routing);
+    return *this;
+  }
 };
 
 /// The sequences of one call that this process takes.
@@ -40,15 +47,22 @@ inline Range own_sequences(Index sequences, Context& context) {
   return Part{context.group().rank(), context.group().size()}.of(sequences);
 }
 
+/// At least `size` examples. One that comes again has new noise, such as other spans.
+inline Dataset repeated(Dataset data, Index size) {
+  require_positive(data.size, "evaluate", "the number of held-out examples");
+  data.add = [add = data.add, own = data.size](Index i, RandomStream noise, Batch& batch) {
+    add(i % own, noise, batch);
+  };
+  data.size = std::max(data.size, size);
+  return data;
+}
+
 /// Drops depend on the size of the group. So this gives held-out examples that fill whole batches: at most
 /// `most`, but one batch at least, for which a very small set is repeated.
 inline std::pair<Dataset, Index> in_whole_batches(Dataset data, Index batch_size, Index most) {
   require_positive(batch_size, "evaluate", "the batch size");
-  require_positive(std::min(data.size, most), "evaluate", "the number of held-out examples");
-  data.add = [add = data.add, size = data.size](Index i, RandomStream noise, Batch& batch) {
-    add(i % size, noise, batch);
-  };
-  data.size = std::max(data.size, batch_size);
+  require_positive(most, "evaluate", "the number of held-out examples");
+  data = repeated(std::move(data), batch_size);
   return {data, std::max(batch_size, std::min(most, data.size) / batch_size * batch_size)};
 }
 
@@ -56,7 +70,8 @@ inline std::pair<Dataset, Index> in_whole_batches(Dataset data, Index batch_size
 /// data, since equal steps may meet only one class. The places and the noise are the same every time.
 template <TrainableModel Model>
 Evaluation evaluate(const Model& model, const Dataset& data, Index batch_size, Context& context,
-                    Index most = std::numeric_limits<Index>::max()) {
+                    Index most = std::numeric_limits<Index>::max(),
+                    FunctionRef<void(const Evaluation&)> on_call = {}) {
   require_positive(batch_size, "evaluate", "the batch size");
   const Index count = std::min(most, data.size);
   detail::require_memory_for_batches(model, data, std::clamp<Index>(count, 0, batch_size), 1, Keep::results,
@@ -75,8 +90,10 @@ Evaluation evaluate(const Model& model, const Dataset& data, Index batch_size, C
       data.add(example, noise.at(example), batch);
     }
     require_unchanged(model.weights());
-    result.cross_entropy += model.loss(batch, pass, context).cross_entropy;
-    result.routing.add(pass);
+    Evaluation call{model.loss(batch, pass, context).cross_entropy};
+    call.routing.add(pass);
+    if (on_call) on_call(call);
+    result += call;
   }
   require_unchanged(model.weights());
   return result;
