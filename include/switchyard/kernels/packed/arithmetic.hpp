@@ -36,10 +36,8 @@ struct WidenedToFloat {
   template <class Target, int Lanes = Target::bytes / word_bytes>
   SWITCHYARD_INLINE static void part(Words<Lanes>& w, int p) {
     if constexpr (std::same_as<Stored, bfloat16>) {
-      auto low = reinterpret_cast<Native<float, Lanes>>(p == 0 ? w : w >> 16);
-      // The compiler would make the two shifts one mask, for which 16 registers have no room.
-      if constexpr (Target::registers == 16) Target::keep_in_register(low);
-      w = reinterpret_cast<Words<Lanes>>(low) << 16;
+      if (p == 0) w <<= 16;
+      if (p == 1) Target::keep_high_halves(w);
     } else if constexpr (std::same_as<Stored, std::int8_t>) {
       const auto values = reinterpret_cast<Native<std::int32_t, Lanes>>((w >> 8 * p & 0xFFU) - 128U);
       w = reinterpret_cast<Words<Lanes>>(__builtin_convertvector(values, Native<float, Lanes>));

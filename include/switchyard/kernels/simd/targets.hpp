@@ -60,6 +60,12 @@ struct Portable {
   template <class Vector>
   SWITCHYARD_INLINE static void keep_in_register(Vector& /*value*/) {}
 
+  /// Clears the low 16 bits of each word.
+  template <class Vector>
+  SWITCHYARD_INLINE static void keep_high_halves(Vector& words) {
+    words &= 0xFFFF'0000U;
+  }
+
   /// Stores to an aligned place without reading its cache line first. finish_streaming() must follow.
   template <class Vector, class Real>
   SWITCHYARD_INLINE static void stream(Real* to, const Vector& value) {
@@ -126,6 +132,13 @@ struct Avx2 : Portable<32, 16> {
     Floats held = value;
     __asm__("" : "+x"(held));
     value = held;
+  }
+  /// The mask stays in memory, since a tile has no register for it.
+  SWITCHYARD_AVX2 static void keep_high_halves(Native<std::uint32_t, 8>& words) {
+    static constexpr Native<std::uint32_t, 8> mask = Native<std::uint32_t, 8>{} + 0xFFFF'0000U;
+    Native<std::uint32_t, 8> held = words;
+    __asm__("vpand {%1, %0, %0|%0, %0, %1}" : "+x"(held) : "m"(mask));
+    words = held;
   }
   SWITCHYARD_AVX2 static void stream(float* to, const Floats& value) { _mm256_stream_ps(to, value); }
   SWITCHYARD_AVX2 static void load_first(Floats& out, const void* from, Index count) {
