@@ -251,7 +251,7 @@ struct CapacityCommand : Command {
     Progress progress(sy::checked_product(
         seeds, sweep.trunk_steps + sy::checked_product(branch, sweep.with_baseline().size())));
     sweep.on_step = [&](Index run, const sy::StepReport& /*report*/) {
-      progress.count(run == sweep.trunk ? "dropless trunks" : "each factor");
+      progress.count(run == sy::CapacitySweep::trunk ? "dropless trunks" : "each factor");
     };
     return {sy::sweep_training_capacity(model,
                                         {.optimizer = optimizer, .batch_size = batch_size, .seed = seed},

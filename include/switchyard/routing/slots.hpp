@@ -129,7 +129,7 @@ class SlotFiller {
     }
     members_.sum(std::span<double>(requests.data, requests.row(requests.rows)));
 
-    Index* order = scratch.array<Index>(std::max(requests.rows, assignment_.wanted.size()));
+    auto* order = scratch.array<Index>(std::max(requests.rows, assignment_.wanted.size()));
     std::iota(order, order + requests.rows, 0);
     std::sort(order, order + requests.rows, [&](Index a, Index b) {
       return requests(a, claim) != requests(b, claim) ? requests(a, claim) > requests(b, claim) : a < b;

@@ -54,11 +54,11 @@ class CorpusTokens {
     constexpr Index reach = 2048;
     if (byte + reach >= corpus_.size()) return corpus_.size();
     const std::string text = corpus_.read({byte, byte + reach});
-    const auto at = [&](Index i) { return static_cast<unsigned char>(text.data()[i]); };
+    const auto at = [&](Index i) { return static_cast<unsigned char>(text[static_cast<std::size_t>(i)]); };
     const auto is_letter = [&](Index i) {
       return at(i) >= 0x80 || ((at(i) | 0x20) >= 'a' && (at(i) | 0x20) <= 'z');
     };
-    for (const char gap : {' ', '\n'}) {
+    for (const int gap : {int{' '}, int{'\n'}}) {
       for (Index i = 1; i + 1 < reach; ++i) {
         if (at(i) == gap && is_letter(i - 1) && is_letter(i + 1)) return byte + i + (gap == '\n' ? 1 : 0);
       }

@@ -295,7 +295,7 @@ class InnerBlock {
 /// c [m, n] (+)= a [m, k] · w [n, k]ᵀ, on one thread. k is at least 1, and counts lanes.
 template <class Lanes = Numbers>
 void inner_product(InstructionSet isa, const TensorView& a, const TensorView& w, MatrixView<float> c,
-                   Write write, float* workspace) {
+                   Write write, float* workspace) {  // NOLINT(readability-non-const-parameter): it is written
   using Block = detail::InnerBlock;
   if (c.rows == 0) return;
   const Index k = a.cols;

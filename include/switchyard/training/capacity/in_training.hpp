@@ -100,7 +100,7 @@ List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const Train
     Trainer<Scalar> trainer(detail::at_capacity(model, dropless()), under_seed(seed), own);
     trunks[seed].initial_loss =
         (sweep.trunk_steps > 0
-             ? train_until(sweep.trunk_steps, sweep.trunk, trainer).history.heldout_loss()[0].y
+             ? train_until(sweep.trunk_steps, CapacitySweep::trunk, trainer).history.heldout_loss()[0].y
              : evaluate(trainer.model(), split.heldout, training.batch_size, own, examples)
                    .cross_entropy.mean());
     trunks[seed].take_from(trainer);

@@ -34,7 +34,7 @@ inline TokenizerParts pieces_for_decoder(std::string_view serialized) {
   nlohmann::json file = pieces.steps().values();
   file.update({{"pre_tokenizer", step}, {"decoder", step}});
   file["model"]["vocab"] = pieces.vocab();
-  if (file["normalizer"]["precompiled_charsmap"] == "") file.erase("normalizer");
+  if (file["normalizer"]["precompiled_charsmap"] == nlohmann::json("")) file.erase("normalizer");
   return as_written(Description({std::move(file), source}), usual_special_tokens(TokenizerClass::t5));
 }
 
