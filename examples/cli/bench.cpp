@@ -1,6 +1,9 @@
 // switchyard bench
 #include <switchyard/layers/time_layer.hpp>
+#include <switchyard/models/time_model.hpp>
 
+#include "launcher.hpp"
+#include "model_flags.hpp"
 #include "routing_flags.hpp"
 
 namespace cli {
@@ -13,24 +16,82 @@ struct BenchCommand : Command {
   sy::DType dtype = sy::DType::float32;
   CapacityFlags capacity;
   RoutingFlags routing;
+  ModelFlags trained;
+  sy::ModelWorkload work;
+  bool in_place = false;
 
   void add_options(CLI::App& app) {
     using sy::DType;
-    app.add_option("--experts", options.experts, "Experts in the layer")->required()->default_str("");
-    app.add_option("--tokens", tokens, "Tokens in a call")->required()->default_str("");
+    app.add_option("--experts", options.experts, "Experts in the layer")->default_str("");
+    app.add_option("--tokens", tokens, "Tokens in a call")->default_str("");
     app.add_option("--d-model", options.d_model, "Width of a token");
     app.add_option("--d-ff", options.d_ff, "Hidden width of an expert");
     add_choice(app, "--dtype", dtype, {DType::float32, DType::bfloat16, DType::float64, DType::int8},
-               "Of tokens and experts; with int8, tokens are float32")
-        ->default_str("float32");
+               "Of tokens and experts; with int8, tokens are float32. With --model, of the weights (default: "
+               "float32, or as stored)");
     add_choice<sy::Activation>(app, "--activation", options.activation, choices_for(options.activation),
                                "Of the experts")
         ->default_str("relu");
     app.add_option("--shared-d-ff", options.shared_d_ff, "Hidden width of a shared expert");
     capacity.add_to(app);
     app.add_flag("--fixed-shape", options.routing.fixed_shape, "Compute empty slots too, as in the paper");
-    app.add_option("--repeats", repeats, "Timed calls, of which the median counts");
+    app.add_option("--repeats", repeats,
+                   "Timed calls, of which the median counts (default: 7, or 3 with --model)")
+        ->default_str("");
     routing.add_to(app, false);
+    add_model_options(app);
+  }
+
+  void add_model_options(CLI::App& app) {
+    const std::string group = "A whole model";
+    CLI::Option* model =
+        app.add_option("--model", trained.name, "A model folder, or a name in the Hugging Face cache")
+            ->group(group);
+    for (CLI::Option* other : app.get_options()) {
+      const std::string name = other->get_name();
+      if (other != model && other != app.get_help_ptr() && name != "--dtype" && name != "--repeats")
+        model->excludes(other);
+    }
+    app.add_option("--prompt", work.prompt, "Tokens in each prompt")->group(group)->needs(model);
+    app.add_option("--generate", work.generate, "Tokens to generate after the first")
+        ->group(group)
+        ->needs(model);
+    app.add_option("--batch", work.batch, "Prompts at once")->group(group)->needs(model);
+    app.add_flag("--in-place", in_place, "Do not pack the weights")->group(group)->needs(model);
+  }
+
+  void run() { trained.name.empty() ? run_layer() : run_model(); }
+
+  void run_model() {
+    launcher::require_one_process("bench --model");
+    if (flags->count("--dtype") > 0) trained.dtype = dtype;
+    if (flags->count("--repeats") > 0) work.repeats = repeats;
+    sy::require(dtype != sy::DType::float64, "bench", "float64 is for a layer alone");
+    trained.pack = !in_place;
+    sy::Context context(context_options());
+    const sy::Stopwatch watch;
+    const sy::EncoderDecoder<float> model = trained.prepared(trained.open(context), context);
+    const double opening = watch.seconds();
+    const sy::ModelTimes times = sy::time_model(model, work, context);
+    const double prompt_rate = sy::as_double(work.batch * work.prompt) / times.prompt;
+    const double generation_rate = sy::as_double(work.batch * work.generate) / times.generation;
+    const std::string_view type = name_of(model.weights().embedding.dtype());
+    print({{"prompt_tokens_per_second", prompt_rate},
+           {"generated_tokens_per_second", generation_rate},
+           {"opening_seconds", opening},
+           {"prompt", work.prompt},
+           {"generate", work.generate},
+           {"batch", work.batch},
+           {"dtype", type},
+           {"packed", trained.pack},
+           {"threads", context.threads()},
+           {"instruction_set", name_of(context.isa())}},
+          fmt::format("{} in {}, {}, opened in {:.2f} s, {} threads with {}\n"
+                      "prompt      {} x {:<6}{:>10.1f} tokens/s\n"
+                      "generating  {} x {:<6}{:>10.1f} tokens/s\n",
+                      trained.name, type, trained.pack ? "packed" : "in place", opening, context.threads(),
+                      name_of(context.isa()), work.batch, work.prompt, prompt_rate, work.batch, work.generate,
+                      generation_rate));
   }
 
   struct Times : sy::LayerTimes {
@@ -48,7 +109,9 @@ struct BenchCommand : Command {
     return times;
   }
 
-  void run() {
+  void run_layer() {
+    sy::require(flags->count("--experts") > 0 && flags->count("--tokens") > 0, "bench",
+                "give --experts and --tokens for a layer, or --model");
     sy::require_positive(tokens, "bench", "--tokens");
     override_with(capacity.get(), options.routing.capacity);
     routing.apply(options.routing);
@@ -90,9 +153,11 @@ struct BenchCommand : Command {
 
 void add_bench(CLI::App& app) {
   add_command<BenchCommand>(
-      app, "bench", "Time one Switch layer, dropless unless a capacity is given",
+      app, "bench", "Time one Switch layer, dropless unless a capacity is given, or a whole model",
       "  switchyard bench --experts 8 --tokens 2048\n"
-      "  switchyard bench --experts 64 --tokens 512 --dtype bfloat16 --capacity-factor 1.25 --json");
+      "  switchyard bench --experts 64 --tokens 512 --dtype bfloat16 --capacity-factor 1.25 --json\n"
+      "  switchyard bench --model ibm-granite/granite-3.1-1b-a400m-instruct --dtype int8 --prompt 512 "
+      "--generate 64");
 }
 
 }  // namespace cli

@@ -41,6 +41,18 @@ class Bench(CommandTest):
             self.assertLessEqual(result["forward_ms"], result["forward_in_place_ms"])
         self.assertEqual(self.result(*layer, "--capacity-factor", 0.2)["dropped_share"], 0.8)
 
+    def test_a_whole_model_is_timed(self):
+        for name, flags in {"t5": [], "decoder": ["--family", "mixtral"]}.items():
+            self.output(*TRAIN, *flags, "--steps", 1, "--out", name)
+            bench = ["bench", "--model", name, "--prompt", 20, "--generate", 5, "--batch", 2]
+            result = self.result(*bench, "--dtype", "int8")
+            self.assertEqual((result["dtype"], result["packed"], result["batch"]), ("int8", True, 2))
+            self.assertGreater(min(result["prompt_tokens_per_second"], result["generated_tokens_per_second"]), 0)
+            self.assertIn("in float32, in place", self.output(*bench, "--in-place"))
+        self.refuses("excludes", *bench, "--experts", 2)
+        self.refuses("to generate must be at least 1", "bench", "--model", "t5", "--generate", 0)
+        self.refuses("give --experts and --tokens", "bench")
+
     def test_bad_input_is_named(self):
         self.refuses("experts must be at least 1", "bench", "--experts", 0, "--tokens", 8)
         self.refuses("--tokens must be at least 1", "bench", "--experts", 2, "--tokens", -8)
