@@ -62,10 +62,11 @@ double peak_for(sy::Context& context) {
 
 }  // namespace
 
-/// For weights of 32, 16 or 8 bits. Narrow weights can also be widened, so float's rate is the least.
+/// For weights of 32, 16, 8 or 4 bits. Narrow weights can also be widened, so float's rate is the least.
 extern "C" double peak_operations(sy::Index threads, sy::Index bits) {
   sy::Context context({.threads = threads});
-  const double narrow = bits == 8    ? peak_for<std::int8_t>(context)
+  const double narrow = bits == 4    ? peak_for<sy::kernels::Nibbles>(context)
+                        : bits == 8  ? peak_for<std::int8_t>(context)
                         : bits == 16 ? peak_for<sy::bfloat16>(context)
                                      : 0;
   return std::max(narrow, peak_for<float>(context));

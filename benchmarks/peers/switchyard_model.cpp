@@ -1,62 +1,114 @@
-// Our generation and our training step, behind a C interface.
+// Our generation, scoring and training step, behind a C interface.
 #include <switchyard/io/model_folder.hpp>
 #include <switchyard/models/generate.hpp>
+#include <switchyard/models/prepare.hpp>
 #include <switchyard/training/trainer.hpp>
 
 namespace sy = switchyard;
 
 namespace {
 
+sy::WeightForm form_for(sy::Index bits) {
+  using enum sy::DType;
+  if (bits == 0) return {};
+  return {bits == 32 ? float32 : bits == 16 ? bfloat16 : bits == 8 ? int8 : int4, true};
+}
+
 struct ModelContender {
-  ModelContender(const char* folder, const sy::LoadOptions& how, sy::Index threads)
-      : context({.threads = threads}), model(sy::load_model(folder, how)) {
-    if (how.dtype) model.weights() = sy::packed(std::move(model.weights()), *how.dtype, context);
-  }
+  ModelContender(const char* folder, sy::Index bits, sy::Index threads)
+      : context({.threads = threads}), model(sy::prepared(sy::load_model(folder), form_for(bits), context)) {}
 
   sy::Context context;
   sy::EncoderDecoder<float> model;
-  std::optional<sy::Trainer<float>> trainer;
+  std::function<double(std::span<const sy::Batch>)> step;
 };
+
+/// `ids` is [batch, length] and `labels` [batch, label_length]. A decoder-only model takes no labels.
+sy::Batch batch_of(const sy::Token* ids, const sy::Token* labels, sy::Index count, sy::Index length,
+                   sy::Index label_length) {
+  sy::Batch batch;
+  for (sy::Index s = 0; s < count; ++s) {
+    const std::span text(ids + s * length, ids + (s + 1) * length);
+    labels == nullptr ? batch.add_continuation({}, text)
+                      : batch.add(text, {labels + s * label_length, labels + (s + 1) * label_length});
+  }
+  return batch;
+}
+
+template <class Scalar>
+void start_training(ModelContender& self, const sy::ModelOptions& options,
+                    const sy::OptimizerOptions& optimizer) {
+  const auto trainer = std::make_shared<sy::Trainer<Scalar>>(options, std::move(self.model.weights()),
+                                                             sy::TrainerOptions{optimizer}, self.context);
+  self.step = [trainer](std::span<const sy::Batch> batches) { return trainer->step(batches).loss; };
+}
 
 }  // namespace
 
-/// `bits` is 32, 16 (bfloat16) or 8 for packed weights, and 0 for those that are mapped as stored.
+/// `bits` is 32, 16 (bfloat16), 8 or 4 for packed weights, and 0 for those that are mapped as stored.
 extern "C" void* model_open(const char* folder, sy::Index bits, sy::Index threads) {
-  sy::LoadOptions how;
-  if (bits != 0)
-    how.dtype = bits == 32 ? sy::DType::float32 : bits == 16 ? sy::DType::bfloat16 : sy::DType::int8;
-  return new ModelContender(folder, how, threads);
+  return new ModelContender(folder, bits, threads);
 }
 extern "C" void model_close(void* model) { delete static_cast<ModelContender*>(model); }
 
-/// Greedy and dropless. `ids` [batch, length] and `out` [batch, most] are padded with zeros.
-extern "C" void model_generate(void* handle, const sy::Token* ids, sy::Index batch, sy::Index length,
-                               sy::Index most, sy::Token* out) {
+/// The operations that a token of the prompt takes in products with weights, and the bytes of weights that a
+/// decoding step reads.
+extern "C" void model_costs(void* handle, double* operations_and_bytes) {
+  const sy::EncoderDecoder<float>& model = static_cast<ModelContender*>(handle)->model;
+  double bytes = 0;
+  sy::for_each_parameter(model.weights(), [&](const sy::Parameter& parameter, const sy::Tensor& tensor) {
+    if (parameter.expert < model.options().block.routing.top_k) bytes += sy::as_double(tensor.bytes());
+  });
+  operations_and_bytes[0] = sy::as_double(sy::summarize(model.options()).flops_per_input_token);
+  operations_and_bytes[1] = bytes;
+}
+
+/// Dropless, with no text shorter than `least`. `ids` [batch, length] and `out` [batch, most] are padded with
+/// −1. Returns the seconds to the first token.
+extern "C" double model_generate(void* handle, const sy::Token* ids, sy::Index batch, sy::Index length,
+                                 sy::Index least, sy::Index most, sy::Index beams, sy::Token* out) {
   auto& self = *static_cast<ModelContender*>(handle);
+  const sy::Stopwatch watch;
+  double first_token = 0;
   sy::TokenSequences prompts;
   for (const sy::Token* row = ids; row < ids + batch * length; row += length)
-    prompts.add({row, std::find(row, row + length, sy::pad_token)});
-  const sy::Generated generated =
-      sy::generate(self.model, prompts, {.max_new_tokens = most, .capacity = sy::dropless()}, self.context);
+    prompts.add({row, std::find(row, row + length, -1)});
+  sy::GenerateOptions options{
+      .max_new_tokens = most, .beams = beams, .capacity = sy::dropless(), .min_new_tokens = least};
+  options.on_token = [&](sy::Index, sy::Token) {
+    first_token = first_token > 0 ? first_token : watch.seconds();
+  };
+  const sy::Generated generated = sy::generate(self.model, prompts, options, self.context);
+  std::fill_n(out, batch * most, -1);
   for (sy::Index p = 0; p < batch; ++p) std::ranges::copy(generated.tokens[p], out + p * most);
+  return first_token;
 }
 
-/// Dropless and without noise, router losses or clipping, as on transformers' side.
-extern "C" void model_start_training(void* handle, sy::Index with_adafactor) {
+/// A decoder-only model's mean loss on one text.
+extern "C" double model_loss(void* handle, const sy::Token* ids, sy::Index length) {
+  auto& self = *static_cast<ModelContender*>(handle);
+  sy::ModelPass<float> pass;
+  return self.model(batch_of(ids, nullptr, 1, length, 0), pass, self.context).cross_entropy.mean();
+}
+
+/// Dropless and without noise, router losses or clipping, as on transformers' side. `bits` is 32 or 16.
+extern "C" void model_start_training(void* handle, sy::Index with_adafactor, sy::Index bits) {
   auto& self = *static_cast<ModelContender*>(handle);
   sy::ModelOptions options = self.model.options();
-  options.block.routing = {.capacity = sy::dropless(), .jitter = 0, .balance_weight = 0};
+  sy::RoutingOptions& routing = options.block.routing;
+  routing = {.capacity = sy::dropless(),
+             .top_k = routing.top_k,
+             .renormalize = routing.renormalize,
+             .jitter = 0,
+             .balance_weight = 0};
   sy::OptimizerOptions optimizer{sy::AdamW{}, {.rate = 1e-4}, 0, 0};
   if (with_adafactor != 0) optimizer.rule = sy::Adafactor{};
-  self.trainer.emplace(options, std::move(self.model.weights()), sy::TrainerOptions{optimizer}, self.context);
+  (bits == 16 ? start_training<sy::bfloat16> : start_training<float>)(self, options, optimizer);
 }
 
-/// Returns the loss. `ids` is [batch, length] and `labels` [batch, label_length].
+/// Returns the loss.
 extern "C" double model_step(void* handle, const sy::Token* ids, const sy::Token* labels, sy::Index batch,
                              sy::Index length, sy::Index label_length) {
-  std::array<sy::Batch, 1> one;
-  for (sy::Index s = 0; s < batch; ++s)
-    one[0].add({ids + s * length, ids + (s + 1) * length},
-               {labels + s * label_length, labels + (s + 1) * label_length});
-  return static_cast<ModelContender*>(handle)->trainer->step(one).loss;
+  const std::array one{batch_of(ids, labels, batch, length, label_length)};
+  return static_cast<ModelContender*>(handle)->step(one);
 }

@@ -18,7 +18,6 @@ struct BenchCommand : Command {
   RoutingFlags routing;
   ModelFlags trained;
   sy::ModelWorkload work;
-  bool in_place = false;
 
   void add_options(CLI::App& app) {
     using sy::DType;
@@ -26,8 +25,10 @@ struct BenchCommand : Command {
     app.add_option("--tokens", tokens, "Tokens in a call")->default_str("");
     app.add_option("--d-model", options.d_model, "Width of a token");
     app.add_option("--d-ff", options.d_ff, "Hidden width of an expert");
-    add_choice(app, "--dtype", dtype, {DType::float32, DType::bfloat16, DType::float64, DType::int8},
-               "Of tokens and experts; with int8, tokens are float32. With --model, of the weights (default: "
+    add_choice(app, "--dtype", dtype,
+               {DType::float32, DType::bfloat16, DType::float64, DType::int8, DType::int4},
+               "Of tokens and experts; with int8 or int4, tokens are float32. With --model, of the weights "
+               "(default: "
                "float32, or as stored)");
     add_choice<sy::Activation>(app, "--activation", options.activation, choices_for(options.activation),
                                "Of the experts")
@@ -57,7 +58,7 @@ struct BenchCommand : Command {
         ->group(group)
         ->needs(model);
     app.add_option("--batch", work.batch, "Prompts at once")->group(group)->needs(model);
-    app.add_flag("--in-place", in_place, "Do not pack the weights")->group(group)->needs(model);
+    trained.add_pack_to(app)->group(group)->needs(model);
   }
 
   void run() { trained.name.empty() ? run_layer() : run_model(); }
@@ -67,45 +68,46 @@ struct BenchCommand : Command {
     if (flags->count("--dtype") > 0) trained.dtype = dtype;
     if (flags->count("--repeats") > 0) work.repeats = repeats;
     sy::require(dtype != sy::DType::float64, "bench", "float64 is for a layer alone");
-    trained.pack = !in_place;
     sy::Context context(context_options());
     const sy::Stopwatch watch;
-    const sy::EncoderDecoder<float> model = trained.prepared(trained.open(context), context);
+    const sy::EncoderDecoder<float> model = trained.prepared(trained.open(context), {}, context);
     const double opening = watch.seconds();
     const sy::ModelTimes times = sy::time_model(model, work, context);
     const double prompt_rate = sy::as_double(work.batch * work.prompt) / times.prompt;
     const double generation_rate = sy::as_double(work.batch * work.generate) / times.generation;
-    const std::string_view type = name_of(model.weights().embedding.dtype());
     print({{"prompt_tokens_per_second", prompt_rate},
            {"generated_tokens_per_second", generation_rate},
            {"opening_seconds", opening},
            {"prompt", work.prompt},
            {"generate", work.generate},
            {"batch", work.batch},
-           {"dtype", type},
-           {"packed", trained.pack},
+           {"dtype", ModelFlags::type_name(model)},
+           {"packed", sy::is_packed(model.weights())},
            {"threads", context.threads()},
            {"instruction_set", name_of(context.isa())}},
-          fmt::format("{} in {}, {}, opened in {:.2f} s, {} threads with {}\n"
+          fmt::format("{} {}, opened in {:.2f} s, {} threads with {}\n"
                       "prompt      {} x {:<6}{:>10.1f} tokens/s\n"
                       "generating  {} x {:<6}{:>10.1f} tokens/s\n",
-                      trained.name, type, trained.pack ? "packed" : "in place", opening, context.threads(),
+                      trained.name, ModelFlags::form_of(model), opening, context.threads(),
                       name_of(context.isa()), work.batch, work.prompt, prompt_rate, work.batch, work.generate,
                       generation_rate));
   }
 
-  struct Times : sy::LayerTimes {
-    std::optional<double> packed;
+  /// int4 exists only packed, and float64 never is.
+  struct Times {
+    std::optional<sy::LayerTimes> in_place;
+    std::optional<sy::LayerTimes> packed;
   };
 
   template <class Scalar>
   Times time_as(sy::Context& context) const {
     sy::SwitchLayer<Scalar> layer(options);
+    Times times;
     if (dtype == sy::DType::int8) layer.weights() = sy::converted(std::move(layer.weights()), dtype, context);
-    Times times{sy::time_layer(layer, tokens, repeats, context), {}};
+    if (dtype != sy::DType::int4) times.in_place = sy::time_layer(layer, tokens, repeats, context);
     if (dtype == sy::DType::float64) return times;
     layer.weights() = sy::packed(std::move(layer.weights()), dtype, context);
-    times.packed = sy::time_layer(layer, tokens, repeats, context).forward;
+    times.packed = sy::time_layer(layer, tokens, repeats, context);
     return times;
   }
 
@@ -119,33 +121,42 @@ struct BenchCommand : Command {
     const Times times = dtype == sy::DType::bfloat16  ? time_as<sy::bfloat16>(context)
                         : dtype == sy::DType::float64 ? time_as<double>(context)
                                                       : time_as<float>(context);
-    const double fastest = std::min(times.forward, times.packed.value_or(times.forward));
-    const double gigaflops = sy::expert_flops(options, times.routing) / 1e9;
-    const auto line = [&](const char* name, double seconds, double passes) {
-      return fmt::format("{:<22}{:>10.2f} ms{:>12.0f} tokens/s{:>8.1f} GFLOP/s\n", name, 1000 * seconds,
-                         static_cast<double>(tokens) / seconds, passes * gigaflops / seconds);
+    const auto forward_of = [](const std::optional<sy::LayerTimes>& form) {
+      return form ? form->forward : HUGE_VAL;
     };
-    print({{"forward_ms", 1000 * fastest},
-           {"forward_in_place_ms", 1000 * times.forward},
-           {"forward_backward_ms", 1000 * times.forward_backward},
-           {"forward_gflops", gigaflops / fastest},
-           {"forward_backward_gflops", 3 * gigaflops / times.forward_backward},
-           {"tokens_per_second", static_cast<double>(tokens) / fastest},
-           {"dropped_share", times.routing.dropped_share()},
-           {"capacity", times.routing.capacity},
-           {"experts", options.experts},
-           {"tokens", tokens},
-           {"d_model", options.d_model},
-           {"d_ff", options.d_ff},
-           {"dtype", name_of(dtype)},
-           {"threads", context.threads()},
-           {"instruction_set", name_of(context.isa())}},
-          fmt::format("{} experts of {} x {} in {}, {} tokens, {:.2f}% dropped, {} threads with {}\n",
-                      options.experts, options.d_model, options.d_ff, name_of(dtype), tokens,
-                      100 * times.routing.dropped_share(), context.threads(), name_of(context.isa())) +
-              (times.packed ? line("forward, packed", *times.packed, 1) : "") +
-              line("forward, in place", times.forward, 1) +
-              line("forward and backward", times.forward_backward, 3));
+    const sy::LayerTimes fastest = std::min(times.in_place, times.packed, [&](const auto& a, const auto& b) {
+                                     return forward_of(a) < forward_of(b);
+                                   }).value_or(sy::LayerTimes{});
+    const double gigaflops = sy::expert_flops(options, fastest.routing) / 1e9;
+    Json result = {{"forward_ms", 1000 * fastest.forward},
+                   {"forward_gflops", gigaflops / fastest.forward},
+                   {"tokens_per_second", static_cast<double>(tokens) / fastest.forward},
+                   {"dropped_share", fastest.routing.dropped_share()},
+                   {"capacity", fastest.routing.capacity},
+                   {"experts", options.experts},
+                   {"tokens", tokens},
+                   {"d_model", options.d_model},
+                   {"d_ff", options.d_ff},
+                   {"dtype", name_of(dtype)},
+                   {"threads", context.threads()},
+                   {"instruction_set", name_of(context.isa())}};
+    std::string text =
+        fmt::format("{} experts of {} x {} in {}, {} tokens, {:.2f}% dropped, {} threads with {}\n",
+                    options.experts, options.d_model, options.d_ff, name_of(dtype), tokens,
+                    100 * fastest.routing.dropped_share(), context.threads(), name_of(context.isa()));
+    const auto add_line = [&](const char* name, double seconds, double passes) {
+      text += fmt::format("{:<22}{:>10.2f} ms{:>12.0f} tokens/s{:>8.1f} GFLOP/s\n", name, 1000 * seconds,
+                          static_cast<double>(tokens) / seconds, passes * gigaflops / seconds);
+    };
+    if (times.packed) add_line("forward, packed", times.packed->forward, 1);
+    if (const auto& plain = times.in_place) {
+      add_line("forward, in place", plain->forward, 1);
+      add_line("forward and backward", plain->forward_backward, 3);
+      result.update({{"forward_in_place_ms", 1000 * plain->forward},
+                     {"forward_backward_ms", 1000 * plain->forward_backward},
+                     {"forward_backward_gflops", 3 * gigaflops / plain->forward_backward}});
+    }
+    print(result, text);
   }
 };
 

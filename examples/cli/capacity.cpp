@@ -274,8 +274,8 @@ struct CapacityCommand : Command {
       note("Under rerouting, no factor is sought for each layer. Give --reroute-rounds 0 for that");
     sy::make_writable_folder(out);
     sweep.on_evaluation = [](const std::string& what) { note("Evaluating: " + what); };
-    sy::CapacityStudy study = sy::study_trained_model(trained.prepared(std::move(model), context), examples,
-                                                      batch_size, sweep, context);
+    sy::CapacityStudy study = sy::study_trained_model(trained.prepared(std::move(model), {}, context),
+                                                      examples, batch_size, sweep, context);
     const sy::CapacityRun& first = study.runs[0];
     result["measured"] = fmt::format(
         "Measured: the trained model's loss at each factor, with no further training, in pairs over {} of {} "

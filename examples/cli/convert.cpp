@@ -51,12 +51,17 @@ struct ConvertCommand : NewFolderCommand {
   void add_options(CLI::App& app) {
     NewFolderCommand::add_options(app);
     source.add_dtype_to(app);
+    source.add_pack_to(
+        app,
+        "Store the weights in the order that multiplies fastest, for Switchyard alone (default: only int4)");
   }
-  void run() const {
+  void run() {
     sy::Context context(context_options());
-    const sy::EncoderDecoder<float> model = source.prepared(source.open(context, true), context);
-    if (source.dtype == sy::DType::int8)
-      note("transformers cannot read int8 weights, and will refuse the result");
+    source.pack = source.pack.value_or(source.dtype == sy::DType::int4);
+    const sy::EncoderDecoder<float> model = source.prepared(source.open(context, true), {}, context);
+    if (sy::is_packed(model.weights()) || model.weights().embedding.dtype() == sy::DType::int8)
+      note(fmt::format("transformers cannot read {} weights, and will refuse the result",
+                       sy::is_packed(model.weights()) ? "packed" : "int8"));
     save(model);
   }
 };
@@ -69,7 +74,9 @@ void add_conversion_commands(CLI::App& app) {
                               "  switchyard upcycle --model google-t5/t5-small --experts 8 --out t5-small-8");
   add_command<ConvertCommand>(
       app, "convert", "Save a model as safetensors, in another type if you like",
-      "  switchyard convert --model google/switch-base-8 --dtype int8 --out switch-base-8-int8");
+      "  switchyard convert --model google/switch-base-8 --dtype int8 --out switch-base-8-int8\n"
+      "  switchyard convert --model ibm-granite/granite-3.1-1b-a400m-instruct --dtype int8 --pack --out "
+      "granite-int8");
 }
 
 }  // namespace cli

@@ -44,7 +44,7 @@ struct GenerateCommand : Command {
                 capacity.slots ? "--capacity" : "--capacity-factor", "has no effect, since ",
                 options.has_switch_layers() ? "the model's encoder" : "the model", " is dense");
     const sy::Tokenizer tokenizer = source.tokenizer_for(options);
-    model = source.prepared(std::move(model), context);
+    model = source.prepared(std::move(model), expected_work(choice.options), context);
     if (!parallel.ranks->is_first()) return help_first_rank(model, choice.options, context);
     note_chat_template(tokenizer);
     note_settings(choice);
@@ -65,6 +65,13 @@ struct GenerateCommand : Command {
     answerer.finish();
     if (context.group(&sy::Team::all).size() > 1)
       sy::generate_across(model, {}, {}, context);  // lets the others go
+  }
+
+  /// A token is about three bytes. Standard input counts as 16 full batches.
+  [[nodiscard]] sy::Workload expected_work(const sy::GenerateOptions& options) const {
+    const double steps = sy::as_double(options.max_new_tokens);
+    if (*prompt_given) return {.tokens = static_cast<double>(prompt.size()) / 3 + steps, .calls = steps};
+    return {.tokens = 16 * sy::as_double(batch_size) * 2 * steps, .calls = 16 * steps};
   }
 
   static void help_first_rank(const sy::EncoderDecoder<float>& model, const sy::GenerateOptions& options,

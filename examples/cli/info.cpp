@@ -99,7 +99,8 @@ struct InfoCommand : Command {
     add_count("active_parameters", "active parameters", summary.active_parameters);
     add_count("flops_per_input_token", "FLOPs per input token", summary.flops_per_input_token);
     add_count("flops_per_output_token", "FLOPs per output token", summary.flops_per_output_token);
-    for (const sy::DType dtype : {sy::DType::float32, sy::DType::bfloat16, sy::DType::int8}) {
+    for (const sy::DType dtype :
+         {sy::DType::float32, sy::DType::bfloat16, sy::DType::int8, sy::DType::int4}) {
       add_bytes(result["memory_bytes"], std::string(name_of(dtype)),
                 fmt::format("weights in {}", name_of(dtype)), static_cast<double>(summary.bytes_as(dtype)));
     }

@@ -9,6 +9,7 @@
 #include <switchyard/io/model_folder.hpp>
 #include <switchyard/io/tokenizer.hpp>
 #include <switchyard/models/decoder_only.hpp>
+#include <switchyard/models/prepare.hpp>
 #include <switchyard/models/presets.hpp>
 #include <switchyard/training/jobs.hpp>
 #include <switchyard/training/run.hpp>
@@ -165,7 +166,7 @@ struct ModelFlags {
   std::string name;
   std::optional<sy::DType> dtype;
   std::optional<std::string> tokenizer_name;
-  bool pack = false;
+  std::optional<bool> pack;
 
   CLI::Option* add_to(CLI::App& app, const std::string& flag = "--model") {
     CLI::Option* option = app.add_option(flag, name, "A model folder, or a name in the Hugging Face cache");
@@ -174,13 +175,17 @@ struct ModelFlags {
     return option;
   }
   void add_dtype_to(CLI::App& app) {
-    add_choice(app, "--dtype", dtype,
-               {sy::DType::float32, sy::DType::bfloat16, sy::DType::float16, sy::DType::int8},
-               "Type of the weights (default: mapped as stored)");
+    add_choice(
+        app, "--dtype", dtype,
+        {sy::DType::float32, sy::DType::bfloat16, sy::DType::float16, sy::DType::int8, sy::DType::int4},
+        "Type of the weights; int4 is for the experts, with int8 for the rest (default: mapped as stored)");
   }
 
-  void add_pack_to(CLI::App& app) {
-    app.add_flag("--pack", pack, "Copy the weights into memory, in the order that multiplies fastest");
+  CLI::Option* add_pack_to(CLI::App& app, const std::string& help =
+                                              "Copy the weights into the order that multiplies fastest "
+                                              "(default: with --dtype, if the job repays it)") {
+    return app.add_flag_function(
+        "--pack,!--no-pack", [this](std::int64_t count) { pack = count > 0; }, help);
   }
 
   [[nodiscard]] std::filesystem::path folder() const { return sy::find_model(name); }
@@ -193,26 +198,22 @@ struct ModelFlags {
   }
 
   /// This process's share of it, in the type and the form that the flags ask for.
-  [[nodiscard]] sy::EncoderDecoder<float> prepared(sy::EncoderDecoder<float> whole,
+  [[nodiscard]] sy::EncoderDecoder<float> prepared(sy::EncoderDecoder<float> whole, const sy::Workload& work,
                                                    sy::Context& context) const {
-    const sy::Partition partition = sy::Partition::of(context);
-    sy::ModelWeights weights = sy::share_of(std::move(whole.weights()), partition);
-    if (dtype) weights = sy::in_type(std::move(weights), *dtype, context);
-    if (pack) {
-      const sy::DType type = packed_type(weights);
-      weights = sy::packed(std::move(weights), type, context);
-      note(fmt::format("Packed the weights in {}", name_of(type)));
-    }
-    return {whole.options(), std::move(weights), partition};
+    if (dtype == sy::DType::int4 && !whole.options().has_switch_layers())
+      note("The model is dense, and int4 is for experts: all its matrices become int8");
+    sy::EncoderDecoder<float> model = sy::prepared(std::move(whole), {dtype, pack, work}, context);
+    if (dtype || pack) note("The weights are " + form_of(model));
+    return model;
   }
 
-  /// The type that the matrices have. In float16 or in several types, they become float32.
-  static sy::DType packed_type(const sy::ModelWeights& weights) {
-    sy::DType type = weights.embedding.dtype();
-    sy::for_each_parameter(weights, [&](const sy::Parameter& parameter, const sy::Tensor& tensor) {
-      if (parameter.is_narrowable() && tensor.dtype() != type) type = sy::DType::float32;
-    });
-    return type == sy::DType::bfloat16 || type == sy::DType::int8 ? type : sy::DType::float32;
+  static std::string_view type_name(const sy::EncoderDecoder<float>& model) {
+    const std::optional<sy::DType> type = sy::type_of(model.weights());
+    return type ? name_of(*type) : "several types";
+  }
+  static std::string form_of(const sy::EncoderDecoder<float>& model) {
+    return fmt::format("in {}, {}", type_name(model),
+                       sy::is_packed(model.weights()) ? "packed" : "not packed");
   }
 
   [[nodiscard]] nlohmann::json generation_settings() const { return sy::read_generation_settings(folder()); }

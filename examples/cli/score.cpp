@@ -44,6 +44,14 @@ struct ScoreCommand : Command {
     }
   }
 
+  /// The first example stands for all.
+  [[nodiscard]] sy::Workload expected_work(const sy::Dataset& dataset) const {
+    sy::Batch first;
+    if (dataset.size > 0) dataset.add(0, sy::RandomStream(0), first);
+    const double count = sy::as_double(std::min(dataset.size, examples.value_or(dataset.size)));
+    return {.tokens = count * sy::as_double(first.tokens())};
+  }
+
   void run() {
     if (examples) sy::require_positive(*examples, "score", "--examples");
     sy::Context context(context_options(parallel.start()));
@@ -56,7 +64,7 @@ struct ScoreCommand : Command {
     if (!routing.apply_to(model)) note(RoutingFlags::other_gates);
     Json result;
     const sy::Dataset dataset = data.dataset(options, source.tokenizer_for(options), DataUse::scoring);
-    model = source.prepared(std::move(model), context);
+    model = source.prepared(std::move(model), expected_work(dataset), context);
     const sy::Evaluation scored =
         sy::evaluate(model, dataset, batch_size, context, examples.value_or(dataset.size));
 

@@ -73,6 +73,7 @@ struct RunCommand : Command {
     output.require_apart_from(source.folder());
     with_scalar([&]<class Scalar>(Scalar) {
       sy::EncoderDecoder<Scalar> trained = source.open<Scalar>(*context);
+      trained.weights() = sy::unpacked(std::move(trained.weights()), *context);
       run_options.generation_settings = source.generation_settings();
       refuse_expert_flags(*flags, trained.options());
       trained.set_options(capacity.applied_to(trained.options()));

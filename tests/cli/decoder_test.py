@@ -22,6 +22,17 @@ class DecoderOnly(CommandTest):
         self.assertEqual([sum(layer["requests"]) for layer in scored["layers"]], [64 * 32 * 2] * 2)
         self.output("convert", "--model", "run", "--dtype", "int8", "--out", "narrow")
         self.assertAlmostEqual(self.result(*score, "narrow", "--pack")["loss"], scored["loss"], delta=0.02)
+        int4 = self.result(*score, "run", "--dtype", "int4")["loss"]
+        self.assertAlmostEqual(int4, scored["loss"], delta=0.05)
+        self.output("convert", "--model", "run", "--dtype", "int4", "--out", "int4")
+        self.assertEqual(self.result(*score, "int4")["loss"], int4)
+        timed = self.result("bench", "--model", "int4", "--prompt", 8, "--generate", 4)
+        self.assertEqual((timed["dtype"], timed["packed"]), ("int4", True))
+        self.assertGreater(min(timed["prompt_tokens_per_second"], timed["generated_tokens_per_second"]), 0)
+        self.output(
+            "finetune", "--model", "int4", "--text", "text.txt", "--steps", 1, "--freeze-experts", "--out", "again"
+        )
+        self.refuses("exist only packed", *score, "run", "--dtype", "int4", "--no-pack")
         self.refuses("look-ahead", *score, "run", "--priority", "gate")
         self.assertTrue(self.result(*score, "run", "--priority", "gate", "--filling", "look-ahead")["look_ahead"])
         runs = self.result(

@@ -8,15 +8,16 @@
 namespace switchyard::test {
 namespace {
 
+/// An expert's, since only those become int4.
 struct OneWeight {
   Tensor matrix;
 
   static void visit(auto& self, const Path& path, const auto& visitor) {
-    visitor(Parameter{path.child("matrix"), Role::projection}, self.matrix);
+    visitor(Parameter{path.child("matrix"), Role::projection, 0, 1}, self.matrix);
   }
 };
 
-DType each_packed_type() { return GENERATE(DType::float32, DType::bfloat16, DType::int8); }
+DType each_packed_type() { return GENERATE(DType::float32, DType::bfloat16, DType::int8, DType::int4); }
 
 /// Each instruction set, with and without its dot products.
 ContextOptions each_arithmetic() {
@@ -28,6 +29,12 @@ Tensor packed_copy(const Tensor& weight, DType dtype, Context& context) {
   return packed(OneWeight{weight}, dtype, context).matrix;
 }
 
+/// The values that a packed copy should hold. int4 has no plain form, and its rounding has a test of its own.
+Tensor rounded(const Tensor& weight, DType dtype, Context& context) {
+  return dtype == DType::int4 ? convert(packed_copy(weight, dtype, context), DType::float32, context)
+                              : convert(weight, dtype, context);
+}
+
 template <class X>
 Matrix<RealOf<X>> times(const Tensor& weight, MatrixView<X> x, Context& context) {
   Matrix<RealOf<X>> y(x.rows, weight.rows());
@@ -37,7 +44,7 @@ Matrix<RealOf<X>> times(const Tensor& weight, MatrixView<X> x, Context& context)
 
 /// The step between the values that a token of magnitude 1 is rounded to.
 double token_step(DType dtype, const Context& context) {
-  if (dtype == DType::int8 && context.dot_products().int8) return 1.0 / 127;
+  if (dtype == DType::int4 || (dtype == DType::int8 && context.dot_products().int8)) return 1.0 / 127;
   if (dtype == DType::int8) return 1.0 / 32767;
   return dtype == DType::bfloat16 && context.dot_products().bfloat16 ? 1.0 / 256 : 0;
 }
@@ -52,13 +59,13 @@ TEST_CASE("a packed product is exact on whole numbers, at every edge of a tile, 
       dtype == DType::int8 && !context.dot_products().int8 && kernels::has_int16_pairs;
   const auto whole_numbers = [depth = depth, period = has_wide_tokens ? 512 : 32](
                                  Index rows, std::uint64_t seed, float largest) {
-    Matrix<float> values = random_matrix<float>(rows, depth, seed, 127);
+    Matrix<float> values = random_matrix<float>(rows, depth, seed, largest == -8 ? 7 : 127);
     for (Index i = 0; i < rows; ++i) {
       for (Index k = 0; k < depth; ++k) values(i, k) = k % period == 0 ? largest : std::round(values(i, k));
     }
     return values;
   };
-  const Matrix<float> w = whole_numbers(outputs, 1, -127);
+  const Matrix<float> w = whole_numbers(outputs, 1, dtype == DType::int4 ? -8 : -127);
   const Matrix<float> x = whole_numbers(13, 2, has_wide_tokens ? 32767 : 127);
   Matrix<double> expected(13, outputs);
   for (Index i = 0; i < 13; ++i) {
@@ -82,7 +89,7 @@ TEST_CASE("a packed product is that of the converted weights, but for the tokens
   // Each term's error has a deviation of at most step / √12 · 1 / √3. This is five deviations of their sum.
   const double tolerance = 2e-5 + 5 * std::sqrt(300.0) * token_step(dtype, context) / 6;
   CHECK(difference(times(packed_copy(weight, dtype, context), x.view(), context),
-                   times(convert(weight, dtype, context), x.view(), context)) < tolerance);
+                   times(rounded(weight, dtype, context), x.view(), context)) < tolerance);
 }
 
 TEST_CASE("a token's packed product is the same in any batch and on any number of threads") {
@@ -117,6 +124,49 @@ TEST_CASE("int8 sums do not saturate, and an outlier costs only its own run its 
   CHECK(std::abs(y(0, 0) - 127 * (depth - 512)) < 0.1);
 }
 
+TEST_CASE("int4 sums do not saturate") {
+  Context context(each_arithmetic());
+  constexpr Index depth = 2048;
+  Matrix<float> w(2, depth);
+  Matrix<float> x(2, depth);
+  for (Index k = 0; k < depth; ++k) {
+    w(0, k) = -8;
+    w(1, k) = k % 32 == 0 ? -8 : 7;
+    x(0, k) = 127;
+    x(1, k) = -127;
+  }
+  constexpr double mixed = 127.0 * (31 * 7 - 8) * depth / 32;
+  CHECK(difference(times(packed_copy(tensor_of(w), DType::int4, context), x.view(), context),
+                   Values{-8 * 127 * depth, mixed, 8 * 127 * depth, -mixed}) == 0);
+}
+
+TEST_CASE("int4 rounds each group better than a scale from its extreme value would") {
+  Context context({.instruction_set = each_instruction_set()});
+  Matrix<float> w = random_matrix<float>(20, 96, 1);
+  for (Index i = 0; i < 20; ++i) {
+    for (Index k = 0; k < 96; ++k) w(i, k) *= std::abs(w(i, k)) * (k < 32 ? 1e-20F : k < 64 ? 1e20F : 1);
+  }
+  const Tensor got = rounded(tensor_of(w), DType::int4, context);
+  for (const Index first : {0, 32, 64}) {
+    double error = 0;
+    double plain_error = 0;
+    for (Index i = 0; i < 20; ++i) {
+      const double step = *std::ranges::max_element(&w(i, first), &w(i, first) + 32, {}, [](float v) {
+        return std::abs(v);
+      }) / -8;
+      for (Index k = first; k < first + 32; ++k) {
+        error += std::pow(got(i, k) - w(i, k), 2);
+        plain_error += std::pow(std::min(std::round(w(i, k) / step), 7.0) * step - w(i, k), 2);
+      }
+    }
+    CHECK(error < 0.97 * plain_error);
+  }
+  CHECK(difference(rounded(Tensor::zeros(1, 2), DType::int4, context).view(), Values{0, 0}) == 0);
+  w(3, 70) = not_a_number;
+  CHECK_THROWS_WITH(packed_copy(tensor_of(w), DType::int4, context),
+                    names("matrix: quantize: weights must be finite"));
+}
+
 TEST_CASE("a token that is not finite spoils its own packed product, and no other") {
   Context context(each_arithmetic());
   const Tensor weight = packed_copy(tensor_of(random_matrix<float>(3, 41, 1)), each_packed_type(), context);
@@ -129,20 +179,23 @@ TEST_CASE("a token that is not finite spoils its own packed product, and no othe
     CHECK((std::isnan(y(0, j)) && !is_finite(y(1, j)) && y(2, j) == 0 && is_finite(y(3, j))));
 }
 
-TEST_CASE("a packed row reads as the converted one, and all else refuses it") {
+TEST_CASE("a packed weight reads and unpacks as the converted one, and has no view") {
   Context context;
   const DType dtype = each_packed_type();
   const Tensor plain = tensor_of(random_matrix<float>(70, 1030, 1));
   const Tensor weight = packed_copy(plain, dtype, context);
   List<float> row(1030);
   kernels::read_row(context.isa(), weight, 67, row.data());
-  CHECK(difference(row, convert(plain, dtype, context).view().slice({67, 68})) == 0);
+  CHECK(difference(row, rounded(plain, dtype, context).view().slice({67, 68})) == 0);
+  CHECK(difference(unpacked(OneWeight{weight}, context).matrix.view(),
+                   rounded(plain, dtype, context).view()) == 0);
   CHECK((weight.dtype() == dtype && weight.shape() == plain.shape()));
 
-  CHECK_THROWS_WITH(convert(weight, DType::float32, context), names("packed weights are for inference only"));
+  CHECK_THROWS_WITH(weight.view(), names("packed weights are for inference only"));
   CHECK_THROWS_WITH(times(weight, Matrix<double>(1, 1030).view(), context), names("and not double"));
   CHECK_THROWS_WITH(packed_copy(plain, DType::float16, context),
-                    names("float32, bfloat16 or int8, got float16"));
+                    names("float32, bfloat16, int8 or int4, got float16"));
+  CHECK_THROWS_WITH(convert(plain, DType::int4, context), names("exist only packed"));
 }
 
 }  // namespace

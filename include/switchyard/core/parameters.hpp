@@ -114,11 +114,19 @@ Index count_parameters(const Weights& weights) {
 }
 
 template <class Weights>
+bool is_packed(const Weights& weights) {
+  bool found = false;
+  for_each_parameter(
+      weights, [&](const Parameter&, const Tensor& tensor) { found = found || tensor.packed() != nullptr; });
+  return found;
+}
+
+template <class Weights>
 void require_unpacked(const Weights& weights, std::string_view operation) {
   for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
     if (tensor.packed() == nullptr) return;
     fail(operation, parameter.path.str(),
-         " is packed, and packed weights are for inference only: use those that they were packed from");
+         " is packed, and packed weights are for inference only: unpacked() makes plain ones");
   });
 }
 

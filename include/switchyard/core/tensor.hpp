@@ -50,10 +50,16 @@ class Tensor {
 
   static Tensor zeros(Index rows, Index cols, DType dtype = DType::float32) {
     require(dtype != DType::int8, "Tensor::zeros", "an int8 tensor is made by quantize()");
+    Tensor tensor = unset(rows, cols, dtype);
+    tensor.clear();
+    return tensor;
+  }
+
+  /// Memory of its own, all of which the caller is about to write.
+  static Tensor unset(Index rows, Index cols, DType dtype) {
     Tensor tensor({nullptr, dtype, rows, cols});
     tensor.is_writable_ = tensor.zeros_.sees_every_write = true;
     tensor.allocate();
-    tensor.clear();
     return tensor;
   }
 
@@ -88,9 +94,11 @@ class Tensor {
     return whole.view_.data != nullptr ? shared(std::move(whole), {0, shape.rows}, {0, shape.cols}) : whole;
   }
 
-  /// For inference only: it has no view().
-  static Tensor packed(std::shared_ptr<const PackedWeight> values, DType dtype, Shape shape) {
+  /// For inference only: it has no view(). `values` holds on to `origin`.
+  static Tensor packed(std::shared_ptr<const PackedWeight> values, DType dtype, Shape shape,
+                       const Origin* origin = nullptr) {
     Tensor tensor({nullptr, dtype, shape.rows, shape.cols});
+    tensor.origin_ = origin;
     tensor.packed_ = values.get();
     tensor.keeper_ = std::move(values);
     return tensor;
@@ -122,7 +130,9 @@ class Tensor {
   [[nodiscard]] Index rows() const { return view_.rows; }
   [[nodiscard]] Index cols() const { return view_.cols; }
   [[nodiscard]] Index size() const { return rows() * cols(); }
-  [[nodiscard]] Index bytes() const { return checked_product(size(), size_of(dtype())); }
+  [[nodiscard]] Index bytes() const {
+    return packed_ != nullptr ? std::ssize(packed_->bytes()) : checked_product(size(), size_of(dtype()));
+  }
 
   /// Null unless the values lie in a mapped file.
   [[nodiscard]] const Origin* origin() const { return origin_; }
@@ -135,7 +145,7 @@ class Tensor {
 
   [[nodiscard]] const TensorView& view() const {
     require(packed_ == nullptr, "Tensor",
-            "packed weights are for inference only: use the weights that they were packed from");
+            "packed weights are for inference only: unpacked() makes plain ones");
     require(has_values(), "Tensor", "a tensor of shape ", shape(), " has no values: initialise or load it");
     return view_;
   }

@@ -41,8 +41,9 @@ inline void save_model(const std::filesystem::path& folder, const ModelOptions& 
   detail::write_model(folder, options, share, context, generation_settings);
 }
 
-/// Writes model.safetensors, generation_config.json and config.json, with the weights in the types they have.
-/// Each file is replaced whole, so the folder may be the one from which the weights are mapped.
+/// Writes model.safetensors, generation_config.json and config.json, with the weights in the types they have,
+/// packed or not. Each file is replaced whole, so the folder may be the one from which the weights are
+/// mapped.
 inline void save_model(const std::filesystem::path& folder, const ModelOptions& options,
                        const ModelWeights& weights, const nlohmann::json& generation_settings = {}) {
   Context alone;

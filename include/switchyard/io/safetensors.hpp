@@ -46,20 +46,12 @@ class SafetensorsFile {
   }
 
  private:
-  static List<Index> indices(const JsonObject& entry, const std::string& key) {
-    const nlohmann::json& values = entry.at(key);
-    if (!values.is_array() || !std::all_of(values.begin(), values.end(), detail::is_index)) {
-      entry.refuse(key, "a list of whole numbers");
-    }
-    return values.get<std::vector<Index>>();
-  }
-
   void add(const std::string& name, const JsonObject& entry) {
     const ElementType* type = find_element_type(&ElementType::name, entry.get<std::string>("dtype"));
     if (type == nullptr) entry.refuse("dtype", "a known type, such as F32 or BF16");
-    const List<Index> shape = indices(entry, "shape");
+    const List<Index> shape = entry.indices("shape");
     const Index bytes = bytes_of(*type, shape, entry.source());
-    const List<Index> range = indices(entry, "data_offsets");
+    const List<Index> range = entry.indices("data_offsets");
     if (range.size() != 2 || range[0] < 0 || range[1] < range[0] || range[1] - range[0] != bytes) {
       entry.refuse("data_offsets", concat(bytes, " bytes apart for ", type->name, " ", shape_text(shape)));
     }

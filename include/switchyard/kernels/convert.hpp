@@ -14,6 +14,8 @@
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/parameters.hpp>
 #include <switchyard/core/tensor.hpp>
+#include <switchyard/kernels/rows/quantize.hpp>
+#include <switchyard/kernels/rows/sums.hpp>
 
 namespace switchyard {
 namespace detail {
@@ -28,11 +30,17 @@ bool are_finite(const std::byte* values, Index count) {
   constexpr auto lowest = static_cast<Bits>(Bits{1} << (std::numeric_limits<T>::digits - 1));
   constexpr auto exponent = static_cast<Bits>(sign - lowest);
   Bits carries = 0;  // Adding 1 to an exponent carries into the sign only if it is all ones.
-  for (Index j = 0; j < count; ++j) {
+  const auto add = [&](Index j) {
     Bits bits = 0;
     std::memcpy(&bits, values + j * Index{sizeof bits}, sizeof bits);
     carries |= static_cast<Bits>((bits & exponent) + lowest);
+  };
+  constexpr Index run = 128;  // at -O2, g++ vectorises only a loop of a known length
+  Index j = 0;
+  for (; j + run <= count; j += run) {
+    for (Index k = 0; k < run; ++k) add(j + k);
   }
+  for (; j < count; ++j) add(j);
   return (carries & sign) == 0;
 }
 
@@ -46,101 +54,161 @@ inline bool is_finite_row(const TensorView& view, Index i) {
   });
 }
 
-/// Refuses a value in row `i` that is finite in `from`, and is not in its copy `to`.
-inline void require_no_overflow(const TensorView& from, const TensorView& to, Index i) {
-  if (is_finite_row(to, i)) return;
-  for (Index j = 0; j < from.cols; ++j) {
-    const double value = from(i, j);
-    if (!is_finite(value) || is_finite(to(i, j))) continue;
-    const double size = std::abs(value);
-    const DType wider = size <= static_cast<float>(std::numeric_limits<bfloat16>::max()) ? DType::bfloat16
-                        : size <= std::numeric_limits<float>::max()                      ? DType::float32
-                                                                                         : DType::float64;
-    fail("convert", value, " at ", Shape{i, j}, " would be infinite in ", name_of(to.dtype), ": use ",
-         name_of(wider), ", which has the range for it");
+/// Gives a tensor's rows in another type, one at a time. Each thread needs its own.
+class RowConverter {
+ public:
+  /// Floats of `space` for rows of this length.
+  static Index space_for(Index cols) { return round_up(cols, 16); }
+
+  RowConverter(const Tensor& from, InstructionSet isa, float* space)
+      : from_(from), isa_(isa), floats_(space) {
+    std::fill(space + from.cols(), space + space_for(from.cols()), 0.0F);
   }
-}
 
-/// Refuses a NaN or an infinity. `name` starts the message.
-inline void require_finite(const Tensor& tensor, const std::string& name, Context& context) {
-  const TensorView& view = tensor.view();
-  context.for_each_row(view.rows, view.cols, [&](Index i) {
-    if (is_finite_row(view, i)) return;
-    for (Index j = 0; j < view.cols; ++j) {
-      require(is_finite(view(i, j)), name, "weights must be finite, got ", view(i, j), " at ", Shape{i, j});
+  /// Returns the row's scale, which is 1 unless T is int8.
+  template <class T>
+  float write(Index i, T* to) const {
+    const Index cols = from_.cols();
+    if (from_.dtype() == dtype_of<T>() && from_.packed() == nullptr) {
+      std::memcpy(static_cast<void*>(to), from_.view().row(i), static_cast<std::size_t>(cols) * sizeof(T));
+      return from_.view().scale(i);
     }
-  });
-}
-
-}  // namespace detail
-
-/// A read-only int8 copy, symmetric, with one scale a row: the row's largest magnitude becomes 127.
-inline Tensor quantize(const Tensor& tensor, Context& context) {
-  const TensorView& from = tensor.view();
-  tensor.require_unchanged();
-  const Index scale_bytes = checked_product(from.rows, sizeof(float));
-  const auto memory = std::make_shared<detail::Memory>(tensor.size() + scale_bytes);
-  std::byte* scales = memory->data() + tensor.size();
-  context.for_each_row(from.rows, from.cols, [&](Index i) {
-    double largest = 0;
-    from.for_each_in_row(i, {0, from.cols}, [&](Index j, double value) {
-      if (!is_finite(value) || std::abs(value) > std::numeric_limits<float>::max()) {
-        fail("quantize", "weights must be finite in float32, got ", value, " at ", Shape{i, j});
+    if constexpr (std::same_as<T, std::int8_t>) {
+      const double largest = read_finite(i, floats_);
+      const float scale = std::max(static_cast<float>(largest / 127), std::numeric_limits<float>::min());
+      kernels::round_to_int8(isa_, floats_, scale, to, cols);
+      return scale;
+    } else {
+      kernels::read_row(isa_, from_, i, floats_);
+      if constexpr (std::same_as<T, bfloat16>) {
+        kernels::vectorized(isa_, [to, cols, from = floats_]<class Target>(Target) SWITCHYARD_INLINE {
+          using V = kernels::Vec<Target, float>;
+          kernels::for_each_vector<V>(cols, [&](Index j, Index count) SWITCHYARD_INLINE {
+            kernels::load<V>(from + j).store(to + j, count);
+          });
+        });
+      } else if constexpr (std::same_as<T, float>) {
+        std::copy_n(floats_, cols, to);
+      } else {
+        std::transform(floats_, floats_ + cols, to, [](float value) { return static_cast<T>(value); });
       }
-      largest = std::max(largest, std::abs(value));
-    });
-    const float scale = std::max(static_cast<float>(largest / 127), std::numeric_limits<float>::min());
-    std::memcpy(scales + i * Index{sizeof scale}, &scale, sizeof scale);
-    auto* row = reinterpret_cast<std::int8_t*>(memory->data()) + i * from.cols;
-    const double steps = 1.0 / scale;
-    from.for_each_in_row(i, {0, from.cols}, [&](Index j, double value) {
-      row[j] = static_cast<std::int8_t>(value * steps + std::copysign(0.5, value));
-    });
+      if (sizeof(T) == 2 || from_.dtype() == DType::float64) require_no_overflow(i, to);
+      return 1;
+    }
+  }
+
+  /// Reads a row that is about to be quantised, and returns its largest magnitude. Zeros must follow it in
+  /// `to`, up to a multiple of 16.
+  float read_finite(Index i, float* to) const {
+    kernels::read_row(isa_, from_, i, to);
+    const float largest = kernels::largest_magnitude(isa_, to, from_.cols());
+    for (Index j = 0; !is_finite(largest); ++j) {
+      require(is_finite(to[j]), "quantize", "weights must be finite in float32, got ", value_at(i, j, to),
+              " at ", Shape{i, j});
+    }
+    return largest;
+  }
+
+ private:
+  /// A float64 value may be finite although its float is not.
+  [[nodiscard]] double value_at(Index i, Index j, const float* read) const {
+    return from_.packed() != nullptr ? read[j] : from_(i, j);
+  }
+
+  template <class T>
+  void require_no_overflow(Index i, const T* copy) const {
+    if (are_finite<T>(reinterpret_cast<const std::byte*>(copy), from_.cols())) return;
+    for (Index j = 0; j < from_.cols(); ++j) {
+      const double value = value_at(i, j, floats_);
+      if (!is_finite(value) || is_finite(static_cast<double>(copy[j]))) continue;
+      const double size = std::abs(value);
+      const DType wider = size <= static_cast<float>(std::numeric_limits<bfloat16>::max()) ? DType::bfloat16
+                          : size <= std::numeric_limits<float>::max()                      ? DType::float32
+                                                                                           : DType::float64;
+      fail("convert", value, " at ", Shape{i, j}, " would be infinite in ", name_of(dtype_of<T>()), ": use ",
+           name_of(wider), ", which has the range for it");
+    }
+  }
+
+  const Tensor& from_;
+  InstructionSet isa_;
+  float* floats_;
+};
+
+/// Calls `body(converter, i)` for each row of `tensor`, on all threads.
+inline void convert_rows(const Tensor& tensor, Context& context,
+                         FunctionRef<void(const RowConverter&, Index)> body) {
+  tensor.require_unchanged();
+  Scratch scratch = context.scratch();
+  const auto space = scratch.matrix<float>(context.threads(), RowConverter::space_for(tensor.cols()));
+  const Index run = ceil_div(Index{1} << 16, std::max<Index>(tensor.cols(), 1));
+  context.parallel_for(ceil_div(tensor.rows(), run), [&](Index task, Index worker) {
+    const RowConverter converter(tensor, context.isa(), space.row(worker));
+    const Range rows = run_from(task * run, run, tensor.rows());
+    for (Index i = rows.begin; i < rows.end; ++i) body(converter, i);
   });
   tensor.require_unchanged();
-  return Tensor::shared({memory->data(), DType::int8, from.rows, from.cols, from.cols, scales}, memory);
 }
 
-/// An owned, writable copy, rounded to nearest. For int8 it is quantize(), whose result is read-only.
-/// A finite value that is too large for `dtype` is refused.
-inline Tensor convert(const Tensor& tensor, DType dtype, Context& context) {
-  if (dtype == DType::int8) return quantize(tensor, context);
-  const TensorView& from = tensor.view();
-  tensor.require_unchanged();
-  const bool may_overflow = dtype != from.dtype && (size_of(dtype) == 2 || from.dtype == DType::float64);
-  Tensor copy = Tensor::zeros(from.rows, from.cols, dtype);
-  with_type(dtype, [&]<class T>(std::type_identity<T>) {
-    const MatrixView<T> to = copy.edit<T>();
-    context.for_each_row(from.rows, from.cols, [&](Index i) {
-      from.for_each_in_row(i, {0, from.cols}, [row = to.row(i)](Index j, auto value) {
-        row[j] = static_cast<T>(static_cast<RealOf<T>>(value));
-      });
-      if (may_overflow) detail::require_no_overflow(from, copy.view(), i);
-    });
-  });
-  tensor.require_unchanged();
-  return copy;
+/// The name that a tensor has in its file, or else its own.
+inline std::string source_of(const Parameter& parameter, const Tensor& tensor) {
+  return tensor.origin() != nullptr ? tensor.origin()->source : parameter.path.str();
 }
 
-/// The type that `parameter` has in a model of `dtype`: routers, norms and biases keep full precision.
-inline DType stored_type(const Parameter& parameter, DType dtype) {
-  return parameter.is_narrowable() || dtype == DType::float64 ? dtype : DType::float32;
-}
-
-/// As convert(), with `name` in front of any error about the values.
-inline Tensor convert(const std::string& name, const Tensor& tensor, DType dtype, Context& context) {
+/// Returns `make()`, and puts `name` in front of any error about the tensor's values.
+inline Tensor naming_errors(const std::string& name, const Tensor& tensor, FunctionRef<Tensor()> make) {
   try {
-    return convert(tensor, dtype, context);
+    return make();
   } catch (const Error& error) {
     tensor.require_unchanged();
     fail(name, error.what());
   }
 }
 
+}  // namespace detail
+
+/// A read-only int8 copy, symmetric, with one scale a row: the row's largest magnitude becomes 127.
+inline Tensor quantize(const Tensor& tensor, Context& context) {
+  const auto [rows, cols] = tensor.shape();
+  const auto memory = std::make_shared<detail::Memory>(tensor.size() + checked_product(rows, sizeof(float)));
+  auto* values = reinterpret_cast<std::int8_t*>(memory->data());
+  std::byte* scales = memory->data() + tensor.size();
+  detail::convert_rows(tensor, context, [&](const detail::RowConverter& converter, Index i) {
+    const float scale = converter.write(i, values + i * tensor.cols());
+    std::memcpy(scales + i * Index{sizeof scale}, &scale, sizeof scale);
+  });
+  return Tensor::shared({memory->data(), DType::int8, rows, cols, cols, scales}, memory);
+}
+
+/// An owned, writable copy, rounded to nearest, also of a packed tensor. For int8 it is quantize(), whose
+/// result is read-only. A finite value that is too large for `dtype` is refused.
+inline Tensor convert(const Tensor& tensor, DType dtype, Context& context) {
+  if (dtype == DType::int8) return quantize(tensor, context);
+  Tensor copy = Tensor::unset(tensor.rows(), tensor.cols(), dtype);
+  with_type(dtype, [&]<class T>(std::type_identity<T>) {
+    detail::convert_rows(tensor, context,
+                         [to = copy.edit<T>()](const detail::RowConverter& converter, Index i) {
+                           converter.write(i, to.row(i));
+                         });
+  });
+  return copy;
+}
+
+/// The type that `parameter` has in a model of `dtype`: routers, norms and biases keep full precision, and
+/// only routed experts go below 8 bits.
+inline DType stored_type(const Parameter& parameter, DType dtype) {
+  if (!parameter.is_narrowable()) return dtype == DType::float64 ? dtype : DType::float32;
+  return dtype == DType::int4 && parameter.expert < 0 ? DType::int8 : dtype;
+}
+
+/// As convert(), with `name` in front of any error about the values.
+inline Tensor convert(const std::string& name, const Tensor& tensor, DType dtype, Context& context) {
+  return detail::naming_errors(name, tensor, [&] { return convert(tensor, dtype, context); });
+}
+
 /// As convert(), to stored_type(). An error gives the name that the tensor has in its file, or else its own.
 inline Tensor convert(const Parameter& parameter, const Tensor& tensor, DType dtype, Context& context) {
-  return convert(tensor.origin() != nullptr ? tensor.origin()->source : parameter.path.str(), tensor,
-                 stored_type(parameter, dtype), context);
+  return convert(detail::source_of(parameter, tensor), tensor, stored_type(parameter, dtype), context);
 }
 
 /// Owned copies of all tensors, in stored_type(). Move the weights in, and each is freed once it is copied.
@@ -160,5 +228,33 @@ Weights in_type(Weights weights, DType dtype, Context& context) {
   });
   return weights;
 }
+
+/// Plain copies of the packed tensors, in their own type. int4 becomes float32, which holds its values
+/// exactly.
+template <class Weights>
+Weights unpacked(Weights weights, Context& context) {
+  for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
+    if (tensor.packed() != nullptr)
+      tensor = convert(parameter, tensor, tensor.dtype() == DType::int4 ? DType::float32 : tensor.dtype(),
+                       context);
+  });
+  return weights;
+}
+
+namespace detail {
+
+/// Refuses a NaN or an infinity. `name` starts the message.
+inline void require_finite(const Tensor& tensor, const std::string& name, Context& context) {
+  const Tensor plain = tensor.packed() != nullptr ? convert(tensor, DType::float32, context) : Tensor();
+  const TensorView& view = (plain.exists() ? plain : tensor).view();
+  context.for_each_row(view.rows, view.cols, [&](Index i) {
+    if (is_finite_row(view, i)) return;
+    for (Index j = 0; j < view.cols; ++j) {
+      require(is_finite(view(i, j)), name, "weights must be finite, got ", view(i, j), " at ", Shape{i, j});
+    }
+  });
+}
+
+}  // namespace detail
 
 }  // namespace switchyard

@@ -1,46 +1,71 @@
 // Copies of weights for fast inference, in the order in which the products read them.
 #pragma once
 
-#include <cstdint>
+#include <algorithm>
 #include <memory>
-#include <type_traits>
 
 #include <switchyard/kernels/convert.hpp>
+#include <switchyard/kernels/packed/pack.hpp>
 #include <switchyard/kernels/packed/packed_matrix.hpp>
 
 namespace switchyard {
+namespace detail {
 
-/// An inference-only copy in float32, bfloat16 or int8, which a layer or a model takes like any weights.
-/// Routers, norms and biases stay in float32. Move the weights in, and each is freed once it is copied.
+/// One block of memory for all matrices, which gives huge pages to the small ones too.
+class PackedMemory {
+ public:
+  explicit PackedMemory(Index bytes) : memory_(std::make_shared<const Memory>(bytes)) {}
+
+  Tensor add(const Tensor& plain, const kernels::PackedLayout& layout, Context& context) {
+    std::byte* place = memory_->data() + used_;
+    used_ += layout.bytes();
+    touch_pages(context);
+    kernels::pack(plain, layout, place, context);
+    return kernels::packed_tensor(layout, place, memory_);
+  }
+
+ private:
+  /// The system clears a page at its first use. Left to the packing, all threads would wait for the same one.
+  void touch_pages(Context& context) {
+    if (touched_ >= used_) return;
+    const Index end =
+        std::min(memory_->size(), touched_ + round_up(used_ - touched_, context.threads() * huge_page));
+    context.parallel_for(ceil_div(end - touched_, huge_page), [&](Index page, Index /*worker*/) {
+      memory_->data()[touched_ + page * huge_page] = {};
+    });
+    touched_ = end;
+  }
+
+  std::shared_ptr<const Memory> memory_;
+  Index used_ = 0;
+  Index touched_ = 0;
+};
+
+}  // namespace detail
+
+/// An inference-only copy in float32, bfloat16, int8 or int4, which a layer or a model takes like any
+/// weights. Each tensor gets its stored_type(), and one that is packed in it already stays where it is. Move
+/// the weights in, and each is freed once it is copied.
 template <class Weights>
 Weights packed(Weights weights, DType dtype, Context& context) {
-  require(dtype == DType::float32 || dtype == DType::bfloat16 || dtype == DType::int8, "packed",
-          "the type must be float32, bfloat16 or int8, got ", name_of(dtype));
-  require_unpacked(weights, "packed");
-  const auto bytes_of = [&](const Parameter& parameter, const Tensor& tensor) {
-    return parameter.is_narrowable() ? kernels::PackedLayout{tensor.shape(), dtype}.bytes() : 0;
+  require(kernels::can_be_packed(dtype), "packed", "the type must be float32, bfloat16, int8 or int4, got ",
+          name_of(dtype));
+  const auto needs_packing = [&](const Parameter& parameter, const Tensor& tensor) {
+    return parameter.is_narrowable() &&
+           (tensor.packed() == nullptr || tensor.dtype() != stored_type(parameter, dtype));
   };
-  // One block of memory gives huge pages to small matrices too.
   Index bytes = 0;
   for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
-    bytes += bytes_of(parameter, tensor);
+    if (needs_packing(parameter, tensor))
+      bytes += kernels::PackedLayout(tensor.shape(), stored_type(parameter, dtype)).bytes();
   });
-  const auto memory = std::make_shared<const detail::Memory>(bytes);
-
-  Index offset = 0;
+  detail::PackedMemory memory(bytes);
   for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
-    if (!parameter.is_narrowable() || tensor.dtype() != dtype)
-      tensor = convert(parameter, tensor, dtype, context);
-    if (!parameter.is_narrowable()) return;
-    const auto as = [&]<class Stored>(Stored) -> std::shared_ptr<const PackedWeight> {
-      return std::make_shared<kernels::PackedMatrix<Stored>>(tensor.view(), memory, offset, context);
-    };
-    const auto values = dtype == DType::int8       ? as(std::int8_t{})
-                        : dtype == DType::bfloat16 ? as(bfloat16{})
-                                                   : as(float{});
-    tensor.require_unchanged();
-    offset += bytes_of(parameter, tensor);
-    tensor = Tensor::packed(values, dtype, tensor.shape());
+    if (!parameter.is_narrowable()) tensor = convert(parameter, tensor, dtype, context);
+    if (!needs_packing(parameter, tensor)) return;
+    tensor = detail::naming_errors(detail::source_of(parameter, tensor), tensor, [&] {
+      return memory.add(tensor, {tensor.shape(), stored_type(parameter, dtype)}, context);
+    });
   });
   return weights;
 }

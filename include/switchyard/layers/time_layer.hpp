@@ -65,7 +65,7 @@ LayerTimes time_layer(const SwitchLayer<Scalar>& layer, Index tokens, Index repe
   SwitchPass<Scalar> pass;
   LayerTimes times{detail::median_seconds(repeats, [&] { layer(x, layout, y, pass, context); })};
   times.routing = pass.routing;
-  if (layer.weights().experts[0].wi.packed() != nullptr) return times;
+  if (is_packed(layer.weights())) return times;
 
   Matrix<Scalar> dx(x.rows(), x.cols());
   SwitchWeights gradients = layer.zero_gradients();

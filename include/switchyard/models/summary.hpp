@@ -18,9 +18,13 @@ struct ModelSummary {
 
   Index matrix_parameters = 0;  ///< Those that can be stored narrow,
   Index matrix_rows = 0;        ///< each row of which has a scale in int8.
+  Index expert_rows = 0;        ///< Those of them that are the routed experts'.
 
-  /// The weights' memory with matrices in `dtype`, and the rest in float32.
+  /// The weights' memory with matrices in `dtype`, and the rest in float32. int4 is for the experts, at 4.5
+  /// bits with its scales, and int8 for the other matrices.
   [[nodiscard]] Index bytes_as(DType dtype) const {
+    if (dtype == DType::int4)
+      return bytes_as(DType::int8) - expert_parameters * 7 / 16 - expert_rows * size_of(DType::float32);
     const Index floats = parameters - matrix_parameters + (dtype == DType::int8 ? matrix_rows : 0);
     return matrix_parameters * size_of(dtype) + floats * size_of(DType::float32);
   }
@@ -36,6 +40,7 @@ inline ModelSummary summarize(const ModelOptions& options, const Partition& part
     if (!parameter.is_narrowable()) return;
     summary.matrix_parameters += tensor.size();
     summary.matrix_rows += tensor.rows();
+    if (parameter.expert >= 0) summary.expert_rows += tensor.rows();
   });
   summary.active_parameters = summary.parameters - summary.expert_parameters;
   summary.flops_per_output_token = 2 * weights.head().size();

@@ -24,9 +24,8 @@ template <ActivationScalar Scalar>
 EncoderDecoder<Scalar> upcycle(const EncoderDecoder<Scalar>& dense, const UpcycleOptions& how,
                                Context& context) {
   using Real = RealOf<Scalar>;
-  require_unpacked(dense.weights(), "upcycle");
   ModelOptions options = dense.options();
-  ModelWeights weights = dense.weights();
+  ModelWeights weights = unpacked(dense.weights(), context);
   options.block.experts = how.experts;
   options.block.routing = {.capacity = dropless()};
   options.block.router_bias = false;

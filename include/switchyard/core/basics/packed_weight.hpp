@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include <switchyard/core/basics/function_ref.hpp>
 #include <switchyard/core/basics/tensor_view.hpp>
@@ -33,6 +34,9 @@ class PackedWeight {
 
   /// Part of one row of W, as an embedding needs it.
   virtual void read(Index row, Range across, float* values) const = 0;
+
+  /// All of it, as a file holds it.
+  [[nodiscard]] virtual std::span<const std::byte> bytes() const = 0;
 };
 
 }  // namespace switchyard

@@ -25,7 +25,16 @@ concept ActivationScalar = std::same_as<T, float> || std::same_as<T, bfloat16> |
 template <class Scalar>
 using RealOf = std::conditional_t<std::same_as<std::remove_const_t<Scalar>, double>, double, float>;
 
-enum class DType : std::uint8_t { float32, bfloat16, float16, float64, int8 };
+/// int4 exists only in packed weights, and has no C++ type.
+enum class DType : std::uint8_t { float32, bfloat16, float16, float64, int8, int4 };
+
+namespace detail {
+
+[[noreturn]] inline void refuse_plain_int4() {
+  fail("int4", "such weights exist only packed: call packed()");
+}
+
+}  // namespace detail
 
 template <class T>
 constexpr DType dtype_of() {
@@ -56,6 +65,8 @@ constexpr decltype(auto) with_type(DType dtype, const Body& body) {
       return body(std::type_identity<double>{});
     case DType::int8:
       return body(std::type_identity<std::int8_t>{});
+    case DType::int4:
+      detail::refuse_plain_int4();
     default:
       return body(std::type_identity<float>{});
   }
@@ -75,6 +86,8 @@ constexpr std::string_view name_of(DType dtype) {
       return "float64";
     case DType::int8:
       return "int8";
+    case DType::int4:
+      return "int4";
     default:
       return "float32";
   }

@@ -117,14 +117,24 @@ inline Index threads_for(double processors, double quota) {
   return static_cast<Index>(std::max(1.0, std::min(std::floor(processors + 1e-9), std::ceil(quota - 1e-9))));
 }
 
+inline double physical_memory() {
+  static const double bytes =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  return bytes;
+}
+
+/// In bytes: the machine's, or less where the control group has a limit.
+inline double allowed_memory() {
+  static const double bytes = std::min(ControlGroups().memory().amount, physical_memory());
+  return bytes;
+}
+
 /// Refuses at once what the system would grant piece by piece, only to kill the process later.
 inline void require_memory(double bytes, std::string_view what) {
-  static const double allowed = ControlGroups().memory().amount;
-  static const double physical =
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  require(bytes <= std::min(allowed, physical), "out of memory", what, " need ", bytes / 1e9, " GB, and ",
-          allowed < physical ? "this process's container or job may use " : "this machine has ",
-          std::min(allowed, physical) / 1e9, " GB");
+  require(
+      bytes <= allowed_memory(), "out of memory", what, " need ", bytes / 1e9, " GB, and ",
+      allowed_memory() < physical_memory() ? "this process's container or job may use " : "this machine has ",
+      allowed_memory() / 1e9, " GB");
 }
 
 }  // namespace detail

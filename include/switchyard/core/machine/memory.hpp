@@ -15,6 +15,7 @@
 namespace switchyard::detail {
 
 inline constexpr Index cache_line = 64;
+inline constexpr Index huge_page = Index{2} << 20;
 
 /// Owns bytes that start on a cache line. Large blocks ask for huge pages: streaming an expert's weights
 /// through 4 KiB pages misses the TLB on every row.
@@ -46,8 +47,6 @@ class Memory {
   [[nodiscard]] Index size() const { return size_; }
 
  private:
-  static constexpr Index huge_page = Index{2} << 20;
-
   [[nodiscard]] std::align_val_t alignment() const {
     return static_cast<std::align_val_t>(size_ >= huge_page ? huge_page : cache_line);
   }

@@ -10,7 +10,7 @@
 namespace switchyard {
 
 /// The version of the `switchyard` key that is written, and the newest that is read.
-inline constexpr Index config_format_version = 3;
+inline constexpr Index config_format_version = 4;
 
 namespace detail {
 

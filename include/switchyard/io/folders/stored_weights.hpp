@@ -9,11 +9,13 @@
 
 #include <switchyard/io/families/family.hpp>
 #include <switchyard/io/folders/lora_adapter.hpp>
+#include <switchyard/kernels/packed.hpp>
 
 namespace switchyard {
 
 struct LoadOptions {
-  /// As in converted(), but a tensor that has its type already stays mapped. Unset: they all do.
+  /// As in converted(), but a tensor that has its type already stays mapped. Unset: they all do. int4 is
+  /// packed().
   std::optional<DType> dtype{};
   Context* context = nullptr;   ///< Its threads convert, merge and check. Null: all that are available.
   bool require_finite = false;  ///< Reads every weight, and refuses a NaN or an infinity.
@@ -72,7 +74,9 @@ class StoredWeights {
     for_each_parameter(declared, [&](const Parameter& parameter, Tensor& tensor) {
       const Place place = place_of(parameter, tensor.shape());
       const StoredTensor& found = files_.tensors.at(place.name);
-      if (place.is_part) {
+      if (found.packing) {
+        tensor = packed_matrix(found, found.packing->dtype);
+      } else if (place.is_part) {
         Tensor& stack = stacks[place.name];
         if (!stack.exists()) stack = matrix_with_scales(found, files_.tensors);
         tensor =
@@ -86,11 +90,11 @@ class StoredWeights {
         source += " with its adapter";
       }
       if (how.require_finite) require_finite(tensor, source, context);
-      if (how.dtype && tensor.dtype() != stored_type(parameter, *how.dtype))
+      if (how.dtype && how.dtype != DType::int4 && tensor.dtype() != stored_type(parameter, *how.dtype))
         tensor = convert(source, tensor, stored_type(parameter, *how.dtype), context);
     });
     require_unchanged(declared);
-    return declared;
+    return how.dtype == DType::int4 ? packed(std::move(declared), DType::int4, context) : std::move(declared);
   }
 
  private:
@@ -124,8 +128,11 @@ class StoredWeights {
            place.is_part ? "the number of experts, each with " : "", rows, rows.empty() ? "" : ", ", cols,
            "] = ", shape_text(place.shape));
     }
-    if (!found.type.dtype || (found.type.dtype == DType::int8 && !parameter.is_narrowable()))
+    if (found.packing) {
+      require(parameter.is_narrowable(), found.source(), "a router or a norm cannot be packed");
+    } else if (!found.type.dtype || (found.type.dtype == DType::int8 && !parameter.is_narrowable())) {
       fail(found.source(), "expected floating-point values, got ", found.type.name);
+    }
     for (const std::string& name : candidates(own, place.name)) {
       if (!used.contains(name) && files_.tensors.contains(name) && files_.tensors.at(name).equals(found))
         used.insert(name);

@@ -11,8 +11,8 @@
 
 #include <switchyard/io/folders/adapter_files.hpp>
 #include <switchyard/io/folders/wrapped_names.hpp>
+#include <switchyard/io/formats/packed_tensors.hpp>
 #include <switchyard/io/formats/torch_archive.hpp>
-#include <switchyard/io/safetensors.hpp>
 
 namespace switchyard {
 
@@ -30,7 +30,7 @@ using NameFilter = FunctionRef<bool(std::string_view)>;
 using ReadWeights = WeightFiles (*)(const std::filesystem::path&);
 
 inline WeightFiles safetensors_weights(const std::filesystem::path& file) {
-  return {file.string(), SafetensorsFile(file).tensors()};
+  return {file.string(), tensors_with_packings(file)};
 }
 
 inline WeightFiles torch_weights(const std::filesystem::path& file) {

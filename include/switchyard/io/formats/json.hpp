@@ -1,6 +1,7 @@
 // JSON files, with errors that name the file and the key.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
@@ -12,6 +13,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <switchyard/core/basics/list.hpp>
 #include <switchyard/io/files/mapped_file.hpp>
 #include <switchyard/io/files/output_file.hpp>
 
@@ -114,6 +116,13 @@ class JsonObject {
   template <class T>
   [[nodiscard]] T get(const std::string& key, std::type_identity_t<T> fallback) const {
     return find<T>(key).value_or(std::move(fallback));
+  }
+
+  [[nodiscard]] List<Index> indices(const std::string& key) const {
+    const nlohmann::json& list = at(key);
+    if (!list.is_array() || !std::all_of(list.begin(), list.end(), detail::is_index))
+      refuse(key, "a list of whole numbers");
+    return list.get<std::vector<Index>>();
   }
 
   [[noreturn]] void refuse(const std::string& key, std::string_view expected) const {

@@ -52,6 +52,13 @@ class SafetensorsWriter {
     entries_.back().require_whole();
   }
 
+  /// Bytes that are whole cache lines, and will start on one.
+  void add_lines(const std::string& name, std::span<const std::byte> lines) {
+    const TensorView row{lines.data(), DType::int8, 1, std::ssize(lines)};
+    add(name, byte_elements(), {row.cols}, {row, Piece::all(row.shape())});
+    entries_[latest_[name]].alignment = detail::cache_line;
+  }
+
   /// As with OutputFile, the file appears whole or not at all.
   void write(const std::filesystem::path& path, const Metadata& metadata = {}) const {
     ProcessGroup alone;
@@ -62,11 +69,11 @@ class SafetensorsWriter {
   /// file does not appear.
   void write(const std::filesystem::path& path, const Metadata& metadata, ProcessGroup& members,
              FunctionRef<void()> check = {}) const {
-    // With the widest elements first, every tensor is aligned although there are no gaps.
+    // With the strictest alignment first, every tensor is aligned although there are no gaps.
     List<Entry> entries;
-    for (const Index size : {8, 4, 2, 1}) {
+    for (const Index alignment : {detail::cache_line, Index{8}, Index{4}, Index{2}, Index{1}}) {
       std::ranges::copy_if(entries_, std::back_inserter(entries),
-                           [&](const Entry& entry) { return entry.type.size == size; });
+                           [&](const Entry& entry) { return entry.alignment == alignment; });
     }
     const std::string text = header(entries, metadata, path.string());
     const std::uint64_t length = text.size();
@@ -100,6 +107,7 @@ class SafetensorsWriter {
     std::string name;
     ElementType type;
     List<Index> shape;
+    Index alignment = type.size;
     List<Rows> parts{};
     Index bytes = 0;  ///< Of the parts.
 

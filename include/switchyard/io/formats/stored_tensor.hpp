@@ -54,6 +54,7 @@ const ElementType* find_element_type(Field ElementType::*field, const std::type_
 }
 
 inline const ElementType& element_type(DType dtype) { return *find_element_type(&ElementType::dtype, dtype); }
+inline const ElementType& byte_elements() { return *find_element_type(&ElementType::name, "U8"); }
 inline const ElementType& int64_elements() { return *find_element_type(&ElementType::name, "I64"); }
 
 /// "[2, 3]"
@@ -72,6 +73,14 @@ inline Index bytes_of(const ElementType& type, const List<Index>& shape, std::st
   return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
 }
 
+/// The form of a packed matrix.
+struct Packing {
+  DType dtype = DType::float32;
+  Index bytes = 0;
+
+  friend bool operator==(const Packing&, const Packing&) = default;
+};
+
 /// Its reader has checked that every element lies inside the file.
 struct StoredTensor {
   MappedFile file;
@@ -79,14 +88,15 @@ struct StoredTensor {
   ElementType type;
   List<Index> shape;
   const std::byte* data = nullptr;
-  List<Index> strides{};       ///< In elements. Empty: row-major with no gaps.
-  std::string name_in_file{};  ///< Set where `name` has lost a wrapper's prefix.
+  List<Index> strides{};             ///< In elements. Empty: row-major with no gaps.
+  std::string name_in_file{};        ///< Set where `name` has lost a wrapper's prefix.
+  std::optional<Packing> packing{};  ///< Where set, `shape` is that of the plain values.
 
   /// "file: name", to start a message.
   [[nodiscard]] std::string source() const {
     return file.name() + ": " + (name_in_file.empty() ? name : name_in_file);
   }
-  [[nodiscard]] Index bytes() const { return bytes_of(type, shape, name); }
+  [[nodiscard]] Index bytes() const { return packing ? packing->bytes : bytes_of(type, shape, name); }
   [[nodiscard]] Index size() const { return bytes() / type.size; }
 
   /// Where element `i`, counted in row-major order, lies.
@@ -125,7 +135,7 @@ struct StoredTensor {
 
   /// Bit for bit. Two names for the same memory are compared without reading it.
   [[nodiscard]] bool equals(const StoredTensor& other) const {
-    if (type.name != other.type.name || shape != other.shape) return false;
+    if (type.name != other.type.name || shape != other.shape || packing != other.packing) return false;
     if (strides == other.strides && data == other.data) return true;
     if (strides.empty() && other.strides.empty()) {
       return std::memcmp(data, other.data, static_cast<std::size_t>(bytes())) == 0;

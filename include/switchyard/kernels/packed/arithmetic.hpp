@@ -110,6 +110,35 @@ struct ByteQuads {
   }
 };
 
+/// Four products of int4 weights and 8-bit tokens to a sum.
+struct NibbleQuads : ByteQuads {
+  using Stored = Nibbles;
+  static constexpr int parts = 2;
+  static constexpr int most_rows = 5;  // the mask needs a register of its own
+  static constexpr Index run = Nibbles::group;
+  static constexpr int offset = Nibbles::offset;
+
+  template <class Target, class Vector>
+  SWITCHYARD_INLINE static void part(Vector& w, int p) {
+    w = (p == 0 ? w : w >> 4) & 0x0F0F'0F0FU;
+  }
+};
+
+/// The same on any processor, two products to each half of a sum. Over a run, neither half exceeds
+/// 32 · 8 · 127, which fits 16 bits.
+struct NibblePairs : NibbleQuads {
+  template <class Target>
+  static constexpr bool runs_on = true;
+
+  template <class Target, class Sum, class Vector>
+  SWITCHYARD_INLINE static void add(Sum& sum, const Vector& x, const Vector& w) {
+    add_nibble_pairs(sum, x, w);
+  }
+};
+
+template <class Arithmetic>
+concept HasGroups = std::same_as<typename Arithmetic::Stored, Nibbles>;
+
 template <class Arithmetic>
 concept IntegerArithmetic = std::integral<typename Arithmetic::Value>;
 
@@ -121,13 +150,16 @@ using SumsOf = Native<std::conditional_t<IntegerArithmetic<Arithmetic>, std::int
 /// Calls `body(Arithmetic{})` with the fastest for weights of type Stored.
 template <class Stored>
 void with_arithmetic([[maybe_unused]] DotProducts available, const auto& body) {
-  if constexpr (std::same_as<Stored, bfloat16>) {
-    if (available.bfloat16) return body(Bfloat16Pairs{});
+  if constexpr (std::same_as<Stored, Nibbles>) {
+    available.int8 ? body(NibbleQuads{}) : body(NibblePairs{});
   } else if constexpr (std::same_as<Stored, std::int8_t>) {
-    if (available.int8) return body(ByteQuads{});
+    available.int8 ? body(ByteQuads{})
+                   : body(std::conditional_t<has_int16_pairs, Int16Pairs, WidenedToFloat<Stored>>{});
+  } else if constexpr (std::same_as<Stored, bfloat16>) {
+    available.bfloat16 ? body(Bfloat16Pairs{}) : body(WidenedToFloat<Stored>{});
+  } else {
+    body(WidenedToFloat<Stored>{});
   }
-  body(std::conditional_t < std::same_as<Stored, std::int8_t> && has_int16_pairs, Int16Pairs,
-       WidenedToFloat < Stored >> {});
 }
 
 }  // namespace switchyard::kernels

@@ -1,9 +1,14 @@
-// The order of a packed weight W [out, in]. It is the same on every processor.
+// The order of a packed weight W [out, in]. It is the same on every processor, and in files.
 //
-// A *word* is 32 bits of one row of W: one float, two bfloat16 or four int8, the last stored as w + 128.
+// A *word* is 32 bits of one row of W: one float, two bfloat16, or four int8, stored as w + 128.
 // A *line* is the same word of 16 rows, and fills a cache line. A *panel* is up to 256 lines of those rows,
 // and stays in L1 while tokens stream past it. Four panels side by side are a *block*, and the blocks of 64
 // rows are a *strip*. A product reads them from first to last, as one stream. Padding stands for zeros.
+// In int8, a float scale for each row follows the last strip.
+//
+// In int4, a word has eight values, stored as w + 8: the first four in the low halves of its bytes, and the
+// rest in the high halves. Each *group* of 32 values has a bfloat16 scale. A *pair* of groups takes nine
+// lines: one with the 16 scales of the first group and then those of the second, and four for each group.
 #pragma once
 
 #include <algorithm>
@@ -21,18 +26,57 @@ inline constexpr Index line_bytes = line_words * word_bytes;
 inline constexpr Index panel_lines = 256;
 inline constexpr Index block_panels = PackedWeight::strip / line_words;
 
-struct PackedLayout {
-  Shape shape;
-  DType dtype;
+/// Stands for int4 where a stored type is needed.
+struct Nibbles {
+  static constexpr int offset = 8;
+  static constexpr Index group = 32;
+  static constexpr Index pair = 2 * group;
+  static constexpr Index pair_lines = 9;
+  static constexpr Index panel_pairs = 16;
+};
 
-  [[nodiscard]] Index row_words() const { return ceil_div(shape.cols * size_of(dtype), word_bytes); }
-  [[nodiscard]] Index strips() const { return ceil_div(shape.rows, PackedWeight::strip); }
-  [[nodiscard]] Index strip_blocks() const { return ceil_div(row_words(), panel_lines); }
-  [[nodiscard]] Index strip_bytes() const { return row_words() * block_panels * line_bytes; }
-  [[nodiscard]] Index bytes() const { return checked_product(strips(), strip_bytes()); }
+template <class Stored>
+inline constexpr Index values_in_word = word_bytes / Index{sizeof(Stored)};
+template <>
+inline constexpr Index values_in_word<Nibbles> = 8;
+
+/// Of one row.
+template <class Stored>
+inline constexpr Index values_in_block = panel_lines* values_in_word<Stored>;
+template <>
+inline constexpr Index values_in_block<Nibbles> = Nibbles::panel_pairs* Nibbles::pair;
+
+constexpr bool can_be_packed(DType dtype) { return dtype != DType::float16 && dtype != DType::float64; }
+
+/// Calls `body(Stored{})` for a type that can be packed.
+decltype(auto) with_packed_type(DType dtype, const auto& body) {
+  if (dtype == DType::int4) return body(Nibbles{});
+  if (dtype == DType::int8) return body(std::int8_t{});
+  return dtype == DType::bfloat16 ? body(bfloat16{}) : body(float{});
+}
+
+class PackedLayout {
+ public:
+  PackedLayout(Shape shape, DType dtype)
+      : shape_(shape),
+        dtype_(dtype),
+        row_words_(dtype == DType::int4 ? ceil_div(shape.cols, Nibbles::pair) * Nibbles::pair_lines
+                                        : ceil_div(shape.cols * size_of(dtype), word_bytes)),
+        block_words_(dtype == DType::int4 ? Nibbles::panel_pairs * Nibbles::pair_lines : panel_lines) {}
+
+  [[nodiscard]] Shape shape() const { return shape_; }
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] Index strips() const { return ceil_div(shape_.rows, PackedWeight::strip); }
+  [[nodiscard]] Index strip_blocks() const { return ceil_div(row_words_, block_words_); }
   /// Of a row. The last block may be short.
   [[nodiscard]] Range words_of(Index block) const {
-    return run_from(block * panel_lines, panel_lines, row_words());
+    return run_from(block * block_words_, block_words_, row_words_);
+  }
+
+  /// A whole number of lines.
+  [[nodiscard]] Index bytes() const {
+    return checked_product(strips() * PackedWeight::strip * word_bytes,
+                           row_words_ + (dtype_ == DType::int8 ? 1 : 0));
   }
 
   /// Where a row's first word in `block` lies. The next ones follow a line apart.
@@ -43,44 +87,60 @@ struct PackedLayout {
            (words.begin * block_panels + panel * words.size()) * line_bytes + row % line_words * word_bytes;
   }
 
-  /// What turns a word of plain values into a stored one, and back, by exclusive or.
-  [[nodiscard]] std::uint32_t flipped_bits() const { return dtype == DType::int8 ? 0x8080'8080U : 0; }
+  /// Where an int8 row's scale lies.
+  [[nodiscard]] Index scale_offset(Index row) const { return strips() * strip_bytes() + row * word_bytes; }
+
+ private:
+  [[nodiscard]] Index strip_bytes() const { return row_words_ * block_panels * line_bytes; }
+
+  Shape shape_;
+  DType dtype_;
+  Index row_words_;
+  Index block_words_;
 };
 
-/// Writes one strip of `from`, which has the layout's shape and type.
-inline void pack_strip(const PackedLayout& layout, const TensorView& from, Index strip, std::byte* to) {
-  const Index row_bytes = from.cols * size_of(from.dtype);
-  const std::uint32_t flipped = layout.flipped_bits();
-  for (Index block = 0; block < layout.strip_blocks(); ++block) {
-    const Range words = layout.words_of(block);
-    for (Index row = strip * PackedWeight::strip; row < (strip + 1) * PackedWeight::strip; ++row) {
-      std::uint32_t plain[panel_lines] = {};
-      if (row < from.rows) {
-        const Range bytes = run_from(words.begin * word_bytes, sizeof plain, row_bytes);
-        std::memcpy(plain, from.row(row) + bytes.begin, static_cast<std::size_t>(bytes.size()));
-      }
-      std::byte* first = to + layout.offset_of(row, block);
-      for (Index i = 0; i < words.size(); ++i) {
-        const std::uint32_t word = plain[i] ^ flipped;
-        std::memcpy(first + i * line_bytes, &word, sizeof word);
-      }
-    }
+namespace detail {
+
+template <class T>
+T read_as(const std::byte* from) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), from, sizeof value);
+  return value;
+}
+
+/// Value j of a row's block, whose first word lies at `first`, without an int8 row's scale. `lane` is the
+/// row's place in a line.
+template <class Stored>
+float packed_value(const std::byte* first, Index lane, Index j) {
+  if constexpr (std::same_as<Stored, Nibbles>) {
+    const std::byte* pair = first + j / Nibbles::pair * Nibbles::pair_lines * line_bytes;
+    const Index k = j % Nibbles::pair;
+    const Index scale = (k / Nibbles::group * line_words + lane) * Index{sizeof(bfloat16)};
+    const int both = read_as<std::uint8_t>(pair + (1 + k / 8) * line_bytes + k % 4);
+    return static_cast<float>((k % 8 < 4 ? both & 15 : both >> 4) - Nibbles::offset) *
+           static_cast<float>(read_as<bfloat16>(pair - lane * word_bytes + scale));
+  } else {
+    const std::byte* place =
+        first + j / values_in_word<Stored> * line_bytes + j % values_in_word<Stored> * Index{sizeof(Stored)};
+    if constexpr (std::same_as<Stored, std::int8_t>)
+      return static_cast<float>(read_as<std::uint8_t>(place) - 128);
+    return static_cast<float>(read_as<Stored>(place));
   }
 }
 
-/// values = W[row, across], without an int8 row's scale.
+}  // namespace detail
+
+/// values = W[row, across]
 template <class Stored>
 void unpack_row(const PackedLayout& layout, const std::byte* packed, Index row, Range across, float* values) {
-  constexpr Index per_word = word_bytes / Index{sizeof(Stored)};
-  for (Index j = across.begin; j < across.end; ++j) {
-    const Index place = j / per_word;
-    std::uint32_t word = 0;
-    std::memcpy(&word, packed + layout.offset_of(row, place / panel_lines) + place % panel_lines * line_bytes,
-                sizeof word);
-    word ^= layout.flipped_bits();
-    Stored plain[per_word];
-    std::memcpy(static_cast<void*>(plain), &word, sizeof word);
-    values[j - across.begin] = static_cast<float>(plain[j % per_word]);
+  constexpr Index size = values_in_block<Stored>;
+  const float scale =
+      layout.dtype() == DType::int8 ? detail::read_as<float>(packed + layout.scale_offset(row)) : 1;
+  for (Index block = across.begin / size; block * size < across.end; ++block) {
+    const std::byte* first = packed + layout.offset_of(row, block);
+    const Index end = std::min(size, across.end - block * size);
+    for (Index j = std::max<Index>(0, across.begin - block * size); j < end; ++j)
+      *values++ = scale * detail::packed_value<Stored>(first, row % line_words, j);
   }
 }
 

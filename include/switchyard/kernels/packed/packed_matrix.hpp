@@ -6,8 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include <switchyard/core/basics/list.hpp>
-#include <switchyard/core/context.hpp>
+#include <switchyard/core/tensor.hpp>
 #include <switchyard/kernels/packed/tile.hpp>
 
 namespace switchyard::kernels {
@@ -15,26 +14,20 @@ namespace switchyard::kernels {
 template <class Stored>
 class PackedMatrix final : public PackedWeight {
  public:
-  /// Packs `from`, whose values are Stored, into `memory` from `offset` on.
-  PackedMatrix(const TensorView& from, std::shared_ptr<const switchyard::detail::Memory> memory, Index offset,
-               Context& context)
-      : layout_{from.shape(), from.dtype}, memory_(std::move(memory)), data_(memory_->data() + offset) {
-    context.for_each_row(layout_.strips(), strip * from.cols,
-                         [&](Index i) { pack_strip(layout_, from, i, data_); });
-    if (from.row_scales == nullptr) return;
-    scales_.reset(layout_.strips() * strip);
-    for (Index i = 0; i < from.rows; ++i) scales_[i] = from.scale(i);
-  }
+  /// `keeper` holds on to `data`.
+  PackedMatrix(const PackedLayout& layout, const std::byte* data, std::shared_ptr<const void> keeper)
+      : layout_(layout), data_(data), keeper_(std::move(keeper)) {}
 
   [[nodiscard]] Index workspace(Index rows) const override {
-    constexpr Index largest_row = sizeof(PreparedRow<WidenedToFloat<Stored>>) / sizeof(float);
-    return rows * (sums_stride + layout_.strip_blocks() * largest_row);
+    // No arithmetic prepares more than a float for each value, and a line.
+    return rows * (sums_stride + layout_.strip_blocks() * (values_in_block<Stored> + line_words));
   }
 
   void multiply(InstructionSet isa, DotProducts dot_products, const TensorView& x, Range outputs,
                 float* workspace, Receiver receive) const override {
     with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
       using Row = PreparedRow<Arithmetic>;
+      static_assert(sizeof(Row) <= (values_in_block<Stored> + line_words) * sizeof(float));
       auto* prepared = reinterpret_cast<Row*>(workspace + x.rows * sums_stride);  // [blocks, rows]
       for (Index i = 0; i < x.rows; ++i) {
         for (Index block = 0; block < layout_.strip_blocks(); ++block) {
@@ -55,8 +48,9 @@ class PackedMatrix final : public PackedWeight {
 
   void read(Index row, Range across, float* values) const override {
     unpack_row<Stored>(layout_, data_, row, across, values);
-    for (Index j = 0; j < across.size() && !scales_.empty(); ++j) values[j] *= scales_[row];
   }
+
+  [[nodiscard]] std::span<const std::byte> bytes() const override { return {data_, data_ + layout_.bytes()}; }
 
  private:
   template <class Arithmetic>
@@ -79,6 +73,7 @@ class PackedMatrix final : public PackedWeight {
       };
       for (Index j = 0; j < outputs.size(); j += width) {
         PackedTile tile{data_ + layout_.offset_of(outputs.begin + j, block),
+                        j % line_words,
                         lines,
                         sums.data + j,
                         block > 0,
@@ -93,27 +88,35 @@ class PackedMatrix final : public PackedWeight {
         }
       }
     }
-    if constexpr (std::is_integral_v<Stored>) {
-      if (!scales_.empty())
-        scale_columns(isa, sums.block({0, sums.rows}, {0, outputs.size()}), &scales_[outputs.begin]);
+    if constexpr (std::same_as<Stored, std::int8_t>) {
+      scale_columns(isa, sums.block({0, sums.rows}, {0, outputs.size()}),
+                    data_ + layout_.scale_offset(outputs.begin));
     }
   }
 
   /// sums(i, j) *= scales[j], in whole vectors: both have room up to the end of the strip.
-  static void scale_columns(InstructionSet isa, MatrixView<float> sums, const float* scales) {
+  static void scale_columns(InstructionSet isa, MatrixView<float> sums, const std::byte* scales) {
     vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
       using V = Vec<Target, float>;
       for (Index i = 0; i < sums.rows; ++i) {
         for (Index j = 0; j < sums.cols; j += V::lanes)
-          (load<V>(&sums(i, j)) * load<V>(scales + j)).store(&sums(i, j));
+          (load<V>(&sums(i, j)) * V::template load<float>(scales + j * word_bytes)).store(&sums(i, j));
       }
     });
   }
 
   PackedLayout layout_;
-  std::shared_ptr<const switchyard::detail::Memory> memory_;
-  std::byte* data_;
-  List<float> scales_;  // int8 only: one for each row, up to the end of the last strip
+  const std::byte* data_;
+  std::shared_ptr<const void> keeper_;
 };
+
+/// A tensor over packed bytes of any alignment. `keeper` holds on to them, and to `origin`.
+inline Tensor packed_tensor(const PackedLayout& layout, const std::byte* data,
+                            const std::shared_ptr<const void>& keeper, const Origin* origin = nullptr) {
+  return with_packed_type(layout.dtype(), [&]<class Stored>(Stored) {
+    return Tensor::packed(std::make_shared<PackedMatrix<Stored>>(layout, data, keeper), layout.dtype(),
+                          layout.shape(), origin);
+  });
+}
 
 }  // namespace switchyard::kernels

@@ -8,6 +8,7 @@
 
 #include <switchyard/kernels/matmul/panels.hpp>
 #include <switchyard/kernels/packed/arithmetic.hpp>
+#include <switchyard/kernels/rows/quantize.hpp>
 
 namespace switchyard::kernels {
 
@@ -17,11 +18,11 @@ struct RunScale {
   std::uint32_t start;  ///< −offset · Σ values, modulo 2³². A sum that starts here ends without the offset.
 };
 
-/// One token's values for one block of weights, with zeros up to the end of a word.
+/// One token's values for one block of weights, with zeros up to the end of a word, or of a pair of groups.
 template <class Arithmetic>
 struct alignas(line_bytes) PreparedRow {
-  static constexpr Index per_word = word_bytes / Index{sizeof(typename Arithmetic::Stored)};
-  static constexpr Index size = panel_lines * per_word;
+  static constexpr Index per_word = values_in_word<typename Arithmetic::Stored>;
+  static constexpr Index size = values_in_block<typename Arithmetic::Stored>;
 
   typename Arithmetic::Value values[size];
   RunScale runs[size / Arithmetic::run];  ///< Only integers use them. As padding, they spread rows over the
@@ -35,20 +36,9 @@ namespace detail {
 template <class Arithmetic, class Target>
 SWITCHYARD_INLINE inline RunScale round_run(const float* from, Index size, typename Arithmetic::Value* to) {
   using V = Vec<Target, float>;
-  using Integers = typename V::Integers;
   using Value = typename Arithmetic::Value;
-  // Without their signs, floats have the order of their bits, in which NaN comes last.
-  Integers largest_bits{};
-  for (Index i = 0; i < size; i += V::lanes) {
-    const Integers bits = reinterpret_cast<Integers>(load<V>(from + i).v) & 0x7FFF'FFFF;
-    largest_bits = bits > largest_bits ? bits : largest_bits;
-  }
-  const auto larger = [](const V& a, const V& b) SWITCHYARD_INLINE {
-    return V{reinterpret_cast<Integers>(a.v) > reinterpret_cast<Integers>(b.v) ? a.v : b.v};
-  };
-  constexpr float least = 0x1p-100F;  // keeps the scale and its inverse normal
   const float largest =
-      larger(V{reinterpret_cast<typename V::Reals>(largest_bits)}, V::all(least)).reduce(larger);
+      largest_magnitude<V>(from, size, 0x1p-100F);  // keeps the scale and its inverse normal
   constexpr auto limit = static_cast<float>(std::numeric_limits<Value>::max());
   const V steps = V::all(limit / largest);
 
@@ -57,7 +47,7 @@ SWITCHYARD_INLINE inline RunScale round_run(const float* from, Index size, typen
   for (Index i = 0; i < size; i += V::lanes) {
     V shifted = V::all(shift);
     shifted.add_product(load<V>(from + i), steps);
-    if constexpr (Arithmetic::parts == 2) shifted = shifted.interleaved();
+    if constexpr (std::same_as<Arithmetic, Int16Pairs>) shifted = shifted.interleaved();
     const auto rounded = reinterpret_cast<typename V::Words>(shifted.v) - std::bit_cast<std::uint32_t>(shift);
     sums += rounded;
     const auto halves = __builtin_convertvector(rounded, Native<std::uint16_t, V::lanes>);
@@ -66,7 +56,8 @@ SWITCHYARD_INLINE inline RunScale round_run(const float* from, Index size, typen
   }
   std::uint32_t sum = 0;
   SWITCHYARD_UNROLL for (int lane = 0; lane < V::lanes; ++lane) sum += sums[lane];
-  return {largest / limit, 0U - Arithmetic::offset * sum};
+  const std::uint32_t start = 0U - Arithmetic::offset * sum;
+  return {largest / limit, std::same_as<Arithmetic, NibblePairs> ? start & 0xFFFFU : start};
 }
 
 }  // namespace detail
@@ -80,7 +71,9 @@ void prepare_row(InstructionSet isa, const TensorView& x, PreparedRow<Arithmetic
   } else {
     alignas(line_bytes) float widened[most];
     copy_to_panels(isa, x, Panels<float>::row_major(widened, most));
-    vectorized(isa, [&widened, &row, size = x.cols]<class Target>(Target) SWITCHYARD_INLINE {
+    const Index size = HasGroups<Arithmetic> ? round_up(x.cols, Nibbles::pair) : x.cols;
+    std::fill(widened + x.cols, widened + size, 0.0F);
+    vectorized(isa, [&widened, &row, size]<class Target>(Target) SWITCHYARD_INLINE {
       using V = Vec<Target, float>;
       if constexpr (!Arithmetic::template runs_on<Target>) {
         return;

@@ -25,6 +25,7 @@ constexpr int packed_tile_vectors(Index rows) {
 /// One tile's part of a block of weights.
 struct PackedTile {
   const std::byte* weights;  ///< Its first word.
+  Index lane;                ///< That word's place in its line.
   Index lines;               ///< In each of the block's panels.
   float* sums;               ///< [rows, sums_stride]
   bool adds;                 ///< False in a strip's first block.
@@ -33,6 +34,12 @@ struct PackedTile {
   std::pair<std::uintptr_t, std::uintptr_t> ahead;
   std::uintptr_t ahead_step;  ///< For each line that the tile reads.
 };
+
+/// From the tile's first output to another, where a line has a T for each.
+template <class T>
+constexpr Index offset_in_tile(Index output, Index panel_bytes) {
+  return output / line_words * panel_bytes + output % line_words * Index{sizeof(T)};
+}
 
 /// One instruction for each sum. The shorter side of the tile waits in registers while the longer passes.
 template <class Arithmetic, class Target, class Sums, int Rows, int Vectors>
@@ -46,10 +53,8 @@ SWITCHYARD_INLINE inline void add_line(Sums (&sums)[Rows][Vectors], const std::b
     Target::broadcast(values, word);
   };
   const auto load_weights = [&](Vector& words, int j) SWITCHYARD_INLINE {
-    const Index output = j * V::lanes;
     words = reinterpret_cast<Vector>(
-        V::template load<float>(line + output / line_words * panel_bytes + output % line_words * word_bytes)
-            .v);
+        V::template load<float>(line + offset_in_tile<float>(j * V::lanes, panel_bytes)).v);
     Arithmetic::template part<Target>(words, part);
   };
   constexpr bool holds_tokens = Rows < Vectors;
@@ -81,17 +86,42 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       using Sums = SumsOf<Arithmetic, Target>;
       constexpr bool is_integer = IntegerArithmetic<Arithmetic>;
       constexpr int vectors = packed_tile_vectors<Target>(Rows);
-      // One or two rows wait on memory, and do best as several streams that the processor itself prefetches.
-      constexpr int fetches = Rows <= 2 ? 0 : std::max<int>(1, vectors * V::lanes / line_words);
+      constexpr int panels = std::max<int>(1, vectors * V::lanes / line_words);
       constexpr Index run_lines = Arithmetic::run / PreparedRow<Arithmetic>::per_word;
       const Index lines = tile.lines;
       const Index panel_bytes = lines * line_bytes;
       const std::byte* line = tile.weights;
       const auto* x = reinterpret_cast<const std::byte*>(rows->values);
       const std::uintptr_t ahead_step = tile.ahead_step;
-      auto [ahead, other_ahead] = tile.ahead;
+      std::uintptr_t ahead = tile.ahead.first;
+      std::uintptr_t other_ahead = tile.ahead.second;
+      // A single row does best with each panel as a stream that the processor itself prefetches. int4's
+      // streams are too short for that, so they get help, which runs on into the next block.
+      constexpr Index lead = 8 * line_bytes;
+      const auto turn = reinterpret_cast<std::uintptr_t>(line + panel_bytes) - lead;
+      const auto fetch_ahead = [&, ahead_step, turn]() SWITCHYARD_INLINE {
+        if constexpr (Rows > 1) {
+          SWITCHYARD_UNROLL for (Index i = 0; i < panels; ++i)
+              prefetch(ahead + static_cast<std::uintptr_t>(i * line_bytes));
+          ahead = std::exchange(other_ahead, ahead + ahead_step);
+        } else if constexpr (HasGroups<Arithmetic>) {
+          const auto here = reinterpret_cast<std::uintptr_t>(line);
+          const Index first = lead + (here >= turn ? (block_panels - 1) * panel_bytes : 0);
+          SWITCHYARD_UNROLL for (Index i = 0; i < panels; ++i)
+              prefetch<1>(here + static_cast<std::uintptr_t>(first + i * panel_bytes));
+        }
+      };
+      const Index weight_lines = HasGroups<Arithmetic> ? lines - lines / Nibbles::pair_lines : lines;
+      const std::byte* group_scales = line;
 
-      for (Index run = 0; run * run_lines < lines; ++run) {
+      for (Index run = 0; run * run_lines < weight_lines; ++run) {
+        if constexpr (HasGroups<Arithmetic>) {
+          group_scales += line_bytes / 2;
+          if (run % 2 == 0) {
+            group_scales = std::exchange(line, line + line_bytes) - tile.lane * Index{sizeof(bfloat16)};
+            fetch_ahead();
+          }
+        }
         const bool adds = tile.adds || run > 0;
         const auto stored = [corner = tile.sums](int i, int j)
                                 SWITCHYARD_INLINE { return corner + i * sums_stride + j * V::lanes; };
@@ -108,12 +138,10 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
           }
         }
 
-        const Index count = std::min(run_lines, lines - run * run_lines);
+        const Index count = HasGroups<Arithmetic> ? run_lines : std::min(run_lines, lines - run * run_lines);
         if (count < 1) __builtin_unreachable();  // or g++ 12 keeps the first sums in registers too
         _Pragma("GCC unroll 2") for (Index k = 0; k < count; ++k, line += line_bytes) {
-          SWITCHYARD_UNROLL for (Index i = 0; i < fetches; ++i)
-              prefetch(ahead + static_cast<std::uintptr_t>(i * line_bytes));
-          ahead = std::exchange(other_ahead, ahead + ahead_step);
+          fetch_ahead();
           SWITCHYARD_UNROLL for (int part = 0; part < Arithmetic::parts; ++part, x += word_bytes) {
             // Each part loads its words anew, since no register is free to hold them.
             const std::byte* words = line;
@@ -122,11 +150,16 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
           }
         }
 
-        SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-          SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
+        SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
+          V group_scale{};
+          if constexpr (HasGroups<Arithmetic>)
+            group_scale = V::template load<bfloat16>(group_scales +
+                                                     offset_in_tile<bfloat16>(j * V::lanes, panel_bytes));
+          SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
+            if constexpr (std::same_as<Arithmetic, NibblePairs>) join_halves(sums[i][j]);
             V total{__builtin_convertvector(sums[i][j], typename V::Reals)};
             if constexpr (is_integer) {
-              const V whole = total;
+              const V whole = HasGroups<Arithmetic> ? total * group_scale : total;
               total = adds ? load<V>(stored(i, j)) : V{};
               total.add_product(whole, V::all(rows[i].runs[run].scale));
             }

@@ -14,6 +14,21 @@ using Words = Native<std::uint32_t, Lanes>;
 template <int Lanes>
 using Integers = Native<std::int32_t, Lanes>;
 
+/// Adds two products of a signed byte of x and a byte of w, which is below 16, to each 16-bit half of a sum.
+SWITCHYARD_INLINE inline void add_nibble_pairs(Integers<4>& sum, const Words<4>& x, const Words<4>& w) {
+  using Halves = Native<std::uint16_t, 8>;
+  using Signed = Native<std::int16_t, 8>;
+  const auto weights = reinterpret_cast<Halves>(w);
+  const auto even = reinterpret_cast<Halves>(reinterpret_cast<Signed>(reinterpret_cast<Halves>(x) << 8) >> 8);
+  const auto odd = reinterpret_cast<Halves>(reinterpret_cast<Signed>(x) >> 8);
+  sum = reinterpret_cast<Integers<4>>(reinterpret_cast<Halves>(sum) + even * (weights & 15) +
+                                      odd * (weights >> 8));
+}
+/// Each sum becomes that of its two signed halves.
+SWITCHYARD_INLINE inline void join_halves(Integers<4>& sum) {
+  sum = (reinterpret_cast<Integers<4>>(reinterpret_cast<Words<4>>(sum) << 16) >> 16) + (sum >> 16);
+}
+
 #ifdef __x86_64__
 
 /// add_byte_quads() reads a weight's byte as it is stored: unsigned, and 128 too large.
@@ -42,6 +57,27 @@ SWITCHYARD_AVX512 inline void add_int16_pairs(Integers<16>& sum, const Words<16>
   Words<16> products;
   __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(held), "=v"(products) : "v"(x), "v"(w));
   sum = held;
+}
+
+SWITCHYARD_AVX2 inline void add_nibble_pairs(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {
+  Integers<8> held = sum;
+  Words<8> products;
+  __asm__("vpmaddubsw %2, %3, %1\n\tvpaddw %1, %0, %0" : "+x"(held), "=x"(products) : "x"(x), "x"(w));
+  sum = held;
+}
+SWITCHYARD_AVX512 inline void add_nibble_pairs(Integers<16>& sum, const Words<16>& x, const Words<16>& w) {
+  Integers<16> held = sum;
+  Words<16> products;
+  __asm__("vpmaddubsw %2, %3, %1\n\tvpaddw %1, %0, %0" : "+v"(held), "=v"(products) : "v"(x), "v"(w));
+  sum = held;
+}
+SWITCHYARD_AVX2 inline void join_halves(Integers<8>& sum) {
+  sum =
+      reinterpret_cast<Integers<8>>(_mm256_madd_epi16(reinterpret_cast<__m256i>(sum), _mm256_set1_epi16(1)));
+}
+SWITCHYARD_AVX512 inline void join_halves(Integers<16>& sum) {
+  sum =
+      reinterpret_cast<Integers<16>>(_mm512_madd_epi16(reinterpret_cast<__m512i>(sum), _mm512_set1_epi16(1)));
 }
 
 SWITCHYARD_AVX2 inline void add_byte_quads(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {

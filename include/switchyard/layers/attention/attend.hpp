@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/token_layout.hpp>
 #include <switchyard/kernels/matmul/product.hpp>
 #include <switchyard/kernels/rows/noise.hpp>
+#include <switchyard/kernels/rows/one_query.hpp>
 #include <switchyard/kernels/rows/softmax.hpp>
 #include <switchyard/layers/attention/key_values.hpp>
 
@@ -109,6 +111,12 @@ class Attender {
     multiply_(kernels::as_is(queries_.block(b.queries, b.features)),
               kernels::transposed(seen_.keys.view().block(b.keys, b.key_features)), p, Write::replace,
               worker);
+    normalize(b, p);
+    return p;
+  }
+
+  /// Turns a block's scores into probabilities.
+  void normalize(const Block& b, MatrixView<Real> p) const {
     for (Index i = 0; i < p.rows; ++i) {
       Real* row = p.row(i);
       Index visible = layout_.is_real(b.queries.begin + i) ? visible_keys(b, i) : 0;
@@ -119,7 +127,36 @@ class Attender {
       if (visible > 0) kernels::softmax_row(isa_, row, row, visible);
       std::fill(row + visible, row + p.cols, Real{0});
     }
-    return p;
+  }
+
+  [[nodiscard]] Index one_query_space() const {
+    return options_.heads * round_up(most_keys_, 16) + round_up(queries_.cols, 16);
+  }
+
+  /// The whole forward pass of a sequence of one query, for these heads of the keys.
+  void forward_one_query(Index sequence, Range key_heads, Real* space, Out<Scalar> mixed) const {
+    const Index first_head = key_heads.begin * sharing();
+    const Block first = block(sequence, first_head, 0);
+    const Index width = first.features.size();
+    const auto of_heads = [&](const Matrix<Scalar>& all) {
+      return kernels::HeadRows<Scalar>{
+          all.view().block(first.keys, {key_heads.begin * width, key_heads.end * width}), width, sharing()};
+    };
+    const MatrixView<Real> p{space, key_heads.size() * sharing(), first.keys.size(),
+                             round_up(first.keys.size(), 16)};
+    kernels::score_one_query(isa_, &queries_(first.queries.begin, first.features.begin), of_heads(seen_.keys),
+                             p);
+    for (Index h = 0; h < p.rows; ++h) {
+      const Block b = block(sequence, first_head + h, 0);
+      const MatrixView<Real> own = p.slice({h, h + 1});
+      normalize(b, own);
+      drop(b, own, own);
+      std::fill(own.data + p.cols, own.data + p.stride, Real{0});
+    }
+    Real* sums = p.row(p.rows);
+    std::fill_n(sums, p.rows * width, Real{0});
+    kernels::mix_one_query(isa_, p, of_heads(seen_.values), sums);
+    kernels::scale_row(isa_, sums, 1, &mixed(first.queries.begin, first.features.begin), p.rows * width);
   }
 
   /// to = dropout ⊙ from. A key's number counts real keys only, so padding does not move the mask.
@@ -223,13 +260,29 @@ void attend_forward(In<Scalar> queries, const TokenLayout& layout, const KeyValu
   require_shape(mixed.shape(), queries.shape(), "attention", "an output");
   Scratch scratch = context.scratch();
   const detail::Attender<Scalar> attender(queries, layout, seen, options, context, scratch);
+  const auto has_one_query = [&](Index sequence) { return layout.rows_of(sequence).size() == 1; };
+  Index lone = 0;
+  for (Index s = 0; s < layout.sequences(); ++s) lone += has_one_query(s) ? 1 : 0;
+  if (lone > 0) {
+    // The fewer parts the heads are cut into, the longer the stretches that are read.
+    const Index key_heads = options.heads / attender.sharing();
+    const Index parts = std::min(key_heads, context.threads() / std::gcd(lone, context.threads()));
+    const auto space = scratch.matrix<RealOf<Scalar>>(context.threads(), attender.one_query_space());
+    context.parallel_for(layout.sequences() * parts, [&](Index task, Index worker) {
+      if (has_one_query(task / parts))
+        attender.forward_one_query(task / parts, even_part(key_heads, parts, task % parts), space.row(worker),
+                                   mixed);
+    });
+  }
+  if (lone == layout.sequences()) return;
+
   const kernels::Multiplier<Scalar> multiply(context, scratch);
   const auto space = attender.score_space(context, scratch);
   const Index blocks = attender.most_blocks();
   context.parallel_for(layout.sequences() * options.heads * blocks, [&](Index task, Index worker) {
     const auto b =
         attender.block(task / blocks / options.heads, task / blocks % options.heads, task % blocks);
-    if (b.queries.size() == 0) return;
+    if (b.queries.size() == 0 || has_one_query(b.sequence)) return;
     const auto p = attender.probabilities(b, space.row(worker), worker);
     attender.drop(b, p, p);
     multiply(kernels::as_is(p), kernels::as_is(seen.values.view().block(b.keys, b.key_features)),

@@ -60,7 +60,8 @@ class KeyValueCache {
     for (Index i = 0; i < texts(); ++i)
       longest = std::max(longest, texts_[i].length + incoming.rows_of(i).size());
     // A process with no texts still attends, with matrices of the right width.
-    if (longest > room_ || room_ == 0) grow(std::max({Index{32}, 2 * room_, longest}));
+    if (longest > room_ || room_ == 0)
+      grow(std::max({Index{32}, 2 * room_, longest + std::min<Index>(longest, 256)}));
     for (Index i = 0; i < texts(); ++i) texts_[i].length += incoming.rows_of(i).size();
     for (BlockCache<Scalar>& block : blocks_) {
       block.own.rows_of.clear();

@@ -1,0 +1,76 @@
+// Gives a model's weights the type that is asked for, in the form that ends a job soonest.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include <switchyard/kernels/packed.hpp>
+#include <switchyard/models/summary.hpp>
+
+namespace switchyard {
+
+/// Roughly what a model is about to do. The default never ends.
+struct Workload {
+  double tokens = 1e18;  ///< That pass through it, in all.
+  double calls = 0;      ///< Each of which reads the active weights from memory, such as a decoding step.
+};
+
+struct WeightForm {
+  std::optional<DType> dtype{};  ///< Unset: the weights keep their types.
+  /// Unset: packed weights stay so. Others are packed if `dtype` is set, and they have to be converted anyway
+  /// or the work repays it.
+  std::optional<bool> pack{};
+  Workload work{};
+};
+
+/// The type of a model whose tensors all have their stored_type() in it. Unset for a mixture.
+inline std::optional<DType> type_of(const ModelWeights& weights) {
+  std::optional<DType> type;
+  for (const DType candidate :
+       {DType::int4, DType::int8, DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    bool fits = true;
+    for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
+      fits = fits && (!parameter.is_narrowable() || tensor.dtype() == stored_type(parameter, candidate));
+    });
+    if (fits) type = candidate;  // a dense model fits both int4 and int8
+  }
+  return type;
+}
+
+/// Whether a packed copy fits in memory with room to spare, and saves more time than it takes.
+inline bool repays_packing(const ModelSummary& model, DType dtype, const Workload& work,
+                           double memory = detail::allowed_memory()) {
+  // Nanoseconds of two cores for each weight. Most of the copy's time goes on fresh memory.
+  constexpr double to_pack = 0.4;
+  constexpr double saved_in_call = 0.01;
+  constexpr double saved_on_token = 0.001;
+  const double saved =
+      as_double(model.active_parameters) * (work.calls * saved_in_call + work.tokens * saved_on_token);
+  return as_double(model.bytes_as(dtype)) < 0.6 * memory && saved > as_double(model.parameters) * to_pack;
+}
+
+/// This process's share of a whole model, for inference.
+template <ActivationScalar Scalar>
+EncoderDecoder<Scalar> prepared(EncoderDecoder<Scalar> whole, const WeightForm& form, Context& context) {
+  const Partition partition = Partition::of(context);
+  ModelWeights weights = std::move(whole.weights());
+  const std::optional<DType> stored = type_of(weights);
+  const DType type =
+      form.dtype.value_or(stored && kernels::can_be_packed(*stored) ? *stored : DType::float32);
+  require(form.dtype != DType::int4 || form.pack != false, "int4", "such weights exist only packed");
+  // All processes decide alike, and may share one machine's memory.
+  const bool is_worth_it =
+      form.dtype && (stored != type || repays_packing(summarize(whole.options()), type, form.work));
+  const bool packs = form.pack.value_or(kernels::can_be_packed(type) && (is_packed(weights) || is_worth_it));
+
+  if (!packs || partition.model.count > 1) weights = unpacked(std::move(weights), context);
+  weights = share_of(std::move(weights), partition);
+  if (packs) {
+    weights = packed(std::move(weights), type, context);
+  } else if (form.dtype) {
+    weights = in_type(std::move(weights), type, context);
+  }
+  return {whole.options(), std::move(weights), partition};
+}
+
+}  // namespace switchyard
