@@ -2,15 +2,15 @@
 
 What to install, with the peers in the folder `peers`:
 
-  python -m pip install torch transformers onnxruntime onnx matplotlib sentencepiece ctranslate2
+  python -m pip install torch transformers onnxruntime onnx matplotlib sentencepiece ctranslate2 diskcache
   micromamba create -p ./peers/onednn -c conda-forge onednn
   python -m pip download --no-deps --no-binary llama-cpp-python llama-cpp-python
-  tar xf llama_cpp_python-*.tar.gz
-  cmake -S llama_cpp_python-*/vendor/llama.cpp -B peers/ggml \\
+  mkdir peers/source && tar xf llama_cpp_python-*.tar.gz -C peers/source --strip-components 1
+  cmake -S peers/source/vendor/llama.cpp -B peers/ggml \\
         -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_BUILD_COMMON=OFF
-  cmake --build peers/ggml --target ggml-cpu
+  cmake --build peers/ggml --target llama
 
-ggml is built from source, since ready-made libraries may lack this processor's instructions. Then:
+llama.cpp and its ggml are built from source, since ready-made libraries may lack this processor's instructions. Then:
 
   python benchmarks/peers/compare.py --peers peers
   python benchmarks/peers/compare.py --parts layers --shapes few thin --types int8 --only-ours
@@ -29,7 +29,7 @@ from harness import Library
 from shapes import BITS, SHAPES
 
 ROOT = Path(__file__).resolve().parents[2]
-PARTS = ("layers", "decoding", "training", "translation")
+PARTS = ("layers", "granite", "quality", "fine-tuning", "flan", "training", "decoding")
 
 
 def publish(page: Path, part: str, text: str) -> None:
@@ -61,7 +61,7 @@ def race_layers(own: Library, options: argparse.Namespace) -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--peers", type=Path, default=Path("peers"), help="the folder that has onednn and ggml")
+    parser.add_argument("--peers", type=Path, default=Path("peers"), help="the folder that has onednn, ggml and source")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", help="where the page and the chart are")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -78,9 +78,11 @@ def parse_options() -> argparse.Namespace:
     if min(options.threads, options.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
     options.with_peers = "layers" in options.parts and not options.only_ours
-    for library in ("onednn/lib/libdnnl.so", "ggml/bin/libggml-cpu.so"):
-        if options.with_peers and not (options.peers / library).exists():
-            parser.error(f"{options.peers / library} is missing; --help says what to install")
+    needed = ["onednn/lib/libdnnl.so", "ggml/bin/libggml-cpu.so"] if options.with_peers else []
+    needed += ["ggml/bin/libllama.so", "source/llama_cpp"] if {"granite", "quality"} & set(options.parts) else []
+    for name in needed:
+        if not (options.peers / name).exists():
+            parser.error(f"{options.peers / name} is missing; --help says what to install")
     return options
 
 
@@ -98,17 +100,25 @@ def main() -> None:
     # Imported here, since the processes that measure memory import this file again.
     import torch
 
+    import flan
+    import granite
     import models
 
-    torch.set_num_threads(options.threads)
+    threads, rounds = options.threads, options.rounds
+    torch.set_num_threads(threads)
     if "layers" in options.parts:
         race_layers(own, options)
-    if "training" in options.parts:
-        publish(page, "training", models.training(own_path, work, options.threads, options.rounds))
-    if "translation" in options.parts:
-        publish(page, "translation", models.translation(own, work, options.threads, options.rounds))
-    if "decoding" in options.parts:
-        publish(page, "decoding", models.decoding(own, work, options.threads, options.rounds))
+    races = {
+        "granite": lambda: granite.speed(own, options.peers, work, threads, rounds),
+        "quality": lambda: granite.quality(own, options.peers, work, threads),
+        "fine-tuning": lambda: granite.fine_tuning(own, threads, rounds),
+        "flan": lambda: flan.race(own, work, threads, rounds),
+        "training": lambda: models.training(own_path, work, threads, rounds),
+        "decoding": lambda: models.decoding(own, work, threads, rounds),
+    }
+    for part, race in races.items():
+        if part in options.parts:
+            publish(page, part, race())
 
 
 if __name__ == "__main__":

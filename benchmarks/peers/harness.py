@@ -45,3 +45,21 @@ def interleaved(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
 
 def table(header: Row, rows: list[Row]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def published(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, allow_patterns=["*.json", "*.model", "*.txt", "model.safetensors"]))
+
+
+def english(words: int) -> str:
+    """The start of Python's language reference, which comes with Python."""
+    from pydoc_data.topics import topics
+
+    return " ".join(" ".join(topics.values()).split()[:words])
+
+
+def has_native_bfloat16() -> bool:
+    """Without it, PyTorch's bfloat16 products are about ten times as slow as its float32 ones."""
+    return "bf16" in Path("/proc/cpuinfo").read_text()

@@ -1,7 +1,6 @@
-"""Whole models against transformers and CTranslate2. A peer is imported where it is used, so that the processes
+"""Switch models with random weights against transformers. A peer is imported where it is used, so that the processes
 whose memory is measured hold only one side."""
 
-import ctypes
 import multiprocessing
 from collections.abc import Callable
 from functools import partial
@@ -10,20 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from harness import Library, interleaved, table
+from harness import Library, has_native_bfloat16, interleaved, table
+from switchyard_model import MAPPED, OwnModel
 
 NEW_TOKENS = 48
-SENTENCES = [
-    f"translate English to German: {subject} {verb} {rest}."
-    for subject in ("The old gardener", "My youngest sister", "A committee of experts", "Nobody in the village")
-    for verb in ("has written about", "wanted to visit")
-    for rest in (
-        "the bridge",
-        "the new station near the river",
-        "a museum that opened last winter",
-        "the mountains in the north, where it snows until May",
-    )
-]
 
 
 def random_model(folder: Path, dtype: str, **sizes: Any) -> Path:
@@ -52,17 +41,6 @@ def blocks(count: int) -> dict[str, int]:
     }
 
 
-def our_generator(library: Library, folder: Path, bits: int, threads: int) -> Callable[[np.ndarray, int], np.ndarray]:
-    model = library.model_open(bytes(folder), bits, threads)
-
-    def generate(ids: np.ndarray, most: int) -> np.ndarray:
-        out = np.zeros((len(ids), most), np.int64)
-        library.model_generate(model, ids, *ids.shape, most, out)
-        return out
-
-    return generate
-
-
 def decoding(library: Library, work: Path, threads: int, rounds: int) -> str:
     import torch
     from transformers import SwitchTransformersForConditionalGeneration
@@ -77,14 +55,14 @@ def decoding(library: Library, work: Path, threads: int, rounds: int) -> str:
         )
         for n in (8, 64)
     }
-    generators = {
+    generators: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
         "transformers, float32": peer(torch.float32),
         "transformers, bfloat16": peer(torch.bfloat16),
-        "Switchyard, float32, packed": our_generator(library, base[8], 32, threads),
-        "Switchyard, bfloat16, mapped": our_generator(library, base[8], 0, threads),
-        "Switchyard, bfloat16, mapped, 64 experts": our_generator(library, base[64], 0, threads),
-        "Switchyard, bfloat16, packed": our_generator(library, base[8], 16, threads),
-        "Switchyard, int8, packed": our_generator(library, base[8], 8, threads),
+        "Switchyard, float32, packed": OwnModel(library, base[8], 32, threads).generate,
+        "Switchyard, bfloat16, mapped": OwnModel(library, base[8], MAPPED, threads).generate,
+        "Switchyard, bfloat16, mapped, 64 experts": OwnModel(library, base[64], MAPPED, threads).generate,
+        "Switchyard, bfloat16, packed": OwnModel(library, base[8], 16, threads).generate,
+        "Switchyard, int8, packed": OwnModel(library, base[8], 8, threads).generate,
     }
     prompt = np.random.default_rng(0).integers(2, 32000, (1, 64))
     texts = {name: generate(prompt, NEW_TOKENS + 1) for name, generate in generators.items()}
@@ -110,14 +88,12 @@ def training_batch() -> tuple[np.ndarray, np.ndarray]:
     return random.integers(2, 8192, (16, 128)), random.integers(2, 8192, (16, 32))
 
 
-def our_step(library_path: Path, folder: Path, optimizer: str, threads: int) -> Callable[[], float]:
-    library = Library(library_path)
-    model = library.model_open(bytes(folder), 0, threads)
-    library.model_start_training(model, int(optimizer == "Adafactor"))
-    return partial(library.model_step, model, *training_batch(), 16, 128, 32, returns=ctypes.c_double)
+def our_step(library_path: Path, folder: Path, optimizer: str, bits: int, threads: int) -> Callable[[], float]:
+    return OwnModel(Library(library_path), folder, MAPPED, threads).trainer(optimizer, bits, *training_batch())
 
 
-def peer_step(folder: Path, optimizer: str, threads: int) -> Callable[[], float]:
+def peer_step(folder: Path, optimizer: str, bits: int, threads: int) -> Callable[[], float]:
+    """Where bfloat16 would only slow it down, it stays in float32."""
     import torch
     from transformers import Adafactor, SwitchTransformersForConditionalGeneration
 
@@ -132,7 +108,8 @@ def peer_step(folder: Path, optimizer: str, threads: int) -> Callable[[], float]
 
     def step() -> float:
         update.zero_grad()
-        loss = model(input_ids=ids, labels=labels, use_cache=False, output_router_logits=False).loss
+        with torch.autocast("cpu", torch.bfloat16, enabled=bits == 16 and has_native_bfloat16()):
+            loss = model(input_ids=ids, labels=labels, use_cache=False, output_router_logits=False).loss
         loss.backward()
         update.step()
         return float(loss.detach())
@@ -153,19 +130,19 @@ def training(library_path: Path, work: Path, threads: int, rounds: int) -> str:
         work / "small", "float32", vocab_size=8192, d_model=256, d_ff=1024, num_heads=4, num_experts=32, **blocks(4)
     )
     rows = []
-    for optimizer in ("AdamW", "Adafactor"):
+    for optimizer, bits in (("AdamW", 32), ("Adafactor", 32), ("Adafactor", 16)):
         makers = [
-            partial(our_step, library_path, folder, optimizer, threads),
-            partial(peer_step, folder, optimizer, threads),
+            partial(our_step, library_path, folder, optimizer, bits, threads),
+            partial(peer_step, folder, optimizer, bits, threads),
         ]
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             own_peak, peer_peak = pool.map(peak_megabytes, makers, chunksize=1)
         own, peer = (make() for make in makers)
-        assert abs(own() - peer()) < 1e-3, "the losses disagree"
+        assert abs(own() - peer()) < (1e-3 if bits == 32 else 0.03), "the losses disagree"
         own_ms, peer_ms = (1000 * time for time in interleaved({"own": own, "peer": peer}, rounds).values())
         rows.append(
             [
-                optimizer,
+                f"{optimizer}, {'float32' if bits == 32 else 'bfloat16'}",
                 f"{own_ms:.0f}",
                 f"{peer_ms:.0f} ({peer_ms / own_ms:.2f}x)",
                 f"{own_peak:.0f}",
@@ -173,41 +150,3 @@ def training(library_path: Path, work: Path, threads: int, rounds: int) -> str:
             ]
         )
     return table(["optimizer", "step, ms", "in transformers", "peak memory, MB", "in transformers"], rows)
-
-
-def translation(library: Library, work: Path, threads: int, rounds: int) -> str:
-    import ctranslate2
-    from huggingface_hub import snapshot_download
-    from transformers import AutoTokenizer
-
-    folder = Path(snapshot_download("google-t5/t5-small", allow_patterns=["*.json", "*.model", "model.safetensors"]))
-    converted = ctranslate2.converters.TransformersConverter(str(folder)).convert(
-        str(work / "t5-small-ct2"), force=True
-    )
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    pieces = [tokenizer.convert_ids_to_tokens(tokenizer.encode(sentence)) for sentence in SENTENCES]
-    ids = np.array(tokenizer(SENTENCES, padding=True).input_ids)
-
-    def compare(dtype: str, batch: int) -> list[str]:
-        generate = our_generator(library, folder, 32 if dtype == "float32" else 8, threads)
-        translator = ctranslate2.Translator(converted, compute_type=dtype, intra_threads=threads)
-        starts = range(0, len(ids), batch) if batch > 1 else range(0, len(ids), 3)
-
-        def own() -> list[list[int]]:
-            return [[t for t in text if t > 1] for i in starts for text in generate(ids[i : i + batch], 64).tolist()]
-
-        def peer() -> list[Any]:
-            found = [
-                r
-                for i in starts
-                for r in translator.translate_batch(pieces[i : i + batch], beam_size=1, max_decoding_length=64)
-            ]
-            return [tokenizer.convert_tokens_to_ids(r.hypotheses[0]) for r in found]
-
-        assert dtype != "float32" or own() == peer(), "the translations disagree"
-        seconds = interleaved({"own": own, "peer": peer}, rounds)
-        own_rate, peer_rate = (sum(len(text) + 1 for text in job()) / seconds[job.__name__] for job in (own, peer))
-        return [dtype, str(batch), f"{own_rate:.0f}", f"{peer_rate:.0f}", f"{own_rate / peer_rate:.2f}x"]
-
-    rows = [compare(dtype, batch) for dtype in ("float32", "int8") for batch in (1, 32)]
-    return table(["weights", "batch", "Switchyard, tokens/s", "CTranslate2", "ratio"], rows)

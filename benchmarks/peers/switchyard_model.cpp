@@ -87,8 +87,8 @@ extern "C" double model_generate(void* handle, const sy::Token* ids, sy::Index b
 /// A decoder-only model's mean loss on one text.
 extern "C" double model_loss(void* handle, const sy::Token* ids, sy::Index length) {
   auto& self = *static_cast<ModelContender*>(handle);
-  sy::ModelPass<float> pass;
-  return self.model(batch_of(ids, nullptr, 1, length, 0), pass, self.context).cross_entropy.mean();
+  sy::EncoderDecoder<float>::Pass pass;
+  return self.model.loss(batch_of(ids, nullptr, 1, length, 0), pass, self.context).cross_entropy.mean();
 }
 
 /// Dropless and without noise, router losses or clipping, as on transformers' side. `bits` is 32 or 16.

@@ -48,8 +48,10 @@ class LanguageModel : public Module<float, LanguageOptions, LanguageWeights> {
     void for_each_switch_layer(const auto& body) const { std::ranges::for_each(stack.routing, body); }
   };
 
-  void predict(const TokenSequences& tokens, KeyValueCache<float>* cache, const Mode& mode, Keep keep,
-               Pass& pass, Context& context) const {
+  [[nodiscard]] KeyForm key_form() const { return {options().block.heads, options().block.d_kv}; }
+
+  void predict(const TokenSequences& tokens, KeyValueCache* cache, const Mode& mode, Keep keep, Pass& pass,
+               Context& context) const {
     const MatrixView<float> x = pass.states.reuse_as(tokens.layout.rows(), options().block.d_model);
     embedding_forward(weights().embedding, tokens.ids, tokens.layout, x, context);
     stack_forward<float>(weights().stack, options().block, {.layout = &tokens.layout, .cache = cache}, mode,
@@ -99,7 +101,7 @@ struct Continuing {
   const LanguageModel& model;
   const TokenSequences& prompts;
   Context& context;
-  KeyValueCache<float> cache;
+  KeyValueCache cache;
   LanguageModel::Pass pass{};
   Matrix<float> next{};
 
@@ -124,12 +126,11 @@ struct Continuing {
 
 inline Continuing start_decoding(const LanguageModel& model, const TokenSequences& prompts,
                                  const GenerateOptions& how, Context& context) {
-  const BlockOptions& block = model.options().block;
   const Index count = prompts.layout.sequences();
   return {model,
           prompts,
           context,
-          {model.weights().stack.blocks.size(), block.heads * block.d_kv, count, count * how.beams}};
+          {model.weights().stack.blocks.size(), model.key_form(), count, count * how.beams}};
 }
 
 }  // namespace switchyard::test

@@ -43,7 +43,7 @@ TEST_CASE("a cache gives the logits of a whole pass, in whatever pieces the toke
   LanguageModel::Pass whole;
   model.predict({text, TokenLayout(1, text.size())}, nullptr, evaluation, Keep::results, whole, context);
 
-  KeyValueCache<float> cache(2, 16, 1, 1);
+  KeyValueCache cache(2, model.key_form(), 1, 1);
   LanguageModel::Pass pass;
   Index begin = 0;
   for (const Index end : ends) {

@@ -35,6 +35,12 @@ inline void require_rows(Offsets offsets, Index rows, Index other_rows, std::str
           operation, "offsets must rise from 0 to the number of rows, ", rows);
 }
 
+/// Only the tokens are copied for a task, so wide tasks waste least, and a worker's next one may find them
+/// ready.
+inline ProductSize forward_size(Index rows, Index outputs, Index depth) {
+  return {rows, outputs, depth, {most_forward_rows, 4096}, true};
+}
+
 /// Calls `compute(weight, rows, cols, worker)` for blocks that cover a result [rows of all groups, cols].
 inline void for_each_group_block(std::string_view operation, Offsets offsets, WeightOf weight_of,
                                  Shape weight_shape, ProductSize size,
@@ -61,8 +67,7 @@ template <class Y>
 void grouped_forward(const Multiplier<Y>& multiply, const TensorView& x, Offsets offsets, WeightOf weight_of,
                      MatrixView<Y> y, Context& context, Write write, Epilogue epilogue) {
   detail::require_rows(offsets, x.rows, y.rows, "grouped_forward");
-  // Only the tokens are copied for a task, so wide tasks waste least.
-  const ProductSize size{.cols = y.cols, .depth = x.cols, .largest_task = {most_forward_rows, 4096}};
+  const ProductSize size = detail::forward_size(0, y.cols, x.cols);
   const auto compute = [&](const Tensor& weight, Range rows, Range cols, Index worker) {
     multiply.forward(x.slice(rows), weight, cols, y.slice(rows), write, worker, [&](Range part) {
       if (epilogue) epilogue(rows, part);
@@ -138,11 +143,43 @@ void grouped_weight_gradient(MatrixView<Y> dy, MatrixView<X> x, Offsets offsets,
       context);
 }
 
+template <class Y>
+struct Projection {
+  const Tensor& weight;
+  MatrixView<Y> y;
+};
+
+/// y = x · Wᵀ for each. They are shared out as one product, with their outputs side by side.
+template <class Y>
+void linear_forward(const TensorView& x, std::span<const Projection<Y>> projections, Context& context) {
+  const auto width_of = [](const Projection<Y>& each) { return round_up(each.y.cols, PackedWeight::strip); };
+  Index outputs = 0;
+  Index packed_workspace = 0;
+  for (const Projection<Y>& each : projections) {
+    require_shape(each.weight.shape(), {each.y.cols, x.cols}, "linear_forward", "a weight");
+    require_shape(each.y.shape(), {x.rows, each.y.cols}, "linear_forward", "a result");
+    outputs += width_of(each);
+    packed_workspace = std::max(packed_workspace, Multiplier<Y>::workspace_for(each.weight, x.rows));
+  }
+  Scratch scratch = context.scratch();
+  const Multiplier<Y> multiply(context, scratch, packed_workspace);
+  const auto compute = [&](Index /*product*/, Range rows, Range cols, Index worker) {
+    for (const Projection<Y>& each : projections) {
+      const Range own{std::max<Index>(cols.begin, 0), std::min(cols.end, each.y.cols)};
+      if (own.size() > 0)
+        multiply.forward(x.slice(rows), each.weight, own, each.y.slice(rows), Write::replace, worker,
+                         [](Range) {});
+      cols = {cols.begin - width_of(each), cols.end - width_of(each)};
+    }
+  };
+  for_each_block(
+      1, [&](Index) { return detail::forward_size(x.rows, outputs, x.cols); }, compute, context);
+}
+
 /// y = x · Wᵀ
 template <class X, class Y>
 void linear_forward(const Tensor& weight, MatrixView<X> x, MatrixView<Y> y, Context& context) {
-  grouped_forward(
-      x, std::array{Index{0}, x.rows}, [&](Index) -> const Tensor& { return weight; }, y, context);
+  linear_forward<Y>(TensorView::of(x), std::array{Projection<Y>{weight, y}}, context);
 }
 
 /// dW += dyᵀ · x and dx (+)= dy · W

@@ -48,7 +48,8 @@ template <class Scalar>
 class ExpertStream {
  public:
   ExpertStream(std::span<const FeedForwardWeights> experts, const ExpertOptions& options, Index width,
-               const ExpertTraffic<Scalar>& traffic, Context& context, Scratch& scratch)
+               const ExpertTraffic<Scalar>& traffic, std::span<const ExpertTask> tasks, Context& context,
+               Scratch& scratch)
       : experts_(experts),
         options_(options),
         traffic_(traffic),
@@ -59,12 +60,13 @@ class ExpertStream {
         values_(scratch.matrix<Scalar>(context.threads() * room_, width)),
         hidden_(scratch.matrix<Scalar>(values_.rows, experts[0].wi.rows())),
         linear_(scratch.matrix<Scalar>(values_.rows, is_gated(options.activation) ? hidden_.cols : 0)),
-        multiply_(context, scratch, packed_workspace()) {}
+        multiply_(context, scratch, packed_workspace(tasks)) {}
 
   /// Each task runs on one thread.
   void run_apart(std::span<const ExpertTask> tasks) const {
     context_.parallel_for(std::ssize(tasks), [&](Index i, Index worker) {
       const ExpertTask& task = tasks.data()[i];
+      multiply_.forget_tokens(worker);
       run(gather(task, worker * room_),
           [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
             const Tensor& weight = experts_.data()[task.expert].*matrix;
@@ -84,6 +86,7 @@ class ExpertStream {
     Scratch scratch = context_.scratch();
     const auto offsets = scratch.matrix<Index>(1, context_.threads());
     offsets(0, 0) = 0;
+    multiply_.forget_tokens();
     for (Index i = 1; i < offsets.cols; ++i) offsets(0, i) = gather(task(i - 1), offsets(0, i - 1)).end;
     run({0, offsets(0, offsets.cols - 1)},
         [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
@@ -96,12 +99,15 @@ class ExpertStream {
   }
 
  private:
-  [[nodiscard]] Index packed_workspace() const {
+  /// The first expert always counts, so that a call with no task needs the same scratch memory.
+  [[nodiscard]] Index packed_workspace(std::span<const ExpertTask> tasks) const {
     Index most = 0;
-    for (const FeedForwardWeights& expert : experts_) {
+    const auto count = [&](const FeedForwardWeights& expert) {
       for (const Tensor* weight : {&expert.wi, &expert.wi_linear, &expert.wo})
         most = std::max(most, kernels::Multiplier<Scalar>::workspace_for(*weight, room_));
-    }
+    };
+    count(experts_[0]);
+    for (const ExpertTask& task : tasks) count(experts_.data()[task.expert]);
     return most;
   }
 
@@ -148,7 +154,7 @@ void stream_experts(std::span<const FeedForwardWeights> experts, const ExpertOpt
   require_fraction(options.dropout, "experts", "dropout");
   Scratch scratch = context.scratch();
   const auto tasks = detail::expert_tasks(std::ssize(experts), traffic.rows_of, options.most_rows, scratch);
-  const detail::ExpertStream<Scalar> stream(experts, options, width, traffic, context, scratch);
+  const detail::ExpertStream<Scalar> stream(experts, options, width, traffic, tasks, context, scratch);
   const auto left_over = static_cast<std::size_t>(std::ssize(tasks) % context.threads());
   stream.run_apart(tasks.first(tasks.size() - left_over));
   stream.run_together(tasks.last(left_over));

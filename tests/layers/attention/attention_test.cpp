@@ -41,10 +41,11 @@ TEST_CASE("attention matches its formula, with unscaled scores") {
   const AttendOptions<double> options{.heads = heads, .causal = GENERATE(false, true), .bias = bias};
   const Matrix<double> queries = random_matrix<double>(layout.rows(), heads * head_width, 3);
   AttentionPass<double> pass;
-  const auto& seen =
-      project_keys(weights, {}, random_matrix<double>(layout.rows(), 4, 4), layout, pass, context);
+  project(Projected::keys_and_values, weights, {}, random_matrix<double>(layout.rows(), 4, 4), layout, pass,
+          context);
+  const KeyValues<double>& seen = pass.seen;
   Matrix<double> mixed = queries;
-  attend_forward(queries, layout, seen, options, mixed, context);
+  attend_forward<double>(queries, layout, seen.view(), options, mixed, context);
 
   Matrix<double> expected(queries.rows(), queries.cols());
   for (Index query = 0; query < layout.rows(); ++query) {
@@ -73,8 +74,9 @@ TEST_CASE("attention's gradients match central differences") {
   Matrix<double> y = dy;
   AttentionPass<double> pass;
   const auto loss = [&] {
-    project_keys(weights, options, source, source_layout, pass, context);
-    attention_forward(weights, options, x, layout, pass.seen, y, pass, context);
+    project(is_cross ? Projected::queries : Projected::all, weights, options, x, layout, pass, context);
+    if (is_cross) project(Projected::keys_and_values, weights, options, source, source_layout, pass, context);
+    attention_forward(weights, options, layout, pass.seen.view(), y, pass, context);
     return inner(y, dy);
   };
   loss();

@@ -51,14 +51,26 @@ class Workers {
     drain(0);
     // Closing the job first means that we wait only for workers that joined it, never for a sleeping one.
     open_job_ = none;
-    while (busy_ != 0) std::this_thread::yield();
+    for (Index poll = 0; busy_ != 0; ++poll) pause(poll);
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
  private:
   static constexpr std::int64_t none = 0;
   static constexpr std::int64_t stopped = -1;
-  static constexpr int polls_before_sleep = 2000;  // about a millisecond: the gaps within a step
+  static constexpr Index quick_polls = 500;  // about ten microseconds: the gaps within a decoding step
+  static constexpr Index polls_before_sleep =
+      quick_polls + 2000;  // about a millisecond: those within a training step
+
+  /// Yielding lets a thread run that has no processor of its own, but each call takes a microsecond.
+  static void pause(Index poll) {
+    if (poll >= quick_polls) return std::this_thread::yield();
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+  }
 
   void announce(std::int64_t job) {
     {
@@ -83,9 +95,9 @@ class Workers {
       return job != none && job != done;
     };
     while (true) {
-      for (int poll = 0; poll < polls_before_sleep; ++poll) {
+      for (Index poll = 0; poll < polls_before_sleep; ++poll) {
         if (arrived()) return job;
-        std::this_thread::yield();
+        pause(poll);
       }
       // Any announcement ends the sleep, even of a job that has closed since: more are likely to follow.
       std::unique_lock lock(mutex_);

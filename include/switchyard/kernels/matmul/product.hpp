@@ -27,7 +27,15 @@ class Multiplier {
       : isa_(context.isa()),
         dot_products_(context.dot_products()),
         workspaces_(scratch.matrix<Real>(context.threads(),
-                                         std::max(packed_workspace, product_workspace + summed_values))) {}
+                                         std::max(packed_workspace, product_workspace + summed_values))),
+        prepared_(scratch.array<Prepared>(context.threads())) {
+    forget_tokens();
+  }
+
+  /// A worker prepares tokens for packed weights only once. So call this before tokens that lie where others
+  /// did.
+  void forget_tokens(Index worker) const { prepared_[worker] = {}; }
+  void forget_tokens() const { std::fill_n(prepared_, workspaces_.rows, Prepared{}); }
 
   static Index workspace_for(const Tensor& weight, Index rows) {
     if (weight.packed() == nullptr) return 0;
@@ -41,15 +49,17 @@ class Multiplier {
   void forward(const TensorView& x, const Tensor& weight, Range outputs, MatrixView<Result> y, Write write,
                Index worker, FunctionRef<void(Range outputs)> finished) const {
     if (weight.packed() == nullptr) {
+      forget_tokens(worker);
       (*this)({x}, {weight.view().slice(outputs), true}, y.block({0, y.rows}, outputs), write, worker);
       return finished(outputs);
     }
     if constexpr (std::same_as<Real, float>) {
-      weight.packed()->multiply(isa_, dot_products_, x, outputs, workspaces_.row(worker),
-                                [&](Range part, MatrixView<const float> sums) {
-                                  for (Index i = 0; i < sums.rows; ++i)
-                                    scale_row<float>(isa_, sums.row(i), 1, &y(i, part.begin), sums.cols,
-                                                     write);
+      const Prepared wanted{x.data, x.rows, weight.dtype()};
+      if (std::exchange(prepared_[worker], wanted) != wanted)
+        weight.packed()->prepare(isa_, dot_products_, x, workspaces_.row(worker));
+      weight.packed()->multiply(isa_, dot_products_, x.rows, outputs, workspaces_.row(worker),
+                                [&](Range part, MatrixView<const float> sums, const std::byte* scales) {
+                                  scale_columns(isa_, sums, scales, y.block({0, y.rows}, part), write);
                                   finished(part);
                                 });
     }
@@ -68,14 +78,22 @@ class Multiplier {
           const Range deep{0, a.cols()};
           const MatrixView<Real> sums{workspace + product_workspace, down.size(), across.size()};
           multiply(a.block(down, deep), b.block(deep, across), sums, Write::replace, workspace);
-          for (Index i = 0; i < sums.rows; ++i)
-            scale_row(isa_, sums.row(i), 1, &c(i0 + i, j0), sums.cols, write);
+          scale_columns(isa_, sums, nullptr, c.block(down, across), write);
         }
       }
     }
   }
 
  private:
+  /// The tokens that a worker's workspace holds, and the type of weights that they are for.
+  struct alignas(switchyard::detail::cache_line) Prepared {
+    const std::byte* tokens = nullptr;
+    Index rows = 0;
+    DType dtype{};
+
+    bool operator==(const Prepared&) const = default;
+  };
+
   static constexpr Index summed_values =
       std::same_as<Result, Real> ? 0 : summed_block.rows * summed_block.cols;
 
@@ -101,6 +119,7 @@ class Multiplier {
   InstructionSet isa_;
   DotProducts dot_products_;
   MatrixView<Real> workspaces_;
+  Prepared* prepared_;
 };
 
 }  // namespace switchyard::kernels

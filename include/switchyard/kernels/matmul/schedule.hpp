@@ -16,6 +16,7 @@ struct ProductSize {
   Index cols = 0;
   Index depth = 0;
   Shape largest_task{288, 1024};
+  bool goes_across = false;  ///< Whether one task after another has the same rows, and not the same columns.
 
   /// In multiply-adds. A side below 10 counts as 10, since memory then sets the pace.
   [[nodiscard]] double cost() const {
@@ -79,9 +80,11 @@ inline void for_each_block(Index products, FunctionRef<ProductSize(Index)> size_
         std::partition_point(shares, shares + products, [&](const Share& s) { return s.end_task <= task; });
     const Index within = task - (share == shares ? 0 : share[-1].end_task);
     const Index blocks_down = ceil_div(share->size.rows, share->block.rows);
-    compute(share - shares,
-            run_from(within % blocks_down * share->block.rows, share->block.rows, share->size.rows),
-            run_from(within / blocks_down * share->block.cols, share->block.cols, share->size.cols), worker);
+    const Index blocks_across = ceil_div(share->size.cols, share->block.cols);
+    const Index down = share->size.goes_across ? within / blocks_across : within % blocks_down;
+    const Index across = share->size.goes_across ? within % blocks_across : within / blocks_down;
+    compute(share - shares, run_from(down * share->block.rows, share->block.rows, share->size.rows),
+            run_from(across * share->block.cols, share->block.cols, share->size.cols), worker);
   });
 }
 

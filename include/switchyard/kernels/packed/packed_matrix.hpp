@@ -23,25 +23,31 @@ class PackedMatrix final : public PackedWeight {
     return rows * (sums_stride + layout_.strip_blocks() * (values_in_block<Stored> + line_words));
   }
 
-  void multiply(InstructionSet isa, DotProducts dot_products, const TensorView& x, Range outputs,
-                float* workspace, Receiver receive) const override {
+  void prepare(InstructionSet isa, DotProducts dot_products, const TensorView& x,
+               float* workspace) const override {
     with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
-      using Row = PreparedRow<Arithmetic>;
-      static_assert(sizeof(Row) <= (values_in_block<Stored> + line_words) * sizeof(float));
-      auto* prepared = reinterpret_cast<Row*>(workspace + x.rows * sums_stride);  // [blocks, rows]
-      for (Index i = 0; i < x.rows; ++i) {
-        for (Index block = 0; block < layout_.strip_blocks(); ++block) {
-          prepare_row(isa, x.block({i, i + 1}, run_from(block * Row::size, Row::size, x.cols)),
-                      prepared[block * x.rows + i]);
-        }
+      constexpr Index size = PreparedRow<Arithmetic>::size;
+      for (Index block = 0; block < layout_.strip_blocks(); ++block) {
+        prepare_rows(isa, x.block({0, x.rows}, run_from(block * size, size, x.cols)),
+                     prepared_in<Arithmetic>(workspace, x.rows) + block * x.rows);
       }
+    });
+  }
+
+  void multiply(InstructionSet isa, DotProducts dot_products, Index rows, Range outputs, float* workspace,
+                Receiver receive) const override {
+    with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
       for (Index first = outputs.begin; first < outputs.end; first += summed_outputs) {
         const Range summed = run_from(first, summed_outputs, outputs.end);
+        const std::byte* scales =
+            layout_.dtype() == DType::int8 ? data_ + layout_.scale_offset(first) : nullptr;
+        for (Index j = 0; j < summed.size() && scales != nullptr; j += line_words)
+          prefetch(reinterpret_cast<std::uintptr_t>(scales + j * word_bytes));
         for (Index j = 0; j < summed.size(); j += strip) {
-          multiply_strip(isa, prepared, run_from(first + j, strip, summed.end),
-                         {workspace + j, x.rows, strip, sums_stride});
+          multiply_strip(isa, prepared_in<Arithmetic>(workspace, rows),
+                         run_from(first + j, strip, summed.end), {workspace + j, rows, strip, sums_stride});
         }
-        receive(summed, {workspace, x.rows, summed.size(), sums_stride});
+        receive(summed, {workspace, rows, summed.size(), sums_stride}, scales);
       }
     });
   }
@@ -53,6 +59,13 @@ class PackedMatrix final : public PackedWeight {
   [[nodiscard]] std::span<const std::byte> bytes() const override { return {data_, data_ + layout_.bytes()}; }
 
  private:
+  /// [blocks, rows], behind the sums.
+  template <class Arithmetic>
+  static PreparedRow<Arithmetic>* prepared_in(float* workspace, Index rows) {
+    static_assert(sizeof(PreparedRow<Arithmetic>) <= (values_in_block<Stored> + line_words) * sizeof(float));
+    return reinterpret_cast<PreparedRow<Arithmetic>*>(workspace + rows * sums_stride);
+  }
+
   template <class Arithmetic>
   void multiply_strip(InstructionSet isa, const PreparedRow<Arithmetic>* prepared, Range outputs,
                       MatrixView<float> sums) const {
@@ -88,21 +101,6 @@ class PackedMatrix final : public PackedWeight {
         }
       }
     }
-    if constexpr (std::same_as<Stored, std::int8_t>) {
-      scale_columns(isa, sums.block({0, sums.rows}, {0, outputs.size()}),
-                    data_ + layout_.scale_offset(outputs.begin));
-    }
-  }
-
-  /// sums(i, j) *= scales[j], in whole vectors: both have room up to the end of the strip.
-  static void scale_columns(InstructionSet isa, MatrixView<float> sums, const std::byte* scales) {
-    vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
-      using V = Vec<Target, float>;
-      for (Index i = 0; i < sums.rows; ++i) {
-        for (Index j = 0; j < sums.cols; j += V::lanes)
-          (load<V>(&sums(i, j)) * V::template load<float>(scales + j * word_bytes)).store(&sums(i, j));
-      }
-    });
   }
 
   PackedLayout layout_;

@@ -62,30 +62,34 @@ SWITCHYARD_INLINE inline RunScale round_run(const float* from, Index size, typen
 
 }  // namespace detail
 
-/// `x` is one row, of at most PreparedRow::size values.
+/// `x` has at most PreparedRow::size columns.
 template <class Arithmetic>
-void prepare_row(InstructionSet isa, const TensorView& x, PreparedRow<Arithmetic>& row) {
+void prepare_rows(InstructionSet isa, const TensorView& x, PreparedRow<Arithmetic>* rows) {
   constexpr Index most = PreparedRow<Arithmetic>::size;
   if constexpr (std::same_as<typename Arithmetic::Value, float>) {
-    copy_to_panels(isa, x, Panels<float>::row_major(row.values, most));
+    copy_to_panels(isa, x, Panels<float>::row_major(rows->values, sizeof *rows / sizeof(float)));
   } else {
+    const Index size = round_up(x.cols, HasGroups<Arithmetic> ? Nibbles::pair : line_words);
+    const bool is_ready = x.dtype == DType::float32 && x.cols == size;
     alignas(line_bytes) float widened[most];
-    copy_to_panels(isa, x, Panels<float>::row_major(widened, most));
-    const Index size = HasGroups<Arithmetic> ? round_up(x.cols, Nibbles::pair) : x.cols;
     std::fill(widened + x.cols, widened + size, 0.0F);
-    vectorized(isa, [&widened, &row, size]<class Target>(Target) SWITCHYARD_INLINE {
-      using V = Vec<Target, float>;
-      if constexpr (!Arithmetic::template runs_on<Target>) {
-        return;
-      } else if constexpr (IntegerArithmetic<Arithmetic>) {
-        for (Index i = 0; i < size; i += Arithmetic::run) {
-          row.runs[i / Arithmetic::run] = detail::round_run<Arithmetic, Target>(
-              widened + i, std::min(Arithmetic::run, size - i), row.values + i);
+    for (Index i = 0; i < x.rows; ++i) {
+      if (!is_ready) copy_to_panels(isa, x.slice({i, i + 1}), Panels<float>::row_major(widened, most));
+      const float* from = is_ready ? reinterpret_cast<const float*>(x.row(i)) : widened;
+      vectorized(isa, [from, &row = rows[i], size]<class Target>(Target) SWITCHYARD_INLINE {
+        using V = Vec<Target, float>;
+        constexpr Index run = Arithmetic::run;
+        if constexpr (!Arithmetic::template runs_on<Target>) {
+          return;
+        } else if constexpr (IntegerArithmetic<Arithmetic>) {
+          for (Index j = 0; j < size; j += run)
+            row.runs[j / run] =
+                detail::round_run<Arithmetic, Target>(from + j, std::min(run, size - j), row.values + j);
+        } else {
+          for (Index j = 0; j < size; j += V::lanes) load<V>(from + j).store(row.values + j);
         }
-      } else {
-        for (Index i = 0; i < size; i += V::lanes) load<V>(widened + i).store(row.values + i);
-      }
-    });
+      });
+    }
   }
 }
 

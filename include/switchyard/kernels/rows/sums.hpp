@@ -25,6 +25,25 @@ void scale_row(InstructionSet isa, const X* x, RealOf<Y> scale, Y* y, Index size
   });
 }
 
+/// y(i, j) (+)= scales[j] · x(i, j). `scales` are floats of any alignment, or null for ones.
+template <class Y>
+void scale_columns(InstructionSet isa, MatrixView<const float> x, const std::byte* scales, MatrixView<Y> y,
+                   Write write) {
+  vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, float>;
+    for (Index i = 0; i < x.rows; ++i) {
+      for_each_vector<V>(x.cols, [&, from = x.row(i), to = y.row(i)](Index j, Index count) SWITCHYARD_INLINE {
+        V sum = write == Write::add ? load<V>(to + j, count) : V{};
+        sum.add_product(load<V>(from + j, count),
+                        scales == nullptr
+                            ? V::all(1)
+                            : V::template load<float>(scales + j * Index{sizeof(float)}, count));
+        sum.store(to + j, count);
+      });
+    }
+  });
+}
+
 /// x = scale · x. It is its own backward pass.
 template <class T>
 void scale_rows(double scale, MatrixView<T> x, Context& context) {

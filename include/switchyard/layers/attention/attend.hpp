@@ -38,7 +38,7 @@ class Attender {
  public:
   static constexpr Index block_rows = 96;
 
-  Attender(In<Scalar> queries, const TokenLayout& layout, const KeyValues<Scalar>& seen,
+  Attender(In<Scalar> queries, const TokenLayout& layout, const SeenKeys& seen,
            const AttendOptions<Real>& options, Context& context, Scratch& scratch)
       : queries_(queries),
         layout_(layout),
@@ -46,19 +46,20 @@ class Attender {
         options_(options),
         isa_(context.isa()),
         multiply_(context, scratch) {
-    require(seen.rows_of.size() == layout.sequences(), "attention", "expected keys for ", layout.sequences(),
-            " sequences, got ", seen.rows_of.size());
+    require(seen.rows.of_sequence.size() == layout.sequences(), "attention", "expected keys for ",
+            layout.sequences(), " sequences, got ", seen.rows.of_sequence.size());
     require(options.heads > 0 && queries.cols % options.heads == 0, "attention", queries.cols,
             " columns do not divide into ", options.heads, " heads");
     require_shape(queries.shape(), {layout.rows(), queries.cols}, "attention", "queries");
-    require(seen.keys.cols() > 0 && queries.cols % seen.keys.cols() == 0 && options.heads % sharing() == 0,
-            "attention", "keys of width ", seen.keys.cols(), " do not fit ", options.heads, " heads of ",
-            queries.cols, " columns in all");
+    require(seen.keys.first.cols * options.heads == queries.cols && seen.keys.count > 0 &&
+                options.heads % seen.keys.count == 0,
+            "attention", seen.keys.count, " heads of keys of width ", seen.keys.first.cols, " do not fit ",
+            options.heads, " heads of ", queries.cols, " columns in all");
     require(options.window == 0 || options.causal, "attention", "a window needs causal attention");
     if (options.mode.noise(options.dropout) > 0)
       first_head_ = context.group(&Team::model).total_before(options.heads);
     for (Index s = 0; s < layout.sequences(); ++s) {
-      const Index keys = seen.rows_of[s].size();
+      const Index keys = seen.rows.of_sequence[s].size();
       most_keys_ = std::max(most_keys_, keys);
       most_queries_ = std::max(most_queries_, layout.rows_of(s).size());
       require(!(options.causal || has_bias()) || keys >= layout.rows_of(s).size(), "attention",
@@ -80,14 +81,19 @@ class Attender {
   };
 
   /// How many heads of the queries read one of the keys.
-  [[nodiscard]] Index sharing() const { return queries_.cols / seen_.keys.cols(); }
+  [[nodiscard]] Index sharing() const { return options_.heads / seen_.keys.count; }
+
+  [[nodiscard]] TensorView keys_of(const Block& b) const { return seen_.keys.of(b.head / sharing(), b.keys); }
+  [[nodiscard]] TensorView values_of(const Block& b) const {
+    return seen_.values.of(b.head / sharing(), b.keys);
+  }
 
   [[nodiscard]] Index most_blocks() const { return ceil_div(most_queries_, block_rows); }
 
   [[nodiscard]] Block block(Index sequence, Index head, Index number) const {
     const Range all = layout_.rows_of(sequence);
     const Range queries = run_from(std::min(all.end, all.begin + number * block_rows), block_rows, all.end);
-    Range keys = seen_.rows_of[sequence];
+    Range keys = seen_.rows.of_sequence[sequence];
     if (options_.causal) keys.end -= all.end - queries.end;
     if (options_.window > 0)
       keys.begin = std::max(keys.begin, keys.end - queries.size() + 1 - options_.window);
@@ -108,8 +114,7 @@ class Attender {
   /// p [queries, keys], before dropout.
   MatrixView<Real> probabilities(const Block& b, Real* space, Index worker) const {
     const MatrixView<Real> p = scores_in(b, space);
-    multiply_(kernels::as_is(queries_.block(b.queries, b.features)),
-              kernels::transposed(seen_.keys.view().block(b.keys, b.key_features)), p, Write::replace,
+    multiply_(kernels::as_is(queries_.block(b.queries, b.features)), {keys_of(b), true}, p, Write::replace,
               worker);
     normalize(b, p);
     return p;
@@ -123,40 +128,42 @@ class Attender {
       if (has_bias()) kernels::add_row(isa_, options_.bias.row(b.head) + bias_column(b, i), row, visible);
       if (options_.window > 0)
         std::fill_n(row, std::max<Index>(visible - options_.window, 0), kernels::hidden_score<Real>);
-      if (!seen_.is_real.empty()) visible = hide_padding(b, row, visible);
+      if (!seen_.rows.is_real.empty()) visible = hide_padding(b, row, visible);
       if (visible > 0) kernels::softmax_row(isa_, row, row, visible);
       std::fill(row + visible, row + p.cols, Real{0});
     }
   }
 
   [[nodiscard]] Index one_query_space() const {
-    return options_.heads * round_up(most_keys_, 16) + round_up(queries_.cols, 16);
+    return sharing() * (round_up(most_keys_, 16) + round_up(seen_.keys.first.cols, 32));
   }
 
-  /// The whole forward pass of a sequence of one query, for these heads of the keys.
-  void forward_one_query(Index sequence, Range key_heads, Real* space, Out<Scalar> mixed) const {
-    const Index first_head = key_heads.begin * sharing();
-    const Block first = block(sequence, first_head, 0);
-    const Index width = first.features.size();
-    const auto of_heads = [&](const Matrix<Scalar>& all) {
-      return kernels::HeadRows<Scalar>{
-          all.view().block(first.keys, {key_heads.begin * width, key_heads.end * width}), width, sharing()};
+  /// The whole forward pass of a sequence of one query, for one head of the keys, which are of type Key.
+  template <class Key>
+  void forward_one_query(Index sequence, Index key_head, Real* space, Out<Scalar> mixed) const {
+    const Block first = block(sequence, key_head * sharing(), 0);
+    const auto rows_of = [&](const Heads& heads, Index head) {
+      const TensorView own = heads.of(std::min(head, heads.count - 1), first.keys);
+      return MatrixView<const Key>{reinterpret_cast<const Key*>(own.data), own.rows, own.cols, own.stride};
     };
-    const MatrixView<Real> p{space, key_heads.size() * sharing(), first.keys.size(),
-                             round_up(first.keys.size(), 16)};
-    kernels::score_one_query(isa_, &queries_(first.queries.begin, first.features.begin), of_heads(seen_.keys),
-                             p);
-    for (Index h = 0; h < p.rows; ++h) {
-      const Block b = block(sequence, first_head + h, 0);
-      const MatrixView<Real> own = p.slice({h, h + 1});
+    const kernels::HeadRows<Key> values{rows_of(seen_.values, key_head),
+                                        rows_of(seen_.keys, key_head + 1).data};
+    const kernels::HeadRows<Key> keys{rows_of(seen_.keys, key_head), values.rows.data};
+    const auto column = [&](Index h) { return first.features.begin + h * first.features.size(); };
+    const MatrixView<Real> p{space, sharing(), first.keys.size(), round_up(first.keys.size(), 16)};
+    const MatrixView<Real> split{p.row(p.rows), p.rows, keys.split_size()};
+
+    for (Index h = 0; h < p.rows; ++h) keys.split(&queries_(first.queries.begin, column(h)), split.row(h));
+    kernels::score_one_query(isa_, split, keys, p);
+    for (Block b = first; b.head < first.head + p.rows; ++b.head) {
+      const MatrixView<Real> own = p.slice({b.head - first.head, b.head - first.head + 1});
       normalize(b, own);
       drop(b, own, own);
       std::fill(own.data + p.cols, own.data + p.stride, Real{0});
     }
-    Real* sums = p.row(p.rows);
-    std::fill_n(sums, p.rows * width, Real{0});
-    kernels::mix_one_query(isa_, p, of_heads(seen_.values), sums);
-    kernels::scale_row(isa_, sums, 1, &mixed(first.queries.begin, first.features.begin), p.rows * width);
+    fill(split, 0);
+    kernels::mix_one_query(isa_, p, values, split);
+    for (Index h = 0; h < p.rows; ++h) values.join(split.row(h), &mixed(first.queries.begin, column(h)));
   }
 
   /// to = dropout ⊙ from. A key's number counts real keys only, so padding does not move the mask.
@@ -187,15 +194,13 @@ class Attender {
     drop(b, p, dropped);
     multiply_(transposed(dropped), as_is(d_out), d_values.block(b.keys, b.key_features), Write::add, worker);
 
-    multiply_(as_is(d_out), transposed(seen_.values.view().block(b.keys, b.key_features)), d, Write::replace,
-              worker);
+    multiply_(as_is(d_out), {values_of(b), true}, d, Write::replace, worker);
     drop(b, d, d);
     for (Index i = 0; i < d.rows; ++i) {
       kernels::softmax_backward_row(isa_, p.row(i), d.row(i), d.cols);
       if (d_bias != nullptr) kernels::add_row(isa_, d.row(i), d_bias + bias_column(b, i), visible_keys(b, i));
     }
-    multiply_(as_is(d), as_is(seen_.keys.view().block(b.keys, b.key_features)),
-              d_queries.block(b.queries, b.features), Write::replace, worker);
+    multiply_(as_is(d), {keys_of(b)}, d_queries.block(b.queries, b.features), Write::replace, worker);
     multiply_(transposed(d), as_is(queries_.block(b.queries, b.features)),
               d_keys.block(b.keys, b.key_features), Write::add, worker);
   }
@@ -209,7 +214,7 @@ class Attender {
 
   /// Of query i, counted from the block's first key.
   [[nodiscard]] Index position(const Block& b, Index i) const {
-    return seen_.rows_of[b.sequence].end - b.keys.begin -
+    return seen_.rows.of_sequence[b.sequence].end - b.keys.begin -
            (layout_.rows_of(b.sequence).end - b.queries.begin - i);
   }
   [[nodiscard]] Index visible_keys(const Block& b, Index i) const {
@@ -222,8 +227,8 @@ class Attender {
 
   /// How many real keys there are in a row, from `key` on.
   [[nodiscard]] Index real_run(Index key, Index end) const {
-    if (seen_.is_real.empty()) return end - key;
-    const std::uint8_t* first = seen_.is_real.data() + key;
+    if (seen_.rows.is_real.empty()) return end - key;
+    const std::uint8_t* first = seen_.rows.is_real.data() + key;
     return std::find(first, first + (end - key), 0) - first;
   }
 
@@ -231,7 +236,7 @@ class Attender {
   Index hide_padding(const Block& b, Real* scores, Index count) const {
     Index end = 0;
     for (Index j = 0; j < count; ++j) {
-      if (seen_.is_real[b.keys.begin + j] != 0) {
+      if (seen_.rows.is_real[b.keys.begin + j] != 0) {
         end = j + 1;
       } else {
         scores[j] = kernels::hidden_score<Real>;
@@ -242,7 +247,7 @@ class Attender {
 
   MatrixView<const Scalar> queries_;
   const TokenLayout& layout_;
-  const KeyValues<Scalar>& seen_;
+  SeenKeys seen_;
   const AttendOptions<Real>& options_;
   InstructionSet isa_;
   kernels::Multiplier<Real, Scalar> multiply_;
@@ -255,7 +260,7 @@ class Attender {
 
 /// `queries` and `mixed` are [rows, heads · d_kv]. A query that is padding, or sees no key, gives zeros.
 template <ActivationScalar Scalar>
-void attend_forward(In<Scalar> queries, const TokenLayout& layout, const KeyValues<Scalar>& seen,
+void attend_forward(In<Scalar> queries, const TokenLayout& layout, const SeenKeys& seen,
                     const AttendOptions<RealOf<Scalar>>& options, Out<Scalar> mixed, Context& context) {
   require_shape(mixed.shape(), queries.shape(), "attention", "an output");
   Scratch scratch = context.scratch();
@@ -264,14 +269,15 @@ void attend_forward(In<Scalar> queries, const TokenLayout& layout, const KeyValu
   Index lone = 0;
   for (Index s = 0; s < layout.sequences(); ++s) lone += has_one_query(s) ? 1 : 0;
   if (lone > 0) {
-    // The fewer parts the heads are cut into, the longer the stretches that are read.
-    const Index key_heads = options.heads / attender.sharing();
-    const Index parts = std::min(key_heads, context.threads() / std::gcd(lone, context.threads()));
+    // A task's heads fetch ahead for each other, so the tasks are no more than the threads need.
+    const Index parts = std::min(seen.keys.count, context.threads() / std::gcd(lone, context.threads()));
     const auto space = scratch.matrix<RealOf<Scalar>>(context.threads(), attender.one_query_space());
-    context.parallel_for(layout.sequences() * parts, [&](Index task, Index worker) {
-      if (has_one_query(task / parts))
-        attender.forward_one_query(task / parts, even_part(key_heads, parts, task % parts), space.row(worker),
-                                   mixed);
+    with_key_type<Scalar>(seen.keys.first.dtype, [&]<class Key>(Key) {
+      context.parallel_for(layout.sequences() * parts, [&](Index task, Index worker) {
+        const Range heads = even_part(seen.keys.count, parts, task % parts);
+        for (Index head = heads.begin; head < heads.end && has_one_query(task / parts); ++head)
+          attender.template forward_one_query<Key>(task / parts, head, space.row(worker), mixed);
+      });
     });
   }
   if (lone == layout.sequences()) return;
@@ -285,20 +291,21 @@ void attend_forward(In<Scalar> queries, const TokenLayout& layout, const KeyValu
     if (b.queries.size() == 0 || has_one_query(b.sequence)) return;
     const auto p = attender.probabilities(b, space.row(worker), worker);
     attender.drop(b, p, p);
-    multiply(kernels::as_is(p), kernels::as_is(seen.values.view().block(b.keys, b.key_features)),
-             mixed.block(b.queries, b.features), kernels::Write::replace, worker);
+    multiply(kernels::as_is(p), {attender.values_of(b)}, mixed.block(b.queries, b.features),
+             kernels::Write::replace, worker);
   });
 }
 
 /// Writes the gradients of the queries, keys and values, and adds to `d_bias` if there is a bias.
 template <ActivationScalar Scalar, class Real = RealOf<Scalar>>
-void attend_backward(In<Scalar> queries, const TokenLayout& layout, const KeyValues<Scalar>& seen,
+void attend_backward(In<Scalar> queries, const TokenLayout& layout, const SeenKeys& seen,
                      const AttendOptions<RealOf<Scalar>>& options, In<Scalar> d_mixed, Out<Real> d_queries,
                      Out<Real> d_keys, Out<Real> d_values, Out<Real> d_bias, Context& context) {
   require_shape(d_mixed.shape(), queries.shape(), "attention", "dy");
   require_shape(d_queries.shape(), queries.shape(), "attention", "d_queries");
-  require_shape(d_keys.shape(), seen.keys.shape(), "attention", "d_keys");
-  require_shape(d_values.shape(), seen.values.shape(), "attention", "d_values");
+  const Shape of_keys{seen.keys.first.rows, seen.keys.count * seen.keys.first.cols};
+  require_shape(d_keys.shape(), of_keys, "attention", "d_keys");
+  require_shape(d_values.shape(), of_keys, "attention", "d_values");
   require_shape(d_bias.shape(), options.bias.shape(), "attention", "d_bias");
   Scratch scratch = context.scratch();
   const detail::Attender<Scalar> attender(queries, layout, seen, options, context, scratch);
@@ -312,8 +319,8 @@ void attend_backward(In<Scalar> queries, const TokenLayout& layout, const KeyVal
   context.parallel_for(tasks / sharing, [&](Index run, Index worker) {
     const Index sequence = run * sharing / options.heads;
     const Range features = attender.block(sequence, run * sharing % options.heads, 0).key_features;
-    fill(d_keys.block(seen.rows_of[sequence], features), 0);
-    fill(d_values.block(seen.rows_of[sequence], features), 0);
+    fill(d_keys.block(seen.rows.of_sequence[sequence], features), 0);
+    fill(d_values.block(seen.rows.of_sequence[sequence], features), 0);
     for (Index task = run * sharing; task < (run + 1) * sharing; ++task) {
       for (Index number = 0; number * attender.block_rows < layout.rows_of(sequence).size(); ++number) {
         attender.backward(attender.block(sequence, task % options.heads, number), d_mixed, d_queries, d_keys,

@@ -25,49 +25,55 @@ struct AttentionPass {
   HeadNormPass<RealOf<Scalar>> key_norm;
 };
 
-/// Fills `pass.seen` with the keys and values of `source`: the tokens themselves in self-attention, else the
-/// encoder's output. Its padding rows must be finite, as they are behind a norm.
-template <ActivationScalar Scalar>
-const KeyValues<Scalar>& project_keys(const AttentionWeights& weights,
-                                      const AttentionOptions<RealOf<Scalar>>& options, In<Scalar> source,
-                                      const TokenLayout& layout, AttentionPass<Scalar>& pass,
-                                      Context& context) {
-  require_shape(source.shape(), {layout.rows(), weights.k.cols()}, "attention", "a source");
-  KeyValues<Scalar>& seen = pass.seen;
-  const auto keys = seen.keys.reuse_as(source.rows, weights.k.rows());
-  const auto values = seen.values.reuse_as(source.rows, weights.k.rows());
-  kernels::linear_forward(weights.k, source, keys, context);
-  kernels::bias_forward(weights.k_bias, keys, context);
-  head_norm_forward(weights.k_norm, options.norm, options.norm_epsilon, keys, pass.key_norm, context);
-  rotate_heads(options.turns, 1, keys, context);
-  kernels::linear_forward(weights.v, source, values, context);
-  kernels::bias_forward(weights.v_bias, values, context);
+/// What project() makes. Self-attention takes all from its tokens, and cross-attention takes the keys and
+/// values from the encoder's output.
+enum class Projected : std::uint8_t { all, queries, keys_and_values };
 
-  seen.rows_of.resize(layout.sequences());
-  for (Index s = 0; s < layout.sequences(); ++s) seen.rows_of[s] = layout.rows_of(s);
-  seen.is_real.resize(layout.tokens() < layout.rows() ? layout.rows() : 0);
-  for (Index row = 0; row < seen.is_real.size(); ++row) seen.is_real[row] = layout.is_real(row) ? 1 : 0;
-  return seen;
+/// Fills `pass.queries`, `pass.seen` or both. The padding rows of `x` must be finite, as they are behind a
+/// norm.
+template <ActivationScalar Scalar>
+void project(Projected which, const AttentionWeights& weights,
+             const AttentionOptions<RealOf<Scalar>>& options, In<Scalar> x, const TokenLayout& layout,
+             AttentionPass<Scalar>& pass, Context& context) {
+  require_shape(x.shape(), {layout.rows(), weights.k.cols()}, "attention", "tokens");
+  const bool has_queries = which != Projected::keys_and_values;
+  const bool has_keys = which != Projected::queries;
+  const auto queries = has_queries ? pass.queries.reuse_as(x.rows, weights.q.rows()) : MatrixView<Scalar>{};
+  const auto keys = has_keys ? pass.seen.keys.reuse_as(x.rows, weights.k.rows()) : MatrixView<Scalar>{};
+  const auto values = has_keys ? pass.seen.values.reuse_as(x.rows, weights.k.rows()) : MatrixView<Scalar>{};
+  const kernels::Projection<Scalar> all[] = {{weights.q, queries}, {weights.k, keys}, {weights.v, values}};
+  kernels::linear_forward<Scalar>(TensorView::of(x), {all + (has_queries ? 0 : 1), all + (has_keys ? 3 : 1)},
+                                  context);
+
+  if (has_queries) {
+    kernels::bias_forward(weights.q_bias, queries, context);
+    head_norm_forward(weights.q_norm, options.norm, options.norm_epsilon, queries, pass.query_norm, context);
+    rotate_heads(options.turns, 1, queries, context);
+    kernels::scale_rows(options.score_scale, queries, context);
+  }
+  if (has_keys) {
+    kernels::bias_forward(weights.k_bias, keys, context);
+    head_norm_forward(weights.k_norm, options.norm, options.norm_epsilon, keys, pass.key_norm, context);
+    rotate_heads(options.turns, 1, keys, context);
+    kernels::bias_forward(weights.v_bias, values, context);
+    pass.seen.d_kv = weights.d_kv;
+    pass.seen.rows.set(layout);
+  }
 }
 
-/// Lets `x` attend to `seen`. For a backward pass, that must be `pass.seen`.
+/// Lets `pass.queries` attend to `seen`. For a backward pass, that must be `pass.seen`.
 template <ActivationScalar Scalar>
 void attention_forward(const AttentionWeights& weights, const AttentionOptions<RealOf<Scalar>>& options,
-                       In<Scalar> x, const TokenLayout& layout, const KeyValues<Scalar>& seen, Out<Scalar> y,
+                       const TokenLayout& layout, const SeenKeys& seen, Out<Scalar> y,
                        AttentionPass<Scalar>& pass, Context& context) {
-  const auto queries = pass.queries.reuse_as(x.rows, weights.q.rows());
-  kernels::linear_forward(weights.q, x, queries, context);
-  kernels::bias_forward(weights.q_bias, queries, context);
-  head_norm_forward(weights.q_norm, options.norm, options.norm_epsilon, queries, pass.query_norm, context);
-  rotate_heads(options.turns, 1, queries, context);
-  kernels::scale_rows(options.score_scale, queries, context);
-  attend_forward(queries, layout, seen, options, pass.mixed.reuse_as(x.rows, weights.q.rows()), context);
-  kernels::linear_forward(weights.o, pass.mixed.view(), y, context);
+  const auto mixed = pass.mixed.reuse_as(y.rows, weights.q.rows());
+  attend_forward<Scalar>(pass.queries, layout, seen, options, mixed, context);
+  kernels::linear_forward(weights.o, mixed, y, context);
   kernels::sum_over_model(y, context);
   kernels::bias_forward(weights.o_bias, y, context);
 }
 
-/// The backward pass of project_keys() and attention_forward() together. It writes `dx`, and then adds to
+/// The backward pass of project() and attention_forward() together. It writes `dx`, and then adds to
 /// `d_source`: in self-attention those are one matrix. It also adds to `gradients` and `d_bias`.
 /// Where processes share the heads, a separate `d_source` is left for the caller to sum.
 template <ActivationScalar Scalar, class Real = RealOf<Scalar>>
@@ -82,8 +88,8 @@ void attention_backward(const AttentionWeights& weights, const AttentionOptions<
   const auto d_values = scratch.matrix<Real>(source.rows, weights.k.rows());
   kernels::bias_backward(dy, gradients.o_bias, context);
   kernels::linear_backward(weights.o, pass.mixed.view(), dy, gradients.o, d_mixed, context);
-  attend_backward(pass.queries, layout, pass.seen, options, d_mixed, d_queries, d_keys, d_values, d_bias,
-                  context);
+  attend_backward<Scalar>(pass.queries, layout, pass.seen.view(), options, d_mixed, d_queries, d_keys,
+                          d_values, d_bias, context);
 
   kernels::scale_rows(options.score_scale, d_queries, context);
   rotate_heads(options.turns, -1, d_queries, context);

@@ -7,39 +7,26 @@
 
 #include <switchyard/core/basics/scalar.hpp>
 #include <switchyard/core/token_layout.hpp>
-#include <switchyard/layers/attention/key_values.hpp>
+#include <switchyard/layers/attention/cached_keys.hpp>
 
 namespace switchyard {
 
-template <class Scalar>
 struct BlockCache {
-  KeyValues<Scalar> own;     ///< Of the texts' earlier tokens.
-  KeyValues<Scalar> memory;  ///< Of the encoder's output, where the block attends to that.
-
-  /// Puts the keys and values of new tokens into the last rows of their texts, and returns all.
-  const KeyValues<Scalar>& append(const KeyValues<Scalar>& latest) {
-    for (Index text = 0; text < own.rows_of.size(); ++text) {
-      const Range from = latest.rows_of[text];
-      const Range to{own.rows_of[text].end - from.size(), own.rows_of[text].end};
-      copy<Scalar>(latest.keys.view().slice(from), own.keys.view().slice(to));
-      copy<Scalar>(latest.values.view().slice(from), own.values.view().slice(to));
-    }
-    return own;
-  }
+  CachedKeys own;     ///< Of the texts' earlier tokens.
+  CachedKeys memory;  ///< Of the encoder's output, where the block attends to that.
 };
 
 /// Each text has a lane in each block's matrices: room() rows, of which its tokens fill the first.
-template <class Scalar>
 class KeyValueCache {
  public:
-  /// Starts with `texts` empty texts, and can hold `most_texts` at once. `width` is that of a token's keys.
-  KeyValueCache(Index blocks, Index width, Index texts, Index most_texts)
-      : blocks_(blocks), width_(width), lanes_(most_texts) {
+  /// Starts with `texts` empty texts, and can hold `most_texts` at once.
+  KeyValueCache(Index blocks, const KeyForm& form, Index texts, Index most_texts)
+      : blocks_(blocks), form_(form), lanes_(most_texts) {
     require(texts <= most_texts, "KeyValueCache", "room was made for ", most_texts, " texts, got ", texts);
     for (Index i = 0; i < texts; ++i) texts_.push_back({.lane = i});
   }
 
-  [[nodiscard]] BlockCache<Scalar>& block(Index i) { return blocks_[i]; }
+  [[nodiscard]] BlockCache& block(Index i) { return blocks_[i]; }
   [[nodiscard]] Index texts() const { return texts_.size(); }
   [[nodiscard]] Index length(Index text) const { return texts_[text].length; }
   [[nodiscard]] Index room() const { return room_; }
@@ -62,23 +49,29 @@ class KeyValueCache {
     // A process with no texts still attends, with matrices of the right width.
     if (longest > room_ || room_ == 0)
       grow(std::max({Index{32}, 2 * room_, longest + std::min<Index>(longest, 256)}));
-    for (Index i = 0; i < texts(); ++i) texts_[i].length += incoming.rows_of(i).size();
-    for (BlockCache<Scalar>& block : blocks_) {
-      block.own.rows_of.clear();
-      block.memory.rows_of.clear();
+    for (Index i = 0; i < texts(); ++i) {
+      Text& text = texts_[i];
+      text.length += incoming.rows_of(i).size();
+      Stamps& stamps = lanes_[text.lane];
+      ++latest_stamp_;
+      while (stamps.size() < text.length) stamps.push_back(latest_stamp_);
+    }
+    for (BlockCache& block : blocks_) {
+      block.own.rows().of_sequence.clear();
+      block.memory.rows().of_sequence.clear();
       for (const Text& text : texts_) {
-        block.own.rows_of.push_back(text.rows(room_));
-        block.memory.rows_of.push_back(text.memory_rows);
+        block.own.rows().of_sequence.push_back(text.rows(room_));
+        block.memory.rows().of_sequence.push_back(text.memory_rows);
       }
     }
   }
 
   /// The next texts continue these ones. One may be named several times, or not at all.
   void select(const List<Index>& parents) {
-    require(parents.size() <= lanes_, "KeyValueCache", "room was made for ", lanes_, " texts, got ",
-            parents.size());
+    require(parents.size() <= lanes_.size(), "KeyValueCache", "room was made for ", lanes_.size(),
+            " texts, got ", parents.size());
     enum class Use : std::uint8_t { free, wanted, taken };
-    List<Use> use(lanes_, Use::free);
+    List<Use> use(lanes_.size(), Use::free);
     for (const Index parent : parents) {
       require(parent >= 0 && parent < texts(), "KeyValueCache", "there is no text ", parent);
       use[texts_[parent].lane] = Use::wanted;
@@ -90,11 +83,8 @@ class KeyValueCache {
       Text child = texts_[parent];
       if (use[child.lane] == Use::taken) {
         while (use[spare] != Use::free) ++spare;
+        copy_lane(child, spare);
         child.lane = spare;
-        for_each_matrix([&](Matrix<Scalar>& matrix) {
-          copy<Scalar>(matrix.view().slice(texts_[parent].rows(room_)),
-                       matrix.view().slice(child.rows(room_)));
-        });
       }
       use[child.lane] = Use::taken;
       children.push_back(child);
@@ -103,6 +93,9 @@ class KeyValueCache {
   }
 
  private:
+  /// For each row that a lane has filled, a number that only the copies of that row share.
+  using Stamps = List<Index>;
+
   struct Text {
     Index lane = 0;
     Index length = 0;
@@ -116,35 +109,38 @@ class KeyValueCache {
             " texts, got ", layout.sequences());
   }
 
-  void for_each_matrix(const auto& body) {
-    for (BlockCache<Scalar>& block : blocks_) {
-      body(block.own.keys);
-      body(block.own.values);
-    }
+  /// Beams share their prompt and most of their past, so only the rows after that are copied.
+  void copy_lane(const Text& text, Index lane) {
+    const Stamps& wanted = lanes_[text.lane];
+    const Index same = std::ranges::mismatch(wanted, lanes_[lane]).in1 - wanted.begin();
+    const Range from = text.rows(room_);
+    for (BlockCache& block : blocks_)
+      block.own.copy_rows(block.own, {from.begin + same, from.end}, lane * room_ + same);
+    lanes_[lane] = wanted;
   }
 
   /// Memory follows the text that is generated, not the limit that was set for it.
   void grow(Index room) {
-    const Index rows = checked_product(lanes_, room);
+    const Index rows = checked_product(lanes_.size(), room);
     // Finished texts' rows are not written in the larger matrices, so the system gives them no memory.
     const Index rows_in_use = room_ == 0 ? rows : texts() * room;
-    detail::require_memory(as_double(rows_in_use) * as_double(2 * blocks_.size() * width_) * sizeof(Scalar),
+    detail::require_memory(as_double(rows_in_use) * as_double(blocks_.size() * form_.bytes()),
                            "the keys and values of all prompts and beams");
-    for_each_matrix([&](Matrix<Scalar>& matrix) {
-      Matrix<Scalar> larger;
-      larger.reuse_as(rows, width_);
-      for (const Text& text : texts_) {
-        if (text.length > 0)
-          copy<Scalar>(matrix.view().slice(text.rows(room_)), larger.view().slice(text.rows(room)));
-      }
-      matrix = std::move(larger);
-    });
+    for (BlockCache& block : blocks_) {
+      CachedKeys larger(form_, rows);
+      for (const Text& text : texts_) larger.copy_rows(block.own, text.rows(room_), text.rows(room).begin);
+      block.own = std::move(larger);
+    }
+    List<Stamps> kept(lanes_.size());
+    for (const Text& text : texts_) kept[text.lane] = std::move(lanes_[text.lane]);
+    lanes_ = std::move(kept);
     room_ = room;
   }
 
-  List<BlockCache<Scalar>> blocks_;
-  Index width_;
-  Index lanes_;
+  List<BlockCache> blocks_;
+  KeyForm form_;
+  List<Stamps> lanes_;
+  Index latest_stamp_ = 0;
   Index room_ = 0;
   List<Text> texts_;
 };

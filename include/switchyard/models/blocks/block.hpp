@@ -105,7 +105,7 @@ template <ActivationScalar Scalar>
 void block_forward(const BlockWeights& weights, const BlockOptions& options,
                    const BlockInputs<Scalar>& inputs, const Mode& mode, Out<Scalar> x,
                    BlockPass<Scalar>& pass, Context& context, Keep keep = Keep::activations,
-                   BlockCache<Scalar>* cache = nullptr) {
+                   BlockCache* cache = nullptr) {
   const TokenLayout& layout = *inputs.layout;
   const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, *inputs.positions, mode);
   const detail::Residual<Scalar> residual{x, options, layout, context};
@@ -115,21 +115,25 @@ void block_forward(const BlockWeights& weights, const BlockOptions& options,
 
   // x += attention(norm(x), norm(x))
   residual.normalize(weights.self_norm, pass.self_input);
-  const auto& own = project_keys(weights.self_attention, sublayers.self, pass.self_input.x, layout,
-                                 pass.self_attention, context);
-  attention_forward(weights.self_attention, sublayers.self, pass.self_input.x, layout,
-                    cache != nullptr ? cache->append(own) : own, branch, pass.self_attention, context);
+  project(Projected::all, weights.self_attention, sublayers.self, pass.self_input.x, layout,
+          pass.self_attention, context);
+  const KeyValues<Scalar>& own = pass.self_attention.seen;
+  attention_forward(weights.self_attention, sublayers.self, layout,
+                    cache != nullptr ? cache->own.append(own, context) : own.view(), branch,
+                    pass.self_attention, context);
   residual.add(branch, sublayers.self.mode);
 
   // x += attention(norm(x), memory)
   if (options.cross_attention) {
     require(cache != nullptr || inputs.memory_layout != nullptr, "block", "it needs the encoder's output");
     residual.normalize(weights.cross_norm, pass.cross_input);
-    const KeyValues<Scalar>& memory =
-        cache != nullptr ? cache->memory
-                         : project_keys(weights.cross_attention, sublayers.cross, inputs.memory,
-                                        *inputs.memory_layout, pass.cross_attention, context);
-    attention_forward(weights.cross_attention, sublayers.cross, pass.cross_input.x, layout, memory, branch,
+    project(Projected::queries, weights.cross_attention, sublayers.cross, pass.cross_input.x, layout,
+            pass.cross_attention, context);
+    if (cache == nullptr)
+      project(Projected::keys_and_values, weights.cross_attention, sublayers.cross, inputs.memory,
+              *inputs.memory_layout, pass.cross_attention, context);
+    attention_forward(weights.cross_attention, sublayers.cross, layout,
+                      cache != nullptr ? cache->memory.view() : pass.cross_attention.seen.view(), branch,
                       pass.cross_attention, context);
     residual.add(branch, sublayers.cross.mode);
   }

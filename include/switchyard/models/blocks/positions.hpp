@@ -17,8 +17,7 @@ struct Positions {
 /// `table` has the biases, if there are any. A cache must have been extended by the tokens already.
 template <ActivationScalar Scalar>
 void positions_forward(const Tensor& table, const BlockOptions& options, const TokenLayout& layout,
-                       const KeyValueCache<Scalar>* cache, Positions<RealOf<Scalar>>& positions,
-                       Context& context) {
+                       const KeyValueCache* cache, Positions<RealOf<Scalar>>& positions, Context& context) {
   if (options.attention.rotary_base) {
     const auto earlier = [&](Index s) {
       return cache != nullptr ? cache->length(s) - layout.rows_of(s).size() : 0;

@@ -45,7 +45,7 @@ struct StackInputs {
   const TokenLayout* memory_layout = nullptr;
   /// If set, the tokens continue its texts, and it has the memory's keys. Keep one pass for each cache: the
   /// pass holds the biases for the cache's length.
-  KeyValueCache<Scalar>* cache = nullptr;
+  KeyValueCache* cache = nullptr;
   const std::map<Index, Capacity>* capacities = nullptr;  ///< Of the blocks that have their own.
 };
 
@@ -68,13 +68,13 @@ void stack_forward(const StackWeights& weights, const BlockOptions& options,
                    const StackInputs<Scalar>& inputs, const Mode& mode, Keep keep, Out<Scalar> x,
                    StackPass<Scalar>& pass, Context& context) {
   const TokenLayout& layout = *inputs.layout;
-  KeyValueCache<Scalar>* cache = inputs.cache;
+  KeyValueCache* cache = inputs.cache;
   pass.mode = mode;
   pass.blocks.resize(weights.blocks.size());
   pass.routing.resize(std::ranges::count_if(weights.blocks, &BlockWeights::is_sparse));
 
   if (cache != nullptr) cache->extend(layout);
-  positions_forward(weights.blocks[0].position_bias, options, layout, cache, pass.positions, context);
+  positions_forward<Scalar>(weights.blocks[0].position_bias, options, layout, cache, pass.positions, context);
   dropout(options.dropout, x, layout, mode.at("input"), x, context);
   for (Index i = 0, layer = 0; i < weights.blocks.size(); ++i) {
     BlockPass<Scalar>& block = pass.blocks[keep == Keep::activations ? i : 0];

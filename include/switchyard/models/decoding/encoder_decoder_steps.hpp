@@ -25,7 +25,7 @@ class Decoding {
         options_(std::move(options)),
         prompts_(prompts),
         context_(context),
-        cache_(weights.decoder.blocks.size(), weights.decoder.blocks[0].self_attention.k.rows(),
+        cache_(weights.decoder.blocks.size(), key_form(weights.decoder.blocks[0].self_attention),
                prompts.layout.sequences(), most_hypotheses) {
     if (!options_.decoder_only) encode();
   }
@@ -61,17 +61,25 @@ class Decoding {
   [[nodiscard]] const List<LayerRouting>& prompt_routing() const { return prompt_routing_; }
 
  private:
+  /// Each step reads all keys and values. So weights that are packed in a narrow type get narrow ones too.
+  static KeyForm key_form(const AttentionWeights& attention) {
+    const bool is_narrow = attention.k.packed() != nullptr && attention.k.dtype() != DType::float32;
+    return {attention.k.rows() / attention.d_kv, attention.d_kv,
+            is_narrow ? DType::bfloat16 : dtype_of<Scalar>()};
+  }
+
   void encode() {
     SidePass<Scalar> encoder;
     side_forward<Scalar>(weights_, options_, Side::encoder, prompts_.ids, {&prompts_.layout}, evaluation,
                          Keep::results, encoder, context_);
     prompt_routing_ = std::move(encoder.stack.routing);
     cache_.attend_to(prompts_.layout);
+    AttentionPass<Scalar> projected;
     for (Index i = 0; i < weights_.decoder.blocks.size(); ++i) {
-      AttentionPass<Scalar> projected;
-      project_keys(weights_.decoder.blocks[i].cross_attention, {}, encoder.states, prompts_.layout, projected,
-                   context_);
-      cache_.block(i).memory = std::move(projected.seen);
+      project(Projected::keys_and_values, weights_.decoder.blocks[i].cross_attention, {}, encoder.states,
+              prompts_.layout, projected, context_);
+      cache_.block(i).memory = {key_form(weights_.decoder.blocks[i].cross_attention), projected.seen,
+                                context_};
     }
   }
 
@@ -92,7 +100,7 @@ class Decoding {
   ModelOptions options_;
   const TokenSequences& prompts_;
   Context& context_;
-  KeyValueCache<Scalar> cache_;
+  KeyValueCache cache_;
   List<LayerRouting> prompt_routing_;
   TokenSequences latest_;
   SidePass<Scalar> decoder_;

@@ -37,39 +37,97 @@ bool is_banned(Real logit) {
   return logit <= kernels::hidden_score<Real>;
 }
 
+template <class Real>
+auto likelier(const Real* logits) {
+  return [logits](Token a, Token b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; };
+}
+
 /// The `count` tokens with the largest logits, largest first. Ties go to the lowest id.
 template <class Real>
 List<Token> likeliest(const Real* logits, Index vocabulary, Index count) {
-  List<Token> tokens(vocabulary);
-  std::iota(tokens.begin(), tokens.end(), 0);
-  count = std::min(count, vocabulary);
-  std::partial_sort(tokens.begin(), tokens.begin() + count, tokens.end(),
-                    [&](Token a, Token b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; });
-  tokens.resize(count);
+  List<Token> heap(std::min(count, vocabulary));  // with the least likely in front
+  std::iota(heap.begin(), heap.end(), 0);
+  std::ranges::make_heap(heap, likelier(logits));
+  constexpr Index run = 32;  // most have no candidate, which a vectorised loop finds out
+  for (Token first = heap.size(); first < vocabulary; first += run) {
+    if (first + run <= vocabulary) {
+      int candidates = 0;
+      for (Index i = 0; i < run; ++i) candidates += logits[first + i] > logits[heap[0]] ? 1 : 0;
+      if (candidates == 0) continue;
+    }
+    for (Token token = first; token < std::min(first + run, vocabulary); ++token) {
+      if (logits[token] <= logits[heap[0]]) continue;
+      std::ranges::pop_heap(heap, likelier(logits));
+      heap.back() = token;
+      std::ranges::push_heap(heap, likelier(logits));
+    }
+  }
+  std::ranges::sort_heap(heap, likelier(logits));
+  return heap;
+}
+
+/// softmax(logits / temperature), in place.
+template <class Real>
+void to_probabilities(List<Real>& logits, double temperature, InstructionSet isa) {
+  const double largest = logits[likeliest(logits.data(), logits.size(), 1)[0]];
+  const double inverse = std::min(1 / temperature, 1e200);
+  for (Real& logit : logits)
+    logit = static_cast<Real>(is_banned(logit) ? -1e4 : std::max((logit - largest) * inverse, -1e4));
+  kernels::softmax_row(isa, logits.data(), logits.data(), logits.size());
+}
+
+/// The fewest of the likeliest whose probabilities add up to `mass`, largest first. The search begins among
+/// the few that are likely, so that the rest need no sorting.
+template <class Real>
+List<Token> nucleus(const List<Real>& p, double mass) {
+  List<Token> tokens;
+  for (double least = 1.0 / 64;; least /= 16) {
+    tokens.clear();
+    double sum = 0;
+    for (Token token = 0; token < p.size(); ++token) {
+      if (p[token] < least) continue;
+      tokens.push_back(token);
+      sum += p[token];
+    }
+    if (sum >= mass || least < 1e-20) break;
+  }
+  std::ranges::sort(tokens, likelier(p.data()));
+  Index kept = 0;
+  for (double sum = 0; kept < tokens.size() && sum < mass; ++kept) sum += p[tokens[kept]];
+  tokens.resize(kept);
   return tokens;
+}
+
+/// The first of `count` places at which the running sum of `weight(place)` passes this share of the whole.
+Index draw(Index count, const auto& weight, double uniform) {
+  double whole = 0;
+  for (Index i = 0; i < count; ++i) whole += weight(i);
+  double sum = 0;
+  for (Index i = 0; i + 1 < count; ++i) {
+    sum += weight(i);
+    if (sum > uniform * whole) return i;
+  }
+  return count - 1;
 }
 
 }  // namespace detail
 
 /// `uniform` is a draw from [0, 1).
 template <class Real>
-Token sample(const Real* logits, Index vocabulary, const Sampling& sampling, double uniform) {
-  List<Token> tokens(vocabulary);
-  if (sampling.top_k > 0 || sampling.top_p < 1) {
-    tokens = detail::likeliest(logits, vocabulary, sampling.top_k > 0 ? sampling.top_k : vocabulary);
-  } else {
-    std::iota(tokens.begin(), tokens.end(), 0);
-  }
-  const double largest = *std::max_element(logits, logits + vocabulary);
-  List<double> cumulative(tokens.size());
-  double mass = 0;
-  for (Index i = 0; i < tokens.size(); ++i) {
-    const Real logit = logits[tokens[i]];
-    if (!detail::is_banned(logit)) mass += std::exp((logit - largest) / sampling.temperature);
-    cumulative[i] = mass;
-  }
-  const auto last_kept = std::lower_bound(cumulative.begin(), cumulative.end(), sampling.top_p * mass);
-  return tokens[std::upper_bound(cumulative.begin(), last_kept, uniform * *last_kept) - cumulative.begin()];
+Token sample(const Real* logits, Index vocabulary, const Sampling& sampling, double uniform,
+             InstructionSet isa = best_instruction_set()) {
+  const List<Token> top =
+      sampling.top_k > 0 ? detail::likeliest(logits, vocabulary, sampling.top_k) : List<Token>();
+  const auto token_at = [&](Index place) { return top.empty() ? place : top[place]; };
+  List<Real> p(top.empty() ? vocabulary : top.size());
+  for (Index i = 0; i < p.size(); ++i) p[i] = logits[token_at(i)];
+  detail::to_probabilities(p, sampling.temperature, isa);
+  if (sampling.top_p == 1)
+    return token_at(detail::draw(
+        p.size(), [&](Index i) { return p[i]; }, uniform));
+  const List<Index> kept = detail::nucleus(p, sampling.top_p);
+  return token_at(kept[detail::draw(
+      kept.size(), [&](Index i) { return p[kept[i]]; }, uniform)]);
 }
 
 }  // namespace switchyard

@@ -71,9 +71,9 @@ List<List<Token>> extend_each(Decoding& decoding, const TokenSequences& prompts,
     context.parallel_for(logits.rows, [&](Index h, Index /*worker*/) {
       auto* row = logits.row(h);
       rules.apply(decoding.opening(unfinished[h]), texts[unfinished[h]], row);
-      latest[h] = options.sampling
-                      ? sample(row, logits.cols, *options.sampling, streams[unfinished[h]].uniform(position))
-                      : std::max_element(row, row + logits.cols) - row;
+      latest[h] = options.sampling ? sample(row, logits.cols, *options.sampling,
+                                            streams[unfinished[h]].uniform(position), context.isa())
+                                   : likeliest(row, logits.cols, 1)[0];
     });
     List<Index> kept;
     for (Index h = 0; h < logits.rows; ++h) {
@@ -105,22 +105,26 @@ List<List<Token>> search_beams(Decoding& decoding, Index prompts, const Generate
   for (Index position = 0; goes_on(latest.size(), context); ++position) {
     const auto logits = position == 0 ? decoding.start() : decoding.step(latest);
     const auto logsumexp = checked_logsumexp(logits, context);
+    List<Range> rows_of;
+    for (const Search& search : searches) {
+      const Index first = rows_of.empty() ? 0 : rows_of.back().end;
+      rows_of.push_back({first, first + search.live().size()});
+    }
+    context.parallel_for(prompts, [&](Index prompt, Index /*worker*/) {
+      Search& search = searches[prompt];
+      const Range rows = rows_of[prompt];
+      for (Index row = rows.begin; row < rows.end; ++row)
+        rules.apply(decoding.opening(prompt), search.live()[row - rows.begin].tokens, logits.row(row),
+                    logsumexp[row]);
+      if (rows.size() > 0) search.advance(logits.slice(rows), &logsumexp[rows.begin]);
+    });
     List<Index> parents;
     latest.clear();
-    Index first = 0;
     for (Index prompt = 0; prompt < prompts; ++prompt) {
-      Search& search = searches[prompt];
-      const Index rows = search.live().size();
-      if (rows == 0) continue;
-      for (Index b = 0; b < rows; ++b)
-        rules.apply(decoding.opening(prompt), search.live()[b].tokens, logits.row(first + b),
-                    logsumexp[first + b]);
-      search.advance(logits.slice({first, first + rows}), &logsumexp[first]);
-      for (const auto& beam : search.live()) {
-        parents.push_back(first + beam.parent);
+      for (const auto& beam : searches[prompt].live()) {
+        parents.push_back(rows_of[prompt].begin + beam.parent);
         latest.push_back(beam.tokens.back());
       }
-      first += rows;
     }
     decoding.select(parents);
   }
