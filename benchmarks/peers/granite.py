@@ -42,7 +42,7 @@ class TransformersModel:
         self.first_token_seconds = time.perf_counter() - start
         text = [out.logits.argmax(-1)]
         while len(text) < most:
-            out = self.model(text[-1], past_key_values=out.past_key_values)
+            out = self.model(text[-1], cache=out.cache)
             text.append(out.logits.argmax(-1))
         return torch.cat(text, 1).numpy()
 

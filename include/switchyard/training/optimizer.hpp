@@ -74,9 +74,10 @@ class Optimizer {
   }
 
   /// Returns the gradients' norm before clipping. If that is not finite, it throws and leaves the weights
-  /// alone. The gradients stay: clear them, or use replace_gradients().
+  /// alone. The gradients stay: clear them, or use replace_gradients(). `on_updated` is as in UpdateStep.
   template <class Weights>
-  double step(Weights& weights, Weights& gradients, Context& context) {
+  double step(Weights& weights, Weights& gradients, Context& context,
+              FunctionRef<void(Index)> on_updated = {}) {
     bind(weights, &TrainedTensor::weight, "weights", context);
     bind(gradients, &TrainedTensor::gradient, "gradients", context);
     sum_gradients(context);
@@ -85,7 +86,7 @@ class Optimizer {
       throw NotFinite(concat("optimizer: the gradients of step ", steps_ + 1, " are not finite"));
     ++steps_;
     const double scale = options_.clip_norm > 0 ? std::min(1.0, options_.clip_norm / (norm + 1e-6)) : 1;
-    const UpdateStep step{steps_, options_.schedule.at(steps_), scale, options_.weight_decay};
+    const UpdateStep step{steps_, options_.schedule.at(steps_), scale, options_.weight_decay, on_updated};
     std::visit([&](const auto& rule) { rule.template update<Real>(tensors_, step, context); }, options_.rule);
     return norm;
   }

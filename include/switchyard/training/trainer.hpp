@@ -133,9 +133,9 @@ class Trainer {
       for (const Batch& batch : batches) accumulate(batch, labels, report);
     });
     require_unchanged(master());
-    report.gradient_norm = optimizer_.step(master(), gradients_, context_);
-    balance_selection_biases(report.routing);
-    refresh_working_weights();
+    const WorkingCopies copies(*this);
+    report.gradient_norm = optimizer_.step(master(), gradients_, context_, copies);
+    balance_selection_biases(report.routing, copies);
     report.seconds = watch.seconds();
     return report;
   }
@@ -237,27 +237,41 @@ class Trainer {
 
   [[nodiscard]] Weights& master() { return rounds ? master_ : model_.weights(); }
 
-  /// Brings the model's copies of the trained weights up to date.
-  void refresh_working_weights() {
-    if constexpr (rounds) {
-      const List<Tensor*> masters = tensors_of(master_);
-      const List<Tensor*> copies = tensors_of(model_.weights());
-      context_.parallel_for(copies.size(), [&](Index i, Index /*worker*/) {
-        if (!copies[i]->is_writable()) return;  // frozen
-        const MatrixView<const Real> from = masters[i]->template values<Real>();
-        if (copies[i]->dtype() == dtype_of<Real>()) return copy<Real>(from, copies[i]->template edit<Real>());
-        kernels::scale_row(context_.isa(), from.data, 1, copies[i]->template edit<Scalar>().data,
-                           masters[i]->size());
-      });
+  /// Brings the model's copy of a trained weight up to date, by its number.
+  struct WorkingCopies {
+    explicit WorkingCopies(Trainer& trainer) : isa(trainer.context_.isa()) {
+      if constexpr (rounds) {
+        masters = tensors_of(trainer.master_);
+        copies = tensors_of(trainer.model_.weights());
+      }
     }
+
+    void operator()(Index i) const {
+      if (!rounds || !copies[i]->is_writable()) return;  // frozen
+      const MatrixView<const Real> from = masters[i]->template values<Real>();
+      if (copies[i]->dtype() == dtype_of<Real>()) return copy<Real>(from, copies[i]->template edit<Real>());
+      kernels::scale_row(isa, from.data, 1, copies[i]->template edit<Scalar>().data, masters[i]->size());
+    }
+
+    InstructionSet isa;
+    List<Tensor*> masters;
+    List<Tensor*> copies;
+  };
+
+  void refresh_working_weights() {
+    const WorkingCopies refresh(*this);
+    context_.parallel_for(refresh.copies.size(), [&](Index i, Index /*worker*/) { refresh(i); });
   }
 
   /// The layers' statistics are in the order in which their parameters are visited.
-  void balance_selection_biases(const ModelRouting& routing) {
+  void balance_selection_biases(const ModelRouting& routing, const WorkingCopies& refresh) {
     Index layer = 0;
+    Index number = -1;
     for_each_parameter(master(), [&](const Parameter& parameter, Tensor& tensor) {
-      if (parameter.role == Role::selection_bias && options_.trains(parameter))
-        balance_selection_bias(tensor, routing.layers[layer++].statistics, options_.bias_rate);
+      ++number;
+      if (parameter.role != Role::selection_bias || !options_.trains(parameter)) return;
+      balance_selection_bias(tensor, routing.layers[layer++].statistics, options_.bias_rate);
+      refresh(number);
     });
   }
 

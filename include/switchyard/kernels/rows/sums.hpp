@@ -63,11 +63,9 @@ template <class X, class Y>
 RealOf<X> dot_rows(InstructionSet isa, const X* x, const Y* y, Index size) {
   return vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, RealOf<X>>;
-    V sum{};
-    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
+    return sum_over_vectors<V>(size, [&](Index i, Index count, V& sum) SWITCHYARD_INLINE {
       sum.add_product(load<V>(x + i, count), load<V>(y + i, count));
     });
-    return sum.sum();
   });
 }
 

@@ -50,6 +50,37 @@ void blend_product(InstructionSet isa, Real keep, Real scale, const Real* x, con
   });
 }
 
+/// Returns Σ g², and adds each g² to `column_sums` and Σ w² to `weight_sum`. Memory serves the two rows
+/// faster together.
+template <class Real>
+Real add_squares(InstructionSet isa, const Real* g, const Real* w, Real* column_sums, double& weight_sum,
+                 Index size) {
+  return vectorized(isa, [=, &weight_sum]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, Real>;
+    V weights{};
+    const Real sum = sum_over_vectors<V>(size, [&](Index i, Index count, V& gradients) SWITCHYARD_INLINE {
+      const V square = load<V>(g + i, count) * load<V>(g + i, count);
+      (load<V>(column_sums + i, count) + square).store(column_sums + i, count);
+      gradients = gradients + square;
+      weights.add_product(load<V>(w + i, count), load<V>(w + i, count));
+    });
+    weight_sum += weights.sum();
+    return sum;
+  });
+}
+
+/// Σ (scale · x ⊙ y)²
+template <class Real>
+Real squares_of_product(InstructionSet isa, Real scale, const Real* x, const Real* y, Index size) {
+  return vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, Real>;
+    return sum_over_vectors<V>(size, [&](Index i, Index count, V& sum) SWITCHYARD_INLINE {
+      const V product = load<V>(x + i, count) * load<V>(y + i, count) * scale;
+      sum.add_product(product, product);
+    });
+  });
+}
+
 /// out = 1 / sqrt(x)
 template <class Real>
 void inverse_root(InstructionSet isa, const Real* x, Real* out, Index size) {

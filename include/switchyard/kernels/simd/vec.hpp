@@ -206,6 +206,19 @@ SWITCHYARD_INLINE inline void for_each_vector(Index size, const Body& body) {
   if (i < size) body(i, (size - i) % V::lanes);
 }
 
+/// The sum of what `body(i, count, sum)` adds for each vector of a row. Four sums take turns, so that none
+/// waits on the last addition.
+template <class V, class Body>
+SWITCHYARD_INLINE inline auto sum_over_vectors(Index size, const Body& body) {
+  V sums[4] = {};
+  Index i = 0;
+  for (; i + 4 * V::lanes <= size; i += 4 * V::lanes) {
+    SWITCHYARD_UNROLL for (int j = 0; j < 4; ++j) body(i + j * V::lanes, Index{V::lanes}, sums[j]);
+  }
+  for (; i < size; i += V::lanes) body(i, size - i, sums[0]);
+  return (sums[0] + sums[1] + (sums[2] + sums[3])).sum();
+}
+
 template <class V, class Stored>
 SWITCHYARD_INLINE inline V load(const Stored* from, Index count = V::lanes) {
   return V::template load<Stored>(from, count);

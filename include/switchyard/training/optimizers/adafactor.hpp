@@ -32,16 +32,14 @@ class AdafactorUpdate {
     return 1 + (is_factored(whole) ? whole.rows + whole.cols : 0);
   }
 
-  AdafactorUpdate(TrainedTensor& tensor, const UpdateStep& step, InstructionSet isa, Real* sums,
-                  MatrixView<Real> spare)
+  AdafactorUpdate(TrainedTensor& tensor, const UpdateStep& step, InstructionSet isa, Real* sums, Real* scales)
       : tensor_(tensor),
         step_(step),
         isa_(isa),
         g_(tensor.gradient->values<Real>()),
         piece_(tensor.piece),
         sums_(sums),
-        scales_(spare.row(0)),
-        row_(spare.row(1)),
+        scales_(scales),
         beta2_(static_cast<Real>(1 - std::pow(static_cast<double>(step.number), -0.8))),
         fresh_(static_cast<Real>((1 - beta2_) * step.gradient_scale * step.gradient_scale)) {}
 
@@ -51,11 +49,12 @@ class AdafactorUpdate {
     const MatrixView<const Real> w = tensor_.weight->template values<Real>();
     double weight_squares = 0;
     for (Index i = 0; i < g_.rows; ++i) {
-      weight_squares += kernels::dot_rows(isa_, w.row(i), w.row(i), w.cols);
-      if (!is_factored(piece_.whole)) continue;
-      row_sums()[piece_.rows.begin + i] = kernels::dot_rows(isa_, g_.row(i), g_.row(i), g_.cols);
-      kernels::blend_product<Real>(isa_, 1, 1, g_.row(i), g_.row(i), 0, col_sums() + piece_.cols.begin,
-                                   g_.cols);
+      if (is_factored(piece_.whole)) {
+        row_sums()[piece_.rows.begin + i] = kernels::add_squares(
+            isa_, g_.row(i), w.row(i), col_sums() + piece_.cols.begin, weight_squares, g_.cols);
+      } else {
+        weight_squares += kernels::dot_rows(isa_, w.row(i), w.row(i), w.cols);
+      }
     }
     sums_[0] = static_cast<Real>(weight_squares);
   }
@@ -77,8 +76,7 @@ class AdafactorUpdate {
     }
     double squares = 0;
     for_each_row([&](Index i, Real scale) {
-      kernels::blend_product<Real>(isa_, 0, scale, g_.row(i), scales_, 0, row_, g_.cols);
-      squares += kernels::dot_rows(isa_, row_, row_, g_.cols);
+      squares += kernels::squares_of_product(isa_, scale, g_.row(i), scales_, g_.cols);
     });
     return static_cast<Real>(squares);
   }
@@ -94,6 +92,7 @@ class AdafactorUpdate {
       kernels::blend_product<Real>(isa_, 1, static_cast<Real>(-rate) * scale, g_.row(i), scales_, 0, w.row(i),
                                    w.cols);
     });
+    if (step_.on_updated && (shrink != 1 || !is_idle())) step_.on_updated(tensor_.number);
   }
 
  private:
@@ -129,7 +128,6 @@ class AdafactorUpdate {
   Piece piece_;
   Real* sums_;
   Real* scales_;
-  Real* row_;
   Real beta2_;
   Real fresh_;  // the weight of the new g², clipping included
 };
@@ -165,13 +163,11 @@ struct Adafactor {
     }
     auto* sums = scratch.array<Real>(all_sums);
     auto* split_squares = scratch.array<Real>(tensors.size());
-    const MatrixView<Real> spare = scratch.matrix<Real>(2 * context.threads(), widest);
+    const MatrixView<Real> scales = scratch.matrix<Real>(context.threads(), widest);
     const auto stage = [&](bool split, const auto& body) {
       context.parallel_for(tensors.size(), [&](Index i, Index worker) {
         if (tensors[i].is_split() != split) return;
-        body(Update(tensors[i], step, context.isa(), sums + starts[i],
-                    spare.slice({2 * worker, 2 * worker + 2})),
-             i);
+        body(Update(tensors[i], step, context.isa(), sums + starts[i], scales.row(worker)), i);
       });
     };
 

@@ -45,6 +45,7 @@ struct AdamW {
       kernels::adamw_update(context.isa(), factors, tensor.gradient->values<Real>().data,
                             tensor.moment<Real>(0).data, tensor.moment<Real>(1).data,
                             tensor.weight->edit<Real>().data, tensor.weight->size());
+      if (step.on_updated) step.on_updated(tensor.number);
     });
   }
 };

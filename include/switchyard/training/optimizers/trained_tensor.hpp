@@ -41,6 +41,9 @@ struct UpdateStep {
   double rate = 0;
   double gradient_scale = 1;  ///< From clipping.
   double weight_decay = 0;
+  /// Called from any thread with the number of each weight that has changed, while that is still in the
+  /// cache.
+  FunctionRef<void(Index)> on_updated{};
 
   [[nodiscard]] double shrink(const TrainedTensor& tensor) const {
     return tensor.decays ? 1 - rate * weight_decay : 1;
