@@ -147,8 +147,7 @@ def quality(library: Library, peers: Path, work: Path, threads: int) -> str:
         [name, added(own[bits], exact), TYPES[bits], added(peer[bits], peer[16]) if bits < 16 else "–"]
         for bits, name in OWN_TYPES.items()
     ]
-    header = ["Switchyard", f"over float32's {exact.mean():.4f}", "llama.cpp", f"over BF16's {peer[16].mean():.4f}"]
-    return table(header, rows)
+    return table(["Switchyard", "nats over float32", "llama.cpp", "nats over BF16"], rows)
 
 
 def fine_tuning(library: Library, threads: int, rounds: int) -> str:
