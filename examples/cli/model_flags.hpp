@@ -183,7 +183,7 @@ struct ModelFlags {
 
   CLI::Option* add_pack_to(CLI::App& app, const std::string& help =
                                               "Copy the weights into the order that multiplies fastest "
-                                              "(default: with --dtype, if the job repays it)") {
+                                              "(default: with --dtype or in int8, if the job repays it)") {
     return app.add_flag_function(
         "--pack,!--no-pack", [this](std::int64_t count) { pack = count > 0; }, help);
   }
@@ -203,7 +203,7 @@ struct ModelFlags {
     if (dtype == sy::DType::int4 && !whole.options().has_switch_layers())
       note("The model is dense, and int4 is for experts: all its matrices become int8");
     sy::EncoderDecoder<float> model = sy::prepared(std::move(whole), {dtype, pack, work}, context);
-    if (dtype || pack) note("The weights are " + form_of(model));
+    if (dtype || pack || sy::is_packed(model.weights())) note("The weights are " + form_of(model));
     return model;
   }
 

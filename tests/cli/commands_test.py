@@ -48,7 +48,7 @@ class Bench(CommandTest):
             result = self.result(*bench, "--dtype", "int8")
             self.assertEqual((result["dtype"], result["packed"], result["batch"]), ("int8", True, 2))
             self.assertGreater(min(result["prompt_tokens_per_second"], result["generated_tokens_per_second"]), 0)
-            self.assertIn("in float32, in place", self.output(*bench, "--in-place"))
+            self.assertIn("in float32, not packed", self.output(*bench, "--dtype", "float32", "--no-pack"))
         self.refuses("excludes", *bench, "--experts", 2)
         self.refuses("to generate must be at least 1", "bench", "--model", "t5", "--generate", 0)
         self.refuses("give --experts and --tokens", "bench")
@@ -174,7 +174,7 @@ class Inference(CommandTest):
         self.output("convert", "--model", "run", "--dtype", "int8", "--out", "int8")
         full, saved, direct = (
             self.result("score", "--text", "text.txt", "--model", *model)["loss"]
-            for model in (["run"], ["int8"], ["run", "--dtype", "int8"])
+            for model in (["run"], ["int8", "--no-pack"], ["run", "--dtype", "int8", "--no-pack"])
         )
         self.assertEqual(saved, direct)
         self.assertAlmostEqual(saved, full, delta=0.02)
@@ -182,6 +182,9 @@ class Inference(CommandTest):
         for model, plain, delta in (("run", full, 1e-4), ("int8", saved, 0.01)):
             packed = self.result("score", "--text", "text.txt", "--model", model, "--pack")["loss"]
             self.assertAlmostEqual(packed, plain, delta=delta)
+        self.assertEqual(
+            self.result("score", "--text", "text.txt", "--model", "run", "--dtype", "int8")["loss"], packed
+        )
 
     def test_capacity_is_swept_on_a_trained_model(self):
         tight, lifted = self.result("capacity", "--model", "run", "--text", "text.txt", "--factors", "0.25,dropless")[

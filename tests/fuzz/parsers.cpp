@@ -4,6 +4,7 @@
 #include <fstream>
 #include <string_view>
 
+#include <switchyard/io/formats/packed_tensors.hpp>
 #include <switchyard/io/formats/torch_archive.hpp>
 #include <switchyard/io/hub.hpp>
 #include <switchyard/io/safetensors.hpp>
@@ -24,7 +25,11 @@ void check_tensors(const sy::StoredTensors& tensors) {
     if (tensor.data < begin ||
         tensor.element(tensor.size() - 1) + tensor.type.size > begin + tensor.file.text().size())
       std::abort();
-    const sy::Tensor matrix = sy::matrix_with_scales(tensor, tensors);
+    sy::Context context({.threads = 1});
+    const sy::Tensor matrix = tensor.packing
+                                  ? sy::convert(sy::detail::packed_matrix(tensor, tensor.packing->dtype),
+                                                sy::DType::float32, context)
+                                  : sy::matrix_with_scales(tensor, tensors);
     [[maybe_unused]] const volatile double last = matrix(matrix.rows() - 1, matrix.cols() - 1);
   }
 }
@@ -67,7 +72,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const std::string parser = sy::detail::environment("SWITCHYARD_FUZZ");
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
   if (parser == "safetensors") {
-    read_as("weights", bytes, [](const auto& file) { check_tensors(sy::SafetensorsFile(file).tensors()); });
+    read_as("weights", bytes,
+            [](const auto& file) { check_tensors(sy::detail::tensors_with_packings(file)); });
   } else if (parser == "torch") {
     read_as("weights", bytes, [](const auto& file) { check_tensors(sy::read_torch_archive(file)); });
   } else if (parser == "tokenizer") {

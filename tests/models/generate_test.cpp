@@ -2,6 +2,7 @@
 #include <set>
 #include <thread>
 
+#include <switchyard/kernels/packed.hpp>
 #include <switchyard/models/decoding/repeat_counter.hpp>
 #include <switchyard/models/generate.hpp>
 #include <switchyard/models/presets.hpp>
@@ -65,6 +66,44 @@ TEST_CASE("cached decoding gives the logits of a whole forward pass, through for
     for (const Index parent : parents) children.push_back(texts[parent]);
     texts = children;
   }
+}
+
+TEST_CASE("narrow packed weights get a narrow cache, which moves the logits only by its rounding") {
+  Context context({.dot_products = false});
+  const auto plain = storyteller<float>({.capacity = dropless()});
+  const ModelWeights narrow = packed(plain.weights(), DType::bfloat16, context);
+  const ModelWeights wide = packed(narrow, DType::float32, context);
+  const TokenSequences prompts = prompts_of({prompt_ids[0], prompt_ids[2]});
+  detail::Decoding<float> got(narrow, plain.options(), prompts, 2, context);
+  detail::Decoding<float> expected(wide, plain.options(), prompts, 2, context);
+  List<double> errors;
+  for (Token token = 2; token < 38; ++token) {
+    errors.push_back(difference(got.step(List<Token>{token, 3}), expected.step(List<Token>{token, 3})));
+  }
+  // A rare step sends a token to another expert.
+  std::ranges::sort(errors);
+  CHECK(errors[0] > 1e-5);
+  CHECK(errors[errors.size() / 2] < 0.05);
+}
+
+TEST_CASE("the likeliest tokens are those of a full sort, with ties to the lowest id") {
+  const Index vocabulary = GENERATE(1, 33, 1000);
+  List<float> logits(vocabulary);
+  for (Index i = 0; i < vocabulary; ++i) logits[i] = static_cast<float>(RandomStream(3).below(200, i));
+  List<Token> sorted(vocabulary);
+  std::iota(sorted.begin(), sorted.end(), 0);
+  std::ranges::sort(sorted, {}, [&](Token token) { return std::pair(-logits[token], token); });
+  const Index count = GENERATE(1, 8, 2000);
+  sorted.resize(std::min(count, vocabulary));
+  CHECK(detail::likeliest(logits.data(), vocabulary, count) == sorted);
+}
+
+TEST_CASE("top-p reaches far into a flat vocabulary, and no further than its share") {
+  List<float> logits(4096);
+  logits[4000] = std::log(4095.0F);  // half of the mass
+  CHECK(sample(logits.data(), 4096, {.top_p = 0.4}, 0.999) == 4000);
+  CHECK(sample(logits.data(), 4096, {.top_p = 0.75}, 0.66) == 4000);
+  CHECK(sample(logits.data(), 4096, {.top_p = 0.75}, 1 - 1e-9) == 2047);
 }
 
 TEST_CASE("a prompt's text does not depend on its neighbours") {

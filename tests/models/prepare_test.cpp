@@ -24,6 +24,9 @@ TEST_CASE("weights are packed if they are converted anyway, or the work repays i
   CHECK(form(plain, {.dtype = DType::int8, .work = brief}) == "int8 packed");
   CHECK(form(plain, {DType::int8, false}) == "int8");
   CHECK(form(plain, {DType::float16}) == "float16");
+  const EncoderDecoder<float> bytes = prepared(plain, {DType::int8, false}, context);
+  CHECK(form(bytes, {}) == "int8 packed");
+  CHECK(form(bytes, {.work = brief}) == "int8");
   CHECK(form(narrow, {.work = brief}) == "int4 packed");
   CHECK(form(narrow, {.pack = false}) == "mixed");
   CHECK(form(narrow, {DType::bfloat16}) == "bfloat16 packed");

@@ -43,6 +43,20 @@ TEST_CASE("selective precision keeps routers and master weights in float32") {
   CHECK(difference(trainer.weights(), before) < 2e-6);
 }
 
+TEST_CASE("after each step, the working weights are the rounded master weights") {
+  Context context;
+  ModelOptions options = small_model();
+  options.block.experts = 64;  // so that some are idle
+  options.block.routing.selection_bias = true;
+  OptimizerOptions optimizer{.schedule = {.rate = 1e-2}, .weight_decay = GENERATE(0.0, 1.0)};
+  if (GENERATE(false, true)) optimizer.rule = AdamW{};
+  Trainer<bfloat16> trainer(options, {.optimizer = optimizer, .batch_size = 1}, context);
+  while (trainer.steps() < 3) {
+    trainer.step(reversals(100));
+    CHECK(difference(trainer.model().weights(), converted(trainer.weights(), DType::bfloat16, context)) == 0);
+  }
+}
+
 TEST_CASE("accumulated batches make the step of one large batch, dropout included") {
   ModelOptions model = small_model();
   model.block.routing = {.capacity = dropless(), .balance_weight = 0};  // both belong to a call

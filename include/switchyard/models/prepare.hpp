@@ -17,8 +17,8 @@ struct Workload {
 
 struct WeightForm {
   std::optional<DType> dtype{};  ///< Unset: the weights keep their types.
-  /// Unset: packed weights stay so. Others are packed if `dtype` is set, and they have to be converted anyway
-  /// or the work repays it.
+  /// Unset: packed weights stay so. Others are packed if they are converted anyway, or if the work repays it
+  /// and `dtype` is set or they are int8. So by default, floating-point weights multiply in float.
   std::optional<bool> pack{};
   Workload work{};
 };
@@ -42,8 +42,8 @@ inline bool repays_packing(const ModelSummary& model, DType dtype, const Workloa
                            double memory = detail::allowed_memory()) {
   // Nanoseconds of two cores for each weight. Most of the copy's time goes on fresh memory.
   constexpr double to_pack = 0.4;
-  constexpr double saved_in_call = 0.01;
-  constexpr double saved_on_token = 0.001;
+  const double saved_on_token = dtype == DType::int8 ? 0.002 : 0.001;
+  const double saved_in_call = 10 * saved_on_token;
   const double saved =
       as_double(model.active_parameters) * (work.calls * saved_in_call + work.tokens * saved_on_token);
   return as_double(model.bytes_as(dtype)) < 0.6 * memory && saved > as_double(model.parameters) * to_pack;
@@ -59,8 +59,8 @@ EncoderDecoder<Scalar> prepared(EncoderDecoder<Scalar> whole, const WeightForm& 
       form.dtype.value_or(stored && kernels::can_be_packed(*stored) ? *stored : DType::float32);
   require(form.dtype != DType::int4 || form.pack != false, "int4", "such weights exist only packed");
   // All processes decide alike, and may share one machine's memory.
-  const bool is_worth_it =
-      form.dtype && (stored != type || repays_packing(summarize(whole.options()), type, form.work));
+  const bool is_worth_it = (form.dtype || stored == DType::int8) &&
+                           (stored != type || repays_packing(summarize(whole.options()), type, form.work));
   const bool packs = form.pack.value_or(kernels::can_be_packed(type) && (is_packed(weights) || is_worth_it));
 
   if (!packs || partition.model.count > 1) weights = unpacked(std::move(weights), context);

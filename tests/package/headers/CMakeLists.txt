@@ -1,6 +1,6 @@
-# Compiles each installed header alone, and links them all with two source files that include everything:
-# a missing #include breaks the first, and a missing `inline` the second. Each name that the reference lists for
-# a header must come from that header.
+# Compiles each header that users include alone, and links them all with two source files that include everything,
+# subfolders too: a missing #include breaks the first, and a missing `inline` the second. Each name that the reference
+# lists for a header must come from that header.
 cmake_minimum_required(VERSION 3.21)
 project(headers LANGUAGES CXX)
 find_package(switchyard REQUIRED COMPONENTS training OPTIONAL_COMPONENTS mpi)
@@ -30,10 +30,13 @@ foreach(row IN LISTS rows)
 endforeach()
 
 foreach(header ${headers})
+  string(APPEND everything "#include <${header}>\n")
+  if(NOT header MATCHES "^switchyard/[^/]+/[^/]+$" AND NOT DEFINED "uses_of_${header}")
+    continue()
+  endif()
   string(REPLACE "@" ";" uses "${uses_of_${header}}")
   file(WRITE "${PROJECT_BINARY_DIR}/${header}.cpp" "#include <${header}>\n${uses}")
   list(APPEND sources "${PROJECT_BINARY_DIR}/${header}.cpp")
-  string(APPEND everything "#include <${header}>\n")
 endforeach()
 file(WRITE "${PROJECT_BINARY_DIR}/first.cpp" "${everything}int main() {}\n")
 file(WRITE "${PROJECT_BINARY_DIR}/second.cpp" "${everything}")

@@ -2,6 +2,7 @@
 // together, since a decoding step streams them from memory head by head.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include <switchyard/kernels/rows/sums.hpp>
@@ -21,11 +22,12 @@ struct KeyForm {
 class CachedKeys {
  public:
   CachedKeys() = default;
-  /// The system gives memory only to the rows that are written.
+  /// The system gives memory only to the rows that are written. A process with no texts has no rows, but
+  /// still attends.
   CachedKeys(const KeyForm& form, Index rows)
       : room_(rows),
         heads_(form.heads),
-        all_(Tensor::unset(checked_product(2 * heads_, rows), form.d_kv, form.dtype)) {}
+        all_(Tensor::unset(checked_product(2 * heads_, std::max<Index>(rows, 1)), form.d_kv, form.dtype)) {}
 
   /// A copy of all of `projected`.
   template <class Scalar>
