@@ -9,6 +9,7 @@
 #include <switchyard/io/hub.hpp>
 #include <switchyard/io/safetensors.hpp>
 #include <switchyard/io/tokenizer.hpp>
+#include <switchyard/kernels/convert.hpp>
 #include <switchyard/training/pairs/pairs_file.hpp>
 
 #include "support/temporary_folder.hpp"

@@ -99,7 +99,7 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       // streams are too short for that, so they get help, which runs on into the next block.
       constexpr Index lead = 8 * line_bytes;
       const auto turn = reinterpret_cast<std::uintptr_t>(line + panel_bytes) - lead;
-      const auto fetch_ahead = [&, ahead_step, turn]() SWITCHYARD_INLINE {
+      const auto fetch_ahead = [&]() SWITCHYARD_INLINE {
         if constexpr (Rows > 1) {
           SWITCHYARD_UNROLL for (Index i = 0; i < panels; ++i)
               prefetch(ahead + static_cast<std::uintptr_t>(i * line_bytes));

@@ -18,7 +18,7 @@ namespace switchyard::kernels {
 template <class Key>
 struct HeadRows {
   using Real = RealOf<Key>;
-  static constexpr int parts = sizeof(Real) / sizeof(Key);
+  static constexpr int parts = std::same_as<Key, bfloat16> ? 2 : 1;
 
   MatrixView<const Key> rows;
   const Key* next = nullptr;  ///< The rows that will be read after these, to be fetched ahead.

@@ -219,8 +219,8 @@ __attribute__((noinline)) auto run_on_baseline(Kernel kernel) {
 /// Starts to bring a line into this level of the cache. The address need not be valid.
 template <int Level = 2>
 SWITCHYARD_INLINE inline void prefetch(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     4 - Level);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
 /// Makes what this thread has streamed visible to the others.
