@@ -1,6 +1,6 @@
 """Times each feature through the command, from its start to its end, on small and large inputs.
 
-  python benchmarks/survey.py build/bin/switchyard [ANOTHER_BUILD] [--only beams]
+  python benchmarks/peers/survey.py build/bin/switchyard [ANOTHER_BUILD] [--only beams]
 
 Granite and flan-t5-base must be in the Hugging Face cache. It needs 10 GB of disk and about five minutes a build.
 """
@@ -14,7 +14,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from peers.harness import english, table
+from harness import english, table
 
 GRANITE = "--model ibm-granite/granite-3.1-1b-a400m-instruct"
 INT8 = f"generate {GRANITE} --dtype int8"
