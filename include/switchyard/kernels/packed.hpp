@@ -16,12 +16,12 @@ class PackedMemory {
  public:
   explicit PackedMemory(Index bytes) : memory_(std::make_shared<const Memory>(bytes)) {}
 
-  Tensor add(const Tensor& plain, const kernels::PackedLayout& layout, Context& context) {
-    std::byte* place = memory_->data() + used_;
-    used_ += layout.bytes();
+  [[nodiscard]] const std::shared_ptr<const Memory>& keeper() const { return memory_; }
+
+  std::byte* take(Index bytes, Context& context) {
+    used_ += bytes;
     touch_pages(context);
-    kernels::pack(plain, layout, place, context);
-    return kernels::packed_tensor(layout, place, memory_);
+    return memory_->data() + used_ - bytes;
   }
 
  private:
@@ -64,7 +64,10 @@ Weights packed(Weights weights, DType dtype, Context& context) {
     if (!parameter.is_narrowable()) tensor = convert(parameter, tensor, dtype, context);
     if (!needs_packing(parameter, tensor)) return;
     tensor = detail::naming_errors(detail::source_of(parameter, tensor), tensor, [&] {
-      return memory.add(tensor, {tensor.shape(), stored_type(parameter, dtype)}, context);
+      const kernels::PackedLayout layout(tensor.shape(), stored_type(parameter, dtype));
+      std::byte* place = memory.take(layout.bytes(), context);
+      kernels::pack(tensor, layout, place, context);
+      return kernels::packed_tensor(layout, place, memory.keeper());
     });
   });
   return weights;

@@ -108,9 +108,11 @@ class PackedMatrix final : public PackedWeight {
   std::shared_ptr<const void> keeper_;
 };
 
-/// A tensor over packed bytes of any alignment. `keeper` holds on to them, and to `origin`.
-inline Tensor packed_tensor(const PackedLayout& layout, const std::byte* data,
-                            const std::shared_ptr<const void>& keeper, const Origin* origin = nullptr) {
+/// A tensor over packed bytes of any alignment. `keeper` holds on to them, and to `origin`. As a template,
+/// this costs a program that packs nothing no time to compile.
+template <class Keeper>
+Tensor packed_tensor(const PackedLayout& layout, const std::byte* data, const std::shared_ptr<Keeper>& keeper,
+                     const Origin* origin = nullptr) {
   return with_packed_type(layout.dtype(), [&]<class Stored>(Stored) {
     return Tensor::packed(std::make_shared<PackedMatrix<Stored>>(layout, data, keeper), layout.dtype(),
                           layout.shape(), origin);
