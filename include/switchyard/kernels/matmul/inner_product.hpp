@@ -9,6 +9,7 @@
 
 #include <switchyard/core/tensor.hpp>
 #include <switchyard/kernels/matmul/lanes.hpp>
+#include <switchyard/kernels/matmul/prefetcher.hpp>
 #include <switchyard/kernels/operand.hpp>
 #include <switchyard/kernels/simd/vec.hpp>
 
@@ -45,28 +46,14 @@ SWITCHYARD_INLINE inline void sum_each(V* vectors, Quad& sums) {
   SWITCHYARD_UNROLL for (int i = 1; i < V::lanes / quad; ++i) sums += quads[i];
 }
 
-/// Fetches the rows of W that come next, one cache line of each stream at a time.
-struct Lookahead {
-  std::uintptr_t address = 0;  // not a pointer, since it runs past the end of W
-  std::uintptr_t stream_stride = 0;
-  std::uintptr_t step = 0;
-  Index period = inner_depth;  ///< The stretch of k between one fetch and the next.
-
-  template <int Streams>
-  SWITCHYARD_INLINE void advance() {
-    if (step == 0) return;
-    std::uintptr_t line = std::exchange(address, address + step);
-    SWITCHYARD_UNROLL for (int stream = 0; stream < Streams; ++stream, line += stream_stride) prefetch(line);
-  }
-};
-
 /// What the tiles of one column share.
 struct TileColumn {
   const std::byte* w[most_inner_cols];
   Index depth;  ///< A whole number of vectors.
   Quad scales[most_inner_cols / quad];
-  float* widened;  ///< [inner_cols, depth]
-  Lookahead ahead;
+  float* widened;    ///< [inner_cols, depth]
+  Prefetcher ahead;  ///< Of the next column.
+  Index period;      ///< The stretch of k between two of its steps.
 };
 
 /// c [Rows, inner_cols] += scales · a [Rows, depth] · wᵀ, for each of `tiles` tiles. `a` holds one vector of
@@ -90,8 +77,8 @@ void equal_inner_tiles(InstructionSet isa, const float* packed, Index tiles, Til
           SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) sums[i][j] = V{};
         }
         for (Index k = 0; k < depth;) {
-          column.ahead.advance<cols>();
-          const Index end = std::min(depth, k + column.ahead.period);
+          column.ahead.advance();
+          const Index end = std::min(depth, k + column.period);
           for (; k < end; k += V::lanes, a += Rows * V::lanes) {
             V x[Rows];
             SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
@@ -174,30 +161,33 @@ class InnerBlock {
   }
 
   void multiply(MatrixView<float> c, Write write) const {
-    const Lookahead ahead = lookahead();
+    Prefetcher ahead;
+    const Index period = start_prefetching(ahead);
     for (Index first = 0; first < part_; first += strip_tiles) {
       const Range strip = run_from(first, strip_tiles, part_);
       for (Index i = 0; i < rows_; ++i) std::fill_n(sums_ + i * strip_cols, strip.size() * streams_, 0.0F);
       for (Index q = 0; q < streams_ && write == Write::add; q += quad) exchange<false>(c, strip, q);
       for (Index j = strip.begin; j < strip.end; ++j) {
         prefetch_results(c, strip, j - first);
-        add_column(j, sums_ + (j - first) * streams_, ahead);
+        add_column(j, sums_ + (j - first) * streams_, ahead.moved_by(j * w_.row_bytes()), period);
       }
       for (Index q = 0; q < streams_; q += quad) exchange<true>(c, strip, q);
     }
   }
 
  private:
-  /// The steps of a column's tiles together fetch one row of each stream. A lone tile reads as fast as memory
-  /// delivers, and does best when left to the processor's own prefetching.
-  [[nodiscard]] Lookahead lookahead() const {
-    if (rows_ <= inner_rows) return {};
+  /// The tiles of a column together fetch the next row of each stream, about one line of each in a step. This
+  /// sets `ahead` for the first column, and returns the period. A lone tile reads as fast as memory delivers,
+  /// and does best when left to the processor's own prefetching.
+  Index start_prefetching(Prefetcher& ahead) const {
+    if (rows_ <= inner_rows) return inner_depth;
     const Index tiles = ceil_div(rows_, inner_rows);
-    const Index bytes = depth_ * size_of(w_.dtype);
-    const Index period = std::max(lanes_, depth_ / ceil_div(bytes, 64 * tiles) / lanes_ * lanes_);
-    return {.stream_stride = static_cast<std::uintptr_t>(part_ * w_.row_bytes()),
-            .step = static_cast<std::uintptr_t>(ceil_div(bytes, tiles * ceil_div(depth_, period))),
-            .period = period};
+    const Index period =
+        std::max(lanes_, depth_ / ceil_div(depth_ * size_of(w_.dtype), 64 * tiles) / lanes_ * lanes_);
+    const Index steps = ceil_div(w_.cols, depth_) * tiles * ceil_div(depth_, period);
+    ahead = Prefetcher::across_rows({w_.data, w_.dtype, streams_, w_.cols, part_ * w_.stride}, steps)
+                .moved_by(w_.row_bytes());
+    return period;
   }
 
   /// Copies four parts between C, where each part's columns lie together, and the sums, where each tile's do.
@@ -238,16 +228,14 @@ class InnerBlock {
   }
 
   /// Row `j` of each part. Where the last parts have run out, a row is repeated and its sums are not used.
-  void add_column(Index j, float* sums, const Lookahead& ahead) const {
-    TileColumn column{{}, 0, {}, widened_, ahead};
+  void add_column(Index j, float* sums, const Prefetcher& ahead, Index period) const {
+    TileColumn column{{}, 0, {}, widened_, ahead, period};
     Index rows[most_inner_cols];
     for (Index q = 0; q < streams_; ++q) {
       rows[q] = j + q * part_ < w_.rows ? j + q * part_ : j;
       column.scales[q / quad][q % quad] = w_.scale(rows[q]);
     }
     const Index size = size_of(w_.dtype);
-    column.ahead.address =
-        reinterpret_cast<std::uintptr_t>(w_.data) + static_cast<std::uintptr_t>((j + 1) * w_.stride * size);
     for (Index k = 0; k < w_.cols; k += depth_) {
       const Range deep = run_from(k, depth_, w_.cols);
       const float* a = packed_ + k * rows_;

@@ -7,6 +7,7 @@
 
 #include <switchyard/core/tensor.hpp>
 #include <switchyard/kernels/matmul/lanes.hpp>
+#include <switchyard/kernels/matmul/prefetcher.hpp>
 #include <switchyard/kernels/operand.hpp>
 #include <switchyard/kernels/simd/vec.hpp>
 
@@ -19,37 +20,6 @@ inline constexpr int tile_rows = 6;
 template <class Target>
 inline constexpr int tile_vectors = Target::registers / 8;
 inline constexpr int most_tile_vectors = 4;
-
-/// Walks a block of memory that will be needed next, a few cache lines between one tile and the next.
-struct Prefetcher {
-  std::uintptr_t address = 0;  // not a pointer, since it may run past the block's end
-  Index lines_per_tile = 0;
-  Index lines_per_row = 0;
-  Index lines_left = 0;  ///< In this row.
-  Index row_gap = 0;
-
-  Prefetcher() = default;
-  Prefetcher(const TensorView& block, Index tiles)
-      : address(reinterpret_cast<std::uintptr_t>(block.data)),
-        lines_per_row(ceil_div(block.cols * size_of(block.dtype), 64)),
-        lines_left(lines_per_row),
-        row_gap(block.row_bytes() - 64 * lines_per_row) {
-    lines_per_tile = ceil_div(block.rows * lines_per_row, tiles);
-  }
-
-  SWITCHYARD_INLINE void advance() {
-    std::uintptr_t at = address;
-    Index left = lines_left;
-    for (Index line = lines_per_tile; line > 0; --line, at += 64) {
-      prefetch(at);
-      if (--left > 0) continue;
-      left = lines_per_row;
-      at += static_cast<std::uintptr_t>(row_gap);
-    }
-    address = at;
-    lines_left = left;
-  }
-};
 
 /// c [Rows, n] (+)= a [Rows, depth] · b [depth, n], in tiles of `Vectors` vectors, one for each panel of B.
 /// The rows of A stay in L1 while the panels stream past from L2. With one row fewer than `Rows`, the last is
@@ -183,9 +153,11 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
         detail::Prefetcher next;
         const Index tiles = tiles_down * ceil_div(across.size(), width);
         if (across.end < c.cols) {
-          next = {b.block(deep, run_from(across.end, cols, c.cols)).stored, tiles};
+          next =
+              detail::Prefetcher::along_rows(b.block(deep, run_from(across.end, cols, c.cols)).stored, tiles);
         } else if (deep.end < k) {
-          next = {b.block(run_from(deep.end, depth, k), run_from(0, cols, c.cols)).stored, tiles};
+          next = detail::Prefetcher::along_rows(
+              b.block(run_from(deep.end, depth, k), run_from(0, cols, c.cols)).stored, tiles);
         }
         // Rows are dealt out evenly, in pairs: a last tile of one or two rows would wait on its own sums.
         for (Index t = 0; t < tiles_down; ++t) {
