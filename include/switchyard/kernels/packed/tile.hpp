@@ -95,16 +95,15 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       const std::uintptr_t ahead_step = tile.ahead_step;
       std::uintptr_t ahead = tile.ahead.first;
       std::uintptr_t other_ahead = tile.ahead.second;
-      // A single row does best with each panel as a stream that the processor itself prefetches. int4's
-      // streams are too short for that, so they get help, which runs on into the next block.
-      constexpr Index lead = 8 * line_bytes;
+      // For a single row, each panel is a stream that is fetched a few lines ahead, and on into the next block.
+      constexpr Index lead = 6 * line_bytes;
       const auto turn = reinterpret_cast<std::uintptr_t>(line + panel_bytes) - lead;
       const auto fetch_ahead = [&]() SWITCHYARD_INLINE {
         if constexpr (Rows > 1) {
           SWITCHYARD_UNROLL for (Index i = 0; i < panels; ++i)
               prefetch(ahead + static_cast<std::uintptr_t>(i * line_bytes));
           ahead = std::exchange(other_ahead, ahead + ahead_step);
-        } else if constexpr (HasGroups<Arithmetic>) {
+        } else {
           const auto here = reinterpret_cast<std::uintptr_t>(line);
           const Index first = lead + (here >= turn ? (block_panels - 1) * panel_bytes : 0);
           SWITCHYARD_UNROLL for (Index i = 0; i < panels; ++i)
