@@ -9,12 +9,8 @@ namespace {
 void route(SteeredLayer<float>& job) {
   sy::SwitchPass<float>& pass = job.pass;
   const sy::RoutingOptions& options = job.layer.options().routing;
-  sy::router_forward<float>(job.layer.weights().router, job.x, job.layout, 0, sy::evaluation, pass.router,
-                            job.context);
-  sy::plan_routing<float>(pass.router.logits, pass.router.probabilities, job.layout, options, sy::evaluation,
-                          pass.plan, job.context);
-  sy::gates_forward(pass.router.probabilities, pass.plan, false, pass.gates);
-  sy::measure_routing(pass.router, pass.plan, options.group, pass.routing, job.context);
+  sy::route_tokens<float>(job.layer.weights().router, options, job.x, job.layout, sy::evaluation,
+                          sy::Keep::results, pass, job.context);
   sy::dispatch(pass.plan, job.x, pass.expert_inputs.view(), job.context);
   sy::combine(pass.plan, pass.expert_outputs, job.y.view(), job.context, pass.gates);
 }

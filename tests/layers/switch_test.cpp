@@ -281,6 +281,46 @@ TEST_CASE("keeping nothing needs little memory beyond the tokens, however wide t
   CHECK(allocations_in(run) == 0);
 }
 
+TEST_CASE("keeping nothing scores the tokens in waves, and routes them as one pass does") {
+  const Index experts = 1024;
+  const Index tokens = 3000;
+  const RoutingOptions routing = GENERATE(RoutingOptions{.capacity = factor(1), .reroute_rounds = 3},
+                                          RoutingOptions{.capacity = factor(1),
+                                                         .top_k = 3,
+                                                         .renormalize = true,
+                                                         .priority = Priority::gate,
+                                                         .scoring = Scoring::sigmoid,
+                                                         .expert_groups = 4,
+                                                         .top_groups = 2});
+  const SwitchOptions options{.d_model = 8, .d_ff = 4, .experts = experts, .routing = routing};
+  const SwitchLayer<float> layer(options);
+  List<std::uint8_t> mask(tokens);
+  Matrix<float> x(tokens, 8);
+  for (Index i = 0; i < tokens; ++i) {
+    mask[i] = i % 7 == 0 ? 0 : 1;
+    for (Index j = 0; j < 8; ++j) x(i, j) = static_cast<float>(RandomStream(i).below(2001, j) - 1000) / 100;
+  }
+  const TokenLayout layout(3, tokens / 3, mask);
+  Context context({.threads = 1});
+  Matrix<float> kept_y(tokens, 8);
+  Matrix<float> y(tokens, 8);
+  SwitchPass<float> kept;
+  SwitchPass<float> pass;
+  switch_forward(layer.weights(), options, x, layout, training(1, 1), kept_y, kept, context);
+  const std::int64_t before = bytes_in_use();
+  Context fresh({.threads = 1});
+  switch_forward(layer.weights(), options, x, layout, training(1, 1), y, pass, fresh, Keep::results);
+  CHECK(bytes_in_use() - before < tokens * experts * Index{sizeof(float)});
+  CHECK(pass.routing.dropped() > 0);
+  CHECK(pass.plan.expert == kept.plan.expert);
+  CHECK(pass.routing.probability == kept.routing.probability);
+  CHECK(pass.routing.entropy == kept.routing.entropy);
+  CHECK(difference(y, kept_y) == 0);
+
+  x(2500, 0) = std::numeric_limits<float>::infinity();
+  CHECK_THROWS_WITH(layer(x, layout, y, pass, context), names("token 500 of sequence 2"));
+}
+
 TEST_CASE("keeping nothing allocates nothing, however many tasks are left over for the threads to share") {
   const SwitchOptions options{6, 9, 8};
   Context context({.threads = 2});

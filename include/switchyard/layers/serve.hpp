@@ -9,14 +9,13 @@
 #include <switchyard/layers/expert_stream.hpp>
 #include <switchyard/routing/dispatch.hpp>
 #include <switchyard/routing/exchange.hpp>
+#include <switchyard/routing/route.hpp>
 
 namespace switchyard {
 
-/// The part of a SwitchPass that is about the experts.
+/// The part of a SwitchPass that is about the routed experts.
 template <class Scalar>
-struct ServedTokens {
-  RoutingPlan plan;
-  List<Scalar> gates;
+struct ServedTokens : RoutedTokens<Scalar> {
   TokenLayout layout;
   ExpertExchange exchange;
   Matrix<Scalar> expert_inputs;   ///< [rows of this process's experts, d_model]
@@ -25,6 +24,7 @@ struct ServedTokens {
 
   /// A slot's dropout is drawn by token and expert, and so does not depend on the slot that a token gets.
   [[nodiscard]] RandomStream stream_of(Index slot, RandomStream site) const {
+    const RoutingPlan& plan = this->plan;
     const Index choice = plan.choice_in_slot[slot];
     return choice == RoutingPlan::none ? site
                                        : layout.stream_of(choice / plan.top_k, site).at(plan.expert[choice]);

@@ -54,20 +54,11 @@ inline void lay_out_slots(RoutingPlan& plan, bool fixed_shape, Context& context)
 template <class Real>
 void plan_routing(In<Real> logits, In<Real> scores, const TokenLayout& layout, const RoutingOptions& options,
                   const Mode& mode, RoutingPlan& plan, Context& context, const Tensor& selection_bias = {}) {
-  options.validate(logits.cols);
+  plan.shortlists.reset(layout.rows(), logits.cols, options);
   require_shape(logits.shape(), {layout.rows(), logits.cols}, "plan_routing", "logits");
   require_shape(scores.shape(), logits.shape(), "plan_routing", "scores");
-  require(selection_bias.exists() == options.selection_bias, "plan_routing",
-          "the option selection_bias and its tensor go together");
-  plan.top_k = options.top_k;
-  Scratch scratch = context.scratch();
-  const Real* bias = kernels::read_vector<Real>(context.isa(), selection_bias, logits.cols, scratch,
-                                                "plan_routing", "a selection bias");
-  require(bias == nullptr || std::all_of(bias, bias + logits.cols, is_finite), "plan_routing",
-          "the selection bias is not finite");
-  const auto merits = expert_merits<Real>(logits, scores, bias, options, scratch, context);
-  select_experts<Real>(merits, layout, options.top_k, plan.wanted, context);
-  assign_slots<Real>(merits, scores, layout, options, options.capacity_in(mode), plan, context);
+  select_experts<Real>(logits, scores, selection_bias, layout, 0, options, plan.shortlists, context);
+  assign_slots<Real>(layout, options, options.capacity_in(mode), plan, context);
   detail::lay_out_slots(plan, options.fixed_shape, context);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 
 #include <switchyard/core/basics/keep.hpp>
 #include <switchyard/core/context.hpp>
@@ -52,8 +53,8 @@ MatrixView<const Real> router_input(In<Scalar> x, const TokenLayout& layout, Rou
                                     Context& context) {
   const MatrixView<Real> input = pass.input.reuse_as(x.rows, x.cols);
   context.for_each_row(x.rows, x.cols, [&](Index row) {
-    if (!layout.is_real(row)) return fill(input.slice({row, row + 1}), 0);
-    const auto noise = kernels::jitter(pass.jitter, layout.stream_of(row, pass.random));
+    if (!layout.is_real(pass.first_row + row)) return fill(input.slice({row, row + 1}), 0);
+    const auto noise = kernels::jitter(pass.jitter, layout.stream_of(pass.first_row + row, pass.random));
     kernels::noisy_row(context.isa(), x.row(row), noise, input.row(row), x.cols);
     if (pass.in_bfloat16) round_to_bfloat16(input.row(row), x.cols);
   });
@@ -62,15 +63,18 @@ MatrixView<const Real> router_input(In<Scalar> x, const TokenLayout& layout, Rou
 
 }  // namespace detail
 
-/// `in_bfloat16` rounds the input, the weight, the logits, the probabilities and the logits' gradient.
+/// `in_bfloat16` rounds the input, the weight, the logits, the probabilities and the logits' gradient. With
+/// `only`, the pass gets just those rows.
 template <ActivationScalar Scalar>
 void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayout& layout, double jitter,
                     const Mode& mode, RouterPass<RealOf<Scalar>>& pass, Context& context,
                     bool in_bfloat16 = false, Keep keep = Keep::activations,
-                    Scoring scoring = Scoring::softmax) {
+                    Scoring scoring = Scoring::softmax, std::optional<Range> only = {}) {
   using Real = RealOf<Scalar>;
   const Index experts = weights.weight.rows();
   require_shape(x.shape(), {layout.rows(), weights.weight.cols()}, "router", "tokens");
+  if (only) x = x.slice(*only);
+  pass.first_row = only ? only->begin : 0;
   pass.jitter = mode.noise(jitter);
   pass.random = mode.random.at("jitter");
   pass.in_bfloat16 = in_bfloat16;

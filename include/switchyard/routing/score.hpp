@@ -20,10 +20,17 @@ struct RouterPass {
   Matrix<Real> probabilities;  ///< [rows, experts] The scores over their sum.
   Matrix<Real> sigmoids;       ///< [rows, experts], where they are the scores.
   List<Real> logsumexp;        ///< [rows]
+  Index first_row = 0;         ///< Of the call, where these are only some of its rows.
   double jitter = 0;
   RandomStream random;
   bool in_bfloat16 = false;
   Scoring scoring = Scoring::softmax;
+
+  /// Leaves no row, so that a backward pass is refused. The memory stays.
+  void forget() {
+    for (Matrix<Real>* matrix : {&input, &logits, &probabilities, &sigmoids}) matrix->reuse_as(0, 0);
+    logsumexp.clear();
+  }
 
   /// What choices and gates are made from.
   [[nodiscard]] MatrixView<const Real> scores() const {
@@ -55,22 +62,24 @@ template <class Real>
 void score_experts(RouterPass<Real>& pass, const TokenLayout& layout, Context& context,
                    const Real* bias = nullptr) {
   const Index experts = pass.logits.cols();
-  const MatrixView<Real> probabilities = pass.probabilities.reuse_as(layout.rows(), experts);
+  const Index rows = pass.logits.rows();
+  const MatrixView<Real> probabilities = pass.probabilities.reuse_as(rows, experts);
   const bool is_sigmoid = pass.scoring == Scoring::sigmoid;
-  fill(pass.sigmoids.reuse_as(is_sigmoid ? layout.rows() : 0, experts), 0);
-  pass.logsumexp.reset(layout.rows());
-  context.for_each_row(layout.rows(), 8 * experts, [&](Index row) {
+  fill(pass.sigmoids.reuse_as(is_sigmoid ? rows : 0, experts), 0);
+  pass.logsumexp.reset(rows);
+  context.for_each_row(rows, 8 * experts, [&](Index row) {
     Real* h = pass.logits.row(row);
-    if (!layout.is_real(row)) {
+    const Index token = pass.first_row + row;
+    if (!layout.is_real(token)) {
       std::fill_n(h, experts, Real{0});
       return fill(probabilities.slice({row, row + 1}), 0);
     }
     if (bias != nullptr) kernels::add_row(context.isa(), bias, h, experts);
     if (pass.in_bfloat16) detail::round_to_bfloat16(h, experts);
     if (!std::all_of(h, h + experts, is_finite)) {
-      const Index sequence = layout.sequence_of(row);
+      const Index sequence = layout.sequence_of(token);
       throw NotFinite(concat(
-          "router: the logits of token ", row - layout.rows_of(sequence).begin, " of sequence ", sequence,
+          "router: the logits of token ", token - layout.rows_of(sequence).begin, " of sequence ", sequence,
           " are not finite: that token or the router's weights hold a NaN, an infinity or a huge value"));
     }
     pass.logsumexp[row] = kernels::softmax_row(context.isa(), h, probabilities.row(row), experts);

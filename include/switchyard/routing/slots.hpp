@@ -14,6 +14,7 @@ namespace switchyard {
 /// A token has `top_k` choices, best first. Choice number `row · top_k + rank` indexes the lists of choices.
 struct SlotAssignment {
   Index top_k = 1;
+  Shortlists shortlists;
   List<Index> wanted;    ///< [choices] The expert asked for, before any drop or rerouting.
   List<Index> expert;    ///< [choices] The expert reached, or no_expert.
   List<Index> load;      ///< [experts] Choices served.
@@ -27,27 +28,24 @@ namespace detail {
 template <class Real>
 class SlotFiller {
  public:
-  SlotFiller(In<Real> merits, In<Real> scores, const RoutingOptions& options, ProcessGroup& members,
-             SlotAssignment& assignment, Context& context, Scratch& scratch)
-      : merits_(merits),
-        scores_(scores),
+  SlotFiller(const RoutingOptions& options, ProcessGroup& members, SlotAssignment& assignment,
+             Context& context, Scratch& scratch)
+      : lists_(assignment.shortlists),
         options_(options),
         members_(members),
         assignment_(assignment),
         context_(context),
-        queue_(scratch.array<Index>(merits.rows)),
-        asking_(scratch.array<Index>(assignment.wanted.size())),
-        taken_(scratch.array<Index>(merits.cols), static_cast<std::size_t>(merits.cols)),
-        demand_(scratch.array<Index>(merits.cols), taken_.size()),
-        place_(scratch.array<Index>(merits.cols), taken_.size()) {
-    std::copy(assignment.wanted.begin(), assignment.wanted.end(), asking_);
-  }
+        queue_(scratch.array<Index>(lists_.shape().rows)),
+        taken_(scratch.array<Index>(lists_.width), static_cast<std::size_t>(lists_.width)),
+        demand_(scratch.array<Index>(lists_.width), taken_.size()),
+        place_(scratch.array<Index>(lists_.width), taken_.size()) {}
 
   /// Returns the group's C.
   Index fill(Range rows, const TokenLayout& layout, const Capacity& capacity) {
     const Index waiting = queue_up(rows, layout);
-    const Index room = capacity.per_expert(members_.total(waiting), merits_.cols, options_.top_k);
+    const Index room = capacity.per_expert(members_.total(waiting), lists_.width, options_.top_k);
     std::fill(taken_.begin(), taken_.end(), 0);
+    round_ = 0;
     if (options_.filling != Filling::causal) {
       fill_round_by_round(waiting, room);
     } else if (rounds() == 0) {
@@ -59,7 +57,11 @@ class SlotFiller {
   }
 
  private:
-  [[nodiscard]] Index rounds() const { return std::min(options_.reroute_rounds, merits_.cols - 1); }
+  [[nodiscard]] Index rounds() const { return lists_.length - options_.top_k; }
+
+  [[nodiscard]] Index asked_by(Index choice) const {
+    return round_ == 0 ? assignment_.wanted[choice] : lists_.expert(choice, round_);
+  }
 
   Index queue_up(Range rows, const TokenLayout& layout) {
     Index waiting = 0;
@@ -72,8 +74,8 @@ class SlotFiller {
   void fill_round_by_round(Index waiting, Index room) {
     const Index at_once = options_.priority == Priority::gate ? options_.top_k : 1;
     for (Index rank = 0; rank < options_.top_k; rank += at_once) offer(waiting, {rank, rank + at_once}, room);
-    for (Index round = 0; round < rounds(); ++round) {
-      waiting = move_on(waiting);
+    for (round_ = 1; round_ <= rounds(); ++round_) {
+      waiting = still_waiting(waiting);
       offer(waiting, {0, 1}, room);
     }
   }
@@ -92,12 +94,12 @@ class SlotFiller {
       }
     };
     std::fill(demand_.begin(), demand_.end(), 0);
-    for_each_choice([&](Index choice) { ++demand_.data()[asking_[choice]]; });
+    for_each_choice([&](Index choice) { ++demand_.data()[asked_by(choice)]; });
     std::copy(demand_.begin(), demand_.end(), place_.begin());
     members_.sum_before(place_);
     members_.sum(demand_);
     for_each_choice([&](Index choice) {
-      const Index expert = asking_[choice];
+      const Index expert = asked_by(choice);
       if (taken_.data()[expert] + place_.data()[expert]++ < room) serve(choice, expert);
     });
     for (std::size_t e = 0; e < taken_.size(); ++e) taken_[e] += demand_[e];
@@ -107,9 +109,9 @@ class SlotFiller {
   [[nodiscard]] Real claim_of(Index choice) const {
     const Index row = choice / options_.top_k;
     const Index* wanted = &assignment_.wanted[row * options_.top_k];
-    if (options_.priority == Priority::probability) return scores_(row, wanted[0]);
-    return scores_(row, asking_[choice]) /
-           gate_divisor(scores_.row(row), wanted, options_.top_k, options_.renormalize);
+    if (options_.priority == Priority::probability) return static_cast<Real>(lists_(row, wanted[0]));
+    return static_cast<Real>(lists_(row, asked_by(choice))) /
+           gate_divisor<Real>(lists_, row, wanted, options_.top_k, options_.renormalize);
   }
 
   /// Each member learns the requests of the whole batch, and sorts them alike. Ties keep the batch's order.
@@ -124,7 +126,7 @@ class SlotFiller {
     const auto requests = scratch.matrix<double>(members_.total(count), columns, assignment_.wanted.size());
     switchyard::fill(requests, 0);
     for (Index i = 0; i < count; ++i) {
-      requests(first + i, expert) = as_double(asking_[choice_of(i)]);
+      requests(first + i, expert) = as_double(asked_by(choice_of(i)));
       requests(first + i, claim) = claim_of(choice_of(i));
     }
     members_.sum(std::span<double>(requests.data, requests.row(requests.rows)));
@@ -141,20 +143,12 @@ class SlotFiller {
     }
   }
 
-  /// no_expert where only hidden ones are left, as outside the token's best groups.
-  [[nodiscard]] Index next_open_choice(Index row, Index previous) const {
-    const Index next = next_choice(merits_.row(row), merits_.cols, previous);
-    return merits_(row, next) > kernels::hidden_score<Real> ? next : no_expert;
-  }
-
-  /// Keeps the unplaced tokens in the queue, now asking for their next choice. Each has one choice.
-  Index move_on(Index waiting) {
+  /// Keeps the unplaced tokens in the queue, if they have an expert left to ask. Each has one choice.
+  Index still_waiting(Index waiting) {
     Index kept = 0;
     for (Index i = 0; i < waiting; ++i) {
       const Index row = queue_[i];
-      if (assignment_.expert[row] != no_expert) continue;
-      asking_[row] = next_open_choice(row, asking_[row]);
-      if (asking_[row] != no_expert) queue_[kept++] = row;
+      if (assignment_.expert[row] == no_expert && asked_by(row) != no_expert) queue_[kept++] = row;
     }
     return kept;
   }
@@ -174,7 +168,7 @@ class SlotFiller {
   void take_best_free_slot(Index row, Index room) {
     Index expert = assignment_.wanted[row];
     for (Index round = 0; taken_.data()[expert] == room; ++round) {
-      expert = round < rounds() ? next_open_choice(row, expert) : no_expert;
+      expert = round < rounds() ? lists_.expert(row, round + 1) : no_expert;
       if (expert == no_expert) return;
     }
     ++taken_.data()[expert];
@@ -186,41 +180,45 @@ class SlotFiller {
     ++assignment_.load[expert];
   }
 
-  MatrixView<const Real> merits_;
-  MatrixView<const Real> scores_;
+  const Shortlists& lists_;
   const RoutingOptions& options_;
   ProcessGroup& members_;
   SlotAssignment& assignment_;
   Context& context_;
   Index* queue_;             // the rows that wait
-  Index* asking_;            // [choices] the expert that each asks next
   std::span<Index> taken_;   // requests to each expert in earlier rounds
   std::span<Index> demand_;  // and in this one
   std::span<Index> place_;   // the next place in this round's line
+  Index round_ = 0;          // of rerouting
 };
 
 }  // namespace detail
 
-/// Completes an assignment that has `top_k` and `wanted`.
+/// Completes an assignment that has its shortlists, from scores of type Real.
 template <class Real>
-void assign_slots(In<Real> merits, In<Real> scores, const TokenLayout& layout, const RoutingOptions& options,
-                  const Capacity& capacity, SlotAssignment& assignment, Context& context) {
+void assign_slots(const TokenLayout& layout, const RoutingOptions& options, const Capacity& capacity,
+                  SlotAssignment& assignment, Context& context) {
   const bool by_sequence = options.group == Group::sequence;
   ProcessGroup alone;
   ProcessGroup& members = by_sequence ? alone : context.group();
   require(!options.fixed_shape || members.size() == 1, "plan_routing",
           "the fixed-shape form cannot share a batch's slots among processes: group by sequence");
+  const Shortlists& lists = assignment.shortlists;
+  assignment.top_k = options.top_k;
+  assignment.wanted.resize(layout.rows() * options.top_k);
+  for (Index row = 0; row < layout.rows(); ++row)
+    std::copy_n(&lists.experts[row * lists.length], options.top_k, &assignment.wanted[row * options.top_k]);
   assignment.expert.reset(assignment.wanted.size(), no_expert);
-  assignment.load.reset(merits.cols);
+  assignment.load.reset(lists.width);
   assignment.capacity = 0;
   assignment.all_slots = 0;
   Scratch scratch = context.scratch();
-  detail::SlotFiller<Real> filler(merits, scores, options, members, assignment, context, scratch);
+  detail::SlotFiller<Real> filler(options, members, assignment, context, scratch);
   for (Index group = 0; group < (by_sequence ? layout.sequences() : 1); ++group) {
     const Index room =
         filler.fill(by_sequence ? layout.rows_of(group) : Range{0, layout.rows()}, layout, capacity);
     assignment.capacity = std::max(assignment.capacity, room);
-    assignment.all_slots += static_cast<double>(room) * static_cast<double>(merits.cols);
+    assignment.all_slots += static_cast<double>(room) * static_cast<double>(lists.width);
   }
 }
 

@@ -37,13 +37,10 @@ struct RoutingStatistics {
   /// What the fixed-shape form costs, where a dense network costs 1.
   [[nodiscard]] double slots_per_token() const { return ratio(slots, tokens); }
 
-  /// The busiest expert's requests over an even share: the factor that would drop nothing, were the tokens
-  /// one group.
-  [[nodiscard]] double busiest() const {
-    return requests.empty()
-               ? 0
-               : ratio(*std::max_element(requests.begin(), requests.end()) * requests.size(), choices);
-  }
+  /// The share of all choices that ask for the busiest expert.
+  [[nodiscard]] double busiest_share() const { return ratio(most_requests(), choices); }
+  /// That over an even share: the factor that would drop nothing, were the tokens one group.
+  [[nodiscard]] double busiest() const { return ratio(most_requests() * requests.size(), choices); }
 
   /// How unsure the router is of a token, on average: from 0 to ln(experts) nats.
   [[nodiscard]] double router_entropy() const { return ratio(entropy, tokens); }
@@ -84,6 +81,9 @@ struct RoutingStatistics {
   }
 
  private:
+  [[nodiscard]] Index most_requests() const {
+    return requests.empty() ? 0 : *std::max_element(requests.begin(), requests.end());
+  }
   static double ratio(auto part, auto whole) {
     return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
   }
@@ -113,31 +113,35 @@ inline Index largest_among(ProcessGroup& members, Index value, Context& context)
   return *std::max_element(all.begin(), all.end());
 }
 
-}  // namespace detail
-
-/// The statistics of one call, over the whole batch where other members hold part of it.
+/// Adds the tokens that `router` has scored. Those from row 0 on start the sums anew.
 template <class Real>
-void measure_routing(const RouterPass<Real>& router, const RoutingPlan& plan, Group group,
-                     RoutingStatistics& out, Context& context) {
-  const Index experts = plan.experts();
-  require_shape(router.probabilities.shape(), {plan.rows(), experts}, "measure_routing", "probabilities");
-  out.demand.reset(experts);
-  out.requests.reset(experts);
-  out.probability.reset(experts);
-  out.load = plan.load;
-  std::array<double, 3> sums{0, 0, plan.all_slots};
-  auto& [entropy, logsumexp_squared, own_slots] = sums;
-  for (Index row = 0; row < plan.rows(); ++row) {
-    const Index first_choice = plan.wanted[row * plan.top_k];
-    if (first_choice == RoutingPlan::none) continue;
-    const Real* p = router.probabilities.row(row);
-    const auto logsumexp = static_cast<double>(router.logsumexp[row]);
-    ++out.demand[first_choice];
-    for (Index rank = 0; rank < plan.top_k; ++rank) ++out.requests[plan.wanted[row * plan.top_k + rank]];
-    kernels::add_row(context.isa(), p, out.probability.data(), experts);
-    entropy += detail::entropy_of(router, row, context.isa());
-    logsumexp_squared += logsumexp * logsumexp;
+void measure_scores(const RouterPass<Real>& router, const Shortlists& lists, RoutingStatistics& out,
+                    InstructionSet isa) {
+  if (router.first_row == 0) {
+    out.probability.reset(lists.width);
+    out.entropy = out.logsumexp_squared = 0;
   }
+  for (Index i = 0; i < router.logits.rows(); ++i) {
+    if (lists.expert(router.first_row + i, 0) == no_expert) continue;
+    const auto logsumexp = static_cast<double>(router.logsumexp[i]);
+    kernels::add_row(isa, router.probabilities.row(i), out.probability.data(), lists.width);
+    out.entropy += entropy_of(router, i, isa);
+    out.logsumexp_squared += logsumexp * logsumexp;
+  }
+}
+
+/// Completes statistics that have all scores, and sums them over the members of the batch.
+inline void measure_choices(const RoutingPlan& plan, Group group, RoutingStatistics& out, Context& context) {
+  out.demand.reset(plan.experts());
+  out.requests.reset(plan.experts());
+  out.load = plan.load;
+  for (Index first = 0; first < plan.wanted.size(); first += plan.top_k) {
+    if (plan.wanted[first] == RoutingPlan::none) continue;
+    ++out.demand[plan.wanted[first]];
+    for (Index rank = 0; rank < plan.top_k; ++rank) ++out.requests[plan.wanted[first + rank]];
+  }
+  std::array<double, 3> sums{out.entropy, out.logsumexp_squared, plan.all_slots};
+  auto& [entropy, logsumexp_squared, own_slots] = sums;
   ProcessGroup& members = context.group();
   members.sum(std::span<Index>(out.demand));
   members.sum(std::span<Index>(out.requests));
@@ -146,11 +150,22 @@ void measure_routing(const RouterPass<Real>& router, const RoutingPlan& plan, Gr
   members.sum(std::span<double>(sums));
   out.tokens = std::accumulate(out.demand.begin(), out.demand.end(), Index{0});
   out.choices = out.tokens * plan.top_k;
-  out.capacity =
-      group == Group::batch ? plan.capacity : detail::largest_among(members, plan.capacity, context);
+  out.capacity = group == Group::batch ? plan.capacity : largest_among(members, plan.capacity, context);
   out.slots = group == Group::batch ? plan.all_slots : own_slots;  // members share a batch's slots
   out.entropy = entropy;
   out.logsumexp_squared = logsumexp_squared;
+}
+
+}  // namespace detail
+
+/// The statistics of one call, over the whole batch where other members hold part of it.
+template <class Real>
+void measure_routing(const RouterPass<Real>& router, const RoutingPlan& plan, Group group,
+                     RoutingStatistics& out, Context& context) {
+  require_shape(router.probabilities.shape(), {plan.rows(), plan.experts()}, "measure_routing",
+                "probabilities");
+  detail::measure_scores(router, plan.shortlists, out, context.isa());
+  detail::measure_choices(plan, group, out, context);
 }
 
 }  // namespace switchyard

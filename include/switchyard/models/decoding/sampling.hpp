@@ -8,6 +8,7 @@
 
 #include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/basics/scalar.hpp>
+#include <switchyard/kernels/rows/largest.hpp>
 #include <switchyard/kernels/rows/softmax.hpp>
 #include <switchyard/layers/embedding.hpp>
 
@@ -37,39 +38,18 @@ bool is_banned(Real logit) {
   return logit <= kernels::hidden_score<Real>;
 }
 
-template <class Real>
-auto likelier(const Real* logits) {
-  return [logits](Token a, Token b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; };
-}
-
 /// The `count` tokens with the largest logits, largest first. Ties go to the lowest id.
 template <class Real>
 List<Token> likeliest(const Real* logits, Index vocabulary, Index count) {
-  List<Token> heap(std::min(count, vocabulary));  // with the least likely in front
-  std::iota(heap.begin(), heap.end(), 0);
-  std::ranges::make_heap(heap, likelier(logits));
-  constexpr Index run = 32;  // most have no candidate, which a vectorised loop finds out
-  for (Token first = heap.size(); first < vocabulary; first += run) {
-    if (first + run <= vocabulary) {
-      int candidates = 0;
-      for (Index i = 0; i < run; ++i) candidates += logits[first + i] > logits[heap[0]] ? 1 : 0;
-      if (candidates == 0) continue;
-    }
-    for (Token token = first; token < std::min(first + run, vocabulary); ++token) {
-      if (logits[token] <= logits[heap[0]]) continue;
-      std::ranges::pop_heap(heap, likelier(logits));
-      heap.back() = token;
-      std::ranges::push_heap(heap, likelier(logits));
-    }
-  }
-  std::ranges::sort_heap(heap, likelier(logits));
-  return heap;
+  List<Token> tokens(std::min(count, vocabulary));
+  kernels::find_largest(logits, vocabulary, tokens.data(), tokens.size());
+  return tokens;
 }
 
 /// softmax(logits / temperature), in place.
 template <class Real>
 void to_probabilities(List<Real>& logits, double temperature, InstructionSet isa) {
-  const double largest = logits[likeliest(logits.data(), logits.size(), 1)[0]];
+  const double largest = logits[kernels::place_of_largest(logits.data(), logits.size())];
   const double inverse = std::min(1 / temperature, 1e200);
   for (Real& logit : logits)
     logit = static_cast<Real>(is_banned(logit) ? -1e4 : std::max((logit - largest) * inverse, -1e4));
@@ -91,7 +71,7 @@ List<Token> nucleus(const List<Real>& p, double mass) {
     }
     if (sum >= mass || least < 1e-20) break;
   }
-  std::ranges::sort(tokens, likelier(p.data()));
+  std::ranges::sort(tokens, kernels::larger_in(p.data()));
   Index kept = 0;
   for (double sum = 0; kept < tokens.size() && sum < mass; ++kept) sum += p[tokens[kept]];
   tokens.resize(kept);

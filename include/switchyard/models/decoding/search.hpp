@@ -73,7 +73,7 @@ List<List<Token>> extend_each(Decoding& decoding, const TokenSequences& prompts,
       rules.apply(decoding.opening(unfinished[h]), texts[unfinished[h]], row);
       latest[h] = options.sampling ? sample(row, logits.cols, *options.sampling,
                                             streams[unfinished[h]].uniform(position), context.isa())
-                                   : likeliest(row, logits.cols, 1)[0];
+                                   : kernels::place_of_largest(row, logits.cols);
     });
     List<Index> kept;
     for (Index h = 0; h < logits.rows; ++h) {
