@@ -30,7 +30,8 @@ class Context {
  public:
   static constexpr Index most_threads = 4096;
 
-  explicit Context(const ContextOptions& options = {}) : options_(options), pool_(options.threads) {
+  [[gnu::noinline]] explicit Context(const ContextOptions& options = {})
+      : options_(options), pool_(options.threads) {
     require(threads() >= 1 && threads() <= most_threads, "Context", "threads must be from 1 to ",
             most_threads, ", got ", threads());
     detail::require_same_vector_flags();
@@ -51,7 +52,7 @@ class Context {
   void parallel_for(Index tasks, FunctionRef<void(Index, Index)> task) { pool_.run(tasks, task); }
 
   /// Calls `body(row)` for each of `rows` rows of about `cols` elements, in runs worth a thread's while.
-  void for_each_row(Index rows, Index cols, FunctionRef<void(Index)> body) {
+  [[gnu::noinline]] void for_each_row(Index rows, Index cols, FunctionRef<void(Index)> body) {
     constexpr Index elements_per_task = 16384;
     const Index run = ceil_div(elements_per_task, std::max<Index>(cols, 1));
     parallel_for(ceil_div(rows, run), [&](Index task, Index /*worker*/) {

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include <switchyard/core/basics/text.hpp>
 
@@ -29,6 +30,10 @@ namespace detail {
   throw Error(std::string(operation) + ": " + join(parts));
 }
 
+/// String literals of all lengths become one type, so that most messages share their compiled code.
+template <class T>
+using PartOf = std::conditional_t<std::is_array_v<T>, const std::remove_extent_t<T>*, T>;
+
 }  // namespace detail
 
 template <class... Parts>
@@ -39,7 +44,7 @@ template <class... Parts>
 /// The message is only put together on failure, so a passing check allocates nothing.
 template <class... Parts>
 void require(bool holds, std::string_view operation, const Parts&... parts) {
-  if (!holds) fail(operation, parts...);
+  if (!holds) fail<detail::PartOf<Parts>...>(operation, parts...);
 }
 
 }  // namespace switchyard

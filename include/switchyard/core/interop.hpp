@@ -5,7 +5,6 @@
 #include <concepts>
 #include <cstdint>
 #include <optional>
-#include <ranges>
 #include <string_view>
 
 #include <Eigen/Core>
@@ -43,8 +42,8 @@ class Mask {
   Mask() = default;
 
   template <class Data>
-  requires XtensorData<Data> || EigenData<Data> || std::ranges::range<Data> Mask(const Data& data)
-      : given_(true) {  // NOLINT(google-explicit-constructor)
+  requires XtensorData<Data> || EigenData<Data> || requires(const Data& values) { std::begin(values); }
+  Mask(const Data& data) : given_(true) {  // NOLINT(google-explicit-constructor)
     if constexpr (EigenData<Data>) {
       const auto& values = data.eval();
       if (values.rows() > 1 && values.cols() > 1) shape_ = Shape{values.rows(), values.cols()};

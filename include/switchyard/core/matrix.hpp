@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <concepts>
 #include <iterator>
-#include <ranges>
 #include <type_traits>
 #include <utility>
 
@@ -57,7 +56,7 @@ template <class T>
 using Out = std::type_identity_t<MatrixView<T>>;
 
 /// Views a std::vector, std::array or std::span as [rows, cols], after checking its size.
-template <std::ranges::contiguous_range Values>
+template <class Values>
 auto as_matrix(Values& values, Index rows, Index cols) {
   require(std::ssize(values) == checked_product(rows, cols), "as_matrix", "shape ", Shape{rows, cols},
           " needs ", rows * cols, " values, got ", std::ssize(values));
@@ -96,11 +95,8 @@ class Matrix {
   /// call may need more.
   MatrixView<T> reuse_as(Index rows, Index cols, Index most_rows = 0) {
     checked_product(rows, cols);
-    const Index bytes = checked_product(checked_product(std::max(rows, most_rows), cols), sizeof(T));
-    if (bytes > memory_.size()) {
-      *this = Matrix();
-      memory_ = detail::Memory(bytes);
-    }
+    shape_ = {};  // in case there is no memory
+    memory_.reserve(std::max(rows, most_rows), cols, sizeof(T));
     shape_ = {rows, cols};
     return view();
   }

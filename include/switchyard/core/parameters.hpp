@@ -38,11 +38,11 @@ struct Path {
   /// The result points to this path, and must not outlive it.
   [[nodiscard]] Path child(std::string_view name, Index index = -1) const { return {this, name, index}; }
 
-  [[nodiscard]] std::string str() const {
+  [[nodiscard, gnu::noinline]] std::string str() const {
     std::string text = parent == nullptr ? "" : parent->str();
     if (!text.empty() && !part.empty()) text += '.';
     text += part;
-    return number < 0 ? text : text + std::to_string(number);
+    return number < 0 ? text : concat(text, number);
   }
 };
 

@@ -43,12 +43,12 @@ class Tensor {
   Tensor() = default;
 
   /// A shape without values, to be initialised, loaded or only counted.
-  static Tensor declared(Index rows, Index cols) {
+  [[gnu::noinline]] static Tensor declared(Index rows, Index cols) {
     checked_product(rows, cols);
     return Tensor({nullptr, DType::float32, rows, cols});
   }
 
-  static Tensor zeros(Index rows, Index cols, DType dtype = DType::float32) {
+  [[gnu::noinline]] static Tensor zeros(Index rows, Index cols, DType dtype = DType::float32) {
     require(dtype != DType::int8, "Tensor::zeros", "an int8 tensor is made by quantize()");
     Tensor tensor = unset(rows, cols, dtype);
     tensor.clear();
@@ -83,7 +83,7 @@ class Tensor {
   }
 
   /// A read-only block of `whole`, which lives for as long as the block or any copy of it.
-  static Tensor shared(Tensor whole, Range rows, Range cols) {
+  [[gnu::noinline]] static Tensor shared(Tensor whole, Range rows, Range cols) {
     const auto keeper = std::make_shared<const Tensor>(std::move(whole));
     return shared(keeper->view().block(rows, cols), keeper, keeper->origin());
   }
@@ -104,7 +104,7 @@ class Tensor {
     return tensor;
   }
 
-  Tensor(const Tensor& other)
+  [[gnu::noinline]] Tensor(const Tensor& other)
       : view_(other.view_),
         keeper_(other.keeper_),
         origin_(other.origin_),
@@ -116,11 +116,11 @@ class Tensor {
     std::memcpy(memory_.data(), other.view_.data, static_cast<std::size_t>(bytes()));
   }
   Tensor(Tensor&& other) noexcept { swap(other); }
-  Tensor& operator=(Tensor other) noexcept {
+  [[gnu::noinline]] Tensor& operator=(Tensor other) noexcept {
     swap(other);
     return *this;
   }
-  ~Tensor() = default;
+  [[gnu::noinline]] ~Tensor() = default;
 
   [[nodiscard]] bool exists() const { return view_.rows > 0; }
   [[nodiscard]] bool has_values() const { return view_.data != nullptr || packed_ != nullptr; }
@@ -143,7 +143,7 @@ class Tensor {
   /// Null unless the values are packed.
   [[nodiscard]] const PackedWeight* packed() const { return packed_; }
 
-  [[nodiscard]] const TensorView& view() const {
+  [[nodiscard, gnu::noinline]] const TensorView& view() const {
     require(packed_ == nullptr, "Tensor",
             "packed weights are for inference only: unpacked() makes plain ones");
     require(has_values(), "Tensor", "a tensor of shape ", shape(), " has no values: initialise or load it");
@@ -205,7 +205,7 @@ class Tensor {
     view_.data = memory_.data();
   }
 
-  void swap(Tensor& other) noexcept {
+  [[gnu::noinline]] void swap(Tensor& other) noexcept {
     std::swap(view_, other.view_);
     std::swap(memory_, other.memory_);
     std::swap(keeper_, other.keeper_);

@@ -36,7 +36,7 @@ class TokenLayout {
   }
 
   /// `mask` holds `length` values, or is null for a sequence without padding.
-  void add_sequence(Index length, const std::uint8_t* mask = nullptr) {
+  [[gnu::noinline]] void add_sequence(Index length, const std::uint8_t* mask = nullptr) {
     require(length >= 0, "TokenLayout", "a length must not be negative, got ", length);
     Index real = 0;
     for (Index i = 0; i < length; ++i) {

@@ -25,7 +25,9 @@ class List : public std::vector<T> {
   void resize(Index count) { Base::resize(unsigned_size(count)); }
   void reserve(Index count) { Base::reserve(unsigned_size(count)); }
   /// `count` copies of `value`, in the storage already held if it is large enough.
-  void reset(Index count, const T& value = T{}) { Base::assign(unsigned_size(count), value); }
+  [[gnu::noinline]] void reset(Index count, const T& value = T{}) {
+    Base::assign(unsigned_size(count), value);
+  }
 
  private:
   static std::size_t unsigned_size(Index count) { return static_cast<std::size_t>(count); }

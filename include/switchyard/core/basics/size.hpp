@@ -25,7 +25,8 @@ struct Shape {
   }
 };
 
-inline void require_shape(Shape got, Shape expected, std::string_view operation, std::string_view name) {
+[[gnu::noinline]] inline void require_shape(Shape got, Shape expected, std::string_view operation,
+                                            std::string_view name) {
   require(got == expected, operation, "expected ", name, " of shape ", expected, ", got ", got);
 }
 

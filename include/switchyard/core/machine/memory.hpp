@@ -22,7 +22,7 @@ inline constexpr Index huge_page = Index{2} << 20;
 class Memory {
  public:
   Memory() = default;
-  explicit Memory(Index bytes) : size_(bytes) {
+  [[gnu::noinline]] explicit Memory(Index bytes) : size_(bytes) {
     if (bytes == 0) return;
     if (bytes > Index{1} << 30) require_memory(static_cast<double>(bytes), "a matrix's values");
     data_ =
@@ -41,7 +41,15 @@ class Memory {
     std::swap(size_, other.size_);
     return *this;
   }
-  ~Memory() { ::operator delete(data_, alignment()); }
+  [[gnu::noinline]] ~Memory() { ::operator delete(data_, alignment()); }
+
+  /// Makes room for a matrix, if there is too little. The old bytes go first.
+  [[gnu::noinline]] void reserve(Index rows, Index cols, Index element_bytes) {
+    const Index bytes = checked_product(checked_product(rows, cols), element_bytes);
+    if (bytes <= size_) return;
+    *this = {};
+    *this = Memory(bytes);
+  }
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] Index size() const { return size_; }

@@ -27,14 +27,7 @@ class Scratch {
   template <class T>
   MatrixView<T> matrix(Index rows, Index cols, Index most_rows = 0) {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): T may well be a pointer
-    const Index bytes = checked_product(checked_product(std::max(rows, most_rows), cols), sizeof(T));
-    if (stack_.depth == stack_.blocks.size()) stack_.blocks.emplace_back();
-    detail::Memory& block = stack_.blocks[stack_.depth++];
-    if (block.size() < bytes) {
-      block = {};
-      block = detail::Memory(bytes);
-    }
-    return {reinterpret_cast<T*>(block.data()), rows, cols};
+    return {reinterpret_cast<T*>(take(std::max(rows, most_rows), cols, sizeof(T))), rows, cols};
   }
 
   template <class T>
@@ -43,6 +36,13 @@ class Scratch {
   }
 
  private:
+  [[gnu::noinline]] std::byte* take(Index rows, Index cols, Index element_bytes) {
+    if (stack_.depth == stack_.blocks.size()) stack_.blocks.emplace_back();
+    detail::Memory& block = stack_.blocks[stack_.depth++];
+    block.reserve(rows, cols, element_bytes);
+    return block.data();
+  }
+
   ScratchStack& stack_;
   Index start_;
 };

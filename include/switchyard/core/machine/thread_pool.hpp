@@ -143,7 +143,7 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() { abandon_if_forked(); }
 
-  void run(Index tasks, Workers::Task task) {
+  [[gnu::noinline]] void run(Index tasks, Workers::Task task) {
     if (tasks <= 1 || threads_ == 1) {
       for (Index i = 0; i < tasks; ++i) task(i, 0);
       return;
