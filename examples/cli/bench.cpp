@@ -17,7 +17,7 @@ struct BenchCommand : Command {
   CapacityFlags capacity;
   RoutingFlags routing;
   ModelFlags trained;
-  sy::ModelWorkload work;
+  sy::TimedGeneration work;
 
   void add_options(CLI::App& app) {
     using sy::DType;
@@ -121,12 +121,9 @@ struct BenchCommand : Command {
     const Times times = dtype == sy::DType::bfloat16  ? time_as<sy::bfloat16>(context)
                         : dtype == sy::DType::float64 ? time_as<double>(context)
                                                       : time_as<float>(context);
-    const auto forward_of = [](const std::optional<sy::LayerTimes>& form) {
-      return form ? form->forward : HUGE_VAL;
-    };
-    const sy::LayerTimes fastest = std::min(times.in_place, times.packed, [&](const auto& a, const auto& b) {
-                                     return forward_of(a) < forward_of(b);
-                                   }).value_or(sy::LayerTimes{});
+    const bool packed_wins =
+        times.packed && (!times.in_place || times.packed->forward < times.in_place->forward);
+    const sy::LayerTimes fastest = (packed_wins ? times.packed : times.in_place).value_or(sy::LayerTimes{});
     const double gigaflops = sy::expert_flops(options, fastest.routing) / 1e9;
     Json result = {{"forward_ms", 1000 * fastest.forward},
                    {"forward_gflops", gigaflops / fastest.forward},

@@ -8,6 +8,7 @@
 #include "data_flags.hpp"
 #include "launcher.hpp"
 #include "model_flags.hpp"
+#include "parallel_flags.hpp"
 #include "progress.hpp"
 #include "routing_flags.hpp"
 
@@ -45,7 +46,7 @@ struct CapacityCommand : Command {
   std::vector<std::string> logits;
   std::optional<std::string> mask;
   std::vector<sy::Axis> axes;
-  std::optional<Index> expert_ranks;
+  ParallelFlags parallel;
 
   void add_options(CLI::App& app) {
     data.add_text_to(app)->description("Text files (default: the library's own headers)");
@@ -81,6 +82,11 @@ struct CapacityCommand : Command {
     shape.add_experts_to(app);
     shape.add_sizes_to(app);
     routing.add_to(app, true);
+    parallel.add_to(app);
+    app.get_option("--model-parallel")->needs(model);
+    app.get_option("--expert-parallel")
+        ->description(
+            "Ranks that own different experts. With --logits, give the load of the busiest of that many");
     add_logits_options(app);
   }
 
@@ -91,9 +97,9 @@ struct CapacityCommand : Command {
                                            "safetensors, with a layer in each array")
                                 ->default_str("")
                                 ->group(group);
-    const std::set<std::string> for_logits{"--logits",         "--factors", "--like",
-                                           "--top-k",          "--group",   "--priority",
-                                           "--reroute-rounds", "--filling", "--out"};
+    const std::set<std::string> for_logits{"--logits", "--factors",        "--like",           "--top-k",
+                                           "--group",  "--priority",       "--reroute-rounds", "--filling",
+                                           "--out",    "--expert-parallel"};
     for (CLI::Option* other : app.get_options()) {
       if (other != app.get_help_ptr() && !for_logits.contains(other->get_name())) recorded->excludes(other);
     }
@@ -103,9 +109,6 @@ struct CapacityCommand : Command {
     add_choice<sy::Axis>(app, "--axes", axes, choices_for(sy::Axis{}),
                          "What the logits' axes are, as in layers,tokens,experts")
         ->delimiter(',')
-        ->group(group)
-        ->needs(recorded);
-    app.add_option("--expert-parallel", expert_ranks, "Give the load of the busiest of this many ranks")
         ->group(group)
         ->needs(recorded);
     app.add_option(
@@ -133,11 +136,14 @@ struct CapacityCommand : Command {
     return options;
   }
 
-  void run() const {
-    launcher::require_one_process("capacity");
+  void run() {
+    const bool is_trained = !trained.name.empty();
+    if (!is_trained) launcher::require_one_process("capacity without --model");
+    sy::require(is_trained || !logits.empty() || flags->count("--expert-parallel") == 0, "capacity",
+                "--expert-parallel needs --model or --logits");
     sy::require_not_negative(max_cost, "capacity", "--max-cost");
     sy::require_fraction(max_dropped, "capacity", "--max-dropped");
-    sy::Context context(context_options());
+    sy::Context context(context_options(is_trained ? parallel.start() : sy::ContextOptions{}));
     logits.empty() ? measure(context) : route_logits(context);
   }
 
@@ -147,7 +153,8 @@ struct CapacityCommand : Command {
     const sy::LogitsFiles files{std::vector<std::filesystem::path>(logits.begin(), logits.end()), mask, axes,
                                 routing.has("group")};
     const sy::List<sy::RecordedLayer> layers = sy::read_recorded_layers(files, options, context);
-    const sy::LogitsQuestion question{capacities(), options.group, limit(), expert_ranks};
+    const auto ranks = flags->count("--expert-parallel") > 0 ? std::optional(parallel.expert) : std::nullopt;
+    const sy::LogitsQuestion question{capacities(), options.group, limit(), ranks};
     note_doubts(layers[0], files, options.group);
     Json report = sy::logits_report(layers, question);
     const std::string understood = understood_of(layers, options);
@@ -200,6 +207,7 @@ struct CapacityCommand : Command {
                       variants_table("other ways to fill slots", sy::to_json(study.fillings)) +
                       variants_table("the same slots", sy::to_json(study.uneven)) +
                       uneven_verdicts(study.uneven) + '\n' + measured + '\n' + advice.text + '\n');
+    if (is_quiet) return;
     sy::write_capacity_report(out, study, limit());
     note(fmt::format(
         "The table and the plots are in {}. Any that were there before are in its earlier-N folders", out));
@@ -272,7 +280,7 @@ struct CapacityCommand : Command {
       note("--seed changes nothing here: a trained model always meets the same batches");
     if (model.options().block.routing.reroute_rounds > 0)
       note("Under rerouting, no factor is sought for each layer. Give --reroute-rounds 0 for that");
-    sy::make_writable_folder(out);
+    if (!is_quiet) sy::make_writable_folder(out);
     sweep.on_evaluation = [](const std::string& what) { note("Evaluating: " + what); };
     sy::CapacityStudy study = sy::study_trained_model(trained.prepared(std::move(model), {}, context),
                                                       examples, batch_size, sweep, context);

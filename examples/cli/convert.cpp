@@ -3,6 +3,7 @@
 #include <switchyard/training/upcycle.hpp>
 
 #include "model_flags.hpp"
+#include "parallel_flags.hpp"
 
 namespace cli {
 namespace {
@@ -16,18 +17,20 @@ struct NewFolderCommand : Command {
     output.add_to(app);
   }
 
-  void save(const sy::EncoderDecoder<float>& model) const {
+  /// Each rank calls it with its share.
+  void save(const sy::EncoderDecoder<float>& model, sy::Context& context) const {
     output.require_apart_from(source.folder());
     const std::optional<sy::Tokenizer> tokenizer = source.tokenizer_if_any();
-    const sy::RunFolder claimed(output.folder, output.if_exists());
+    std::optional<sy::RunFolder> claimed;
+    if (!is_quiet) claimed.emplace(output.folder, output.if_exists());
     const std::filesystem::path staging = sy::RunFolder::staging(output.folder);
-    if (tokenizer) {
+    if (tokenizer && claimed) {
       note_if_transformers_refuses(*tokenizer);
       tokenizer->save(staging);
     }
-    sy::save_model(staging, model.options(), model.weights(), source.generation_settings());
-    claimed.commit_model();
-    const Index parameters = sy::count_parameters(model.weights());
+    sy::save_model(staging, model.options(), model.weights(), context, source.generation_settings());
+    if (claimed) claimed->commit_model();
+    const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model.options()));
     print({{"out", output.folder}, {"parameters", parameters}},
           fmt::format("Wrote {} parameters to {}\n", parameters, output.folder));
   }
@@ -39,11 +42,15 @@ struct UpcycleCommand : NewFolderCommand {
   void add_options(CLI::App& app) {
     NewFolderCommand::add_options(app);
     app.add_option("--experts", options.experts, "Experts in each Switch layer");
+    app.add_option("--top-k", options.top_k, "Experts for each token. Above 1, their gates are renormalised");
     app.add_option("--seed", options.seed, "Of the routers");
   }
   void run() const {
+    launcher::require_one_process("upcycle");
     sy::Context context(context_options());
-    save(sy::upcycle(source.open(context, true), options, context));
+    const sy::EncoderDecoder<float> model = sy::upcycle(source.open(context, true), options, context);
+    note_if_transformers_refuses(model.options());
+    save(model, context);
   }
 };
 
@@ -56,22 +63,25 @@ struct ConvertCommand : NewFolderCommand {
         "Store the weights in the order that multiplies fastest, for Switchyard alone (default: only int4)");
   }
   void run() {
-    sy::Context context(context_options());
+    // Each rank takes whole experts, since a row's scale and a packed matrix cannot be made in parts.
+    ParallelFlags parallel{.expert = launcher::offers_mpi() ? launcher::processes() : 1};
+    sy::Context context(context_options(parallel.start()));
     source.pack = source.pack.value_or(source.dtype == sy::DType::int4);
     const sy::EncoderDecoder<float> model = source.prepared(source.open(context, true), {}, context);
     if (sy::is_packed(model.weights()) || model.weights().embedding.dtype() == sy::DType::int8)
       note(fmt::format("transformers cannot read {} weights, and will refuse the result",
                        sy::is_packed(model.weights()) ? "packed" : "int8"));
-    save(model);
+    save(model, context);
   }
 };
 
 }  // namespace
 
 void add_conversion_commands(CLI::App& app) {
-  add_command<UpcycleCommand>(app, "upcycle",
-                              "Make a Switch model from a dense T5, starting at the same loss",
-                              "  switchyard upcycle --model google-t5/t5-small --experts 8 --out t5-small-8");
+  add_command<UpcycleCommand>(
+      app, "upcycle", "Make a Switch model from a dense T5, starting at the same loss",
+      "  switchyard upcycle --model google-t5/t5-small --experts 8 --out t5-small-8\n"
+      "  switchyard upcycle --model google-t5/t5-small --experts 8 --top-k 2 --out t5-small-8x2");
   add_command<ConvertCommand>(
       app, "convert", "Save a model as safetensors, in another type if you like",
       "  switchyard convert --model google/switch-base-8 --dtype int8 --out switch-base-8-int8\n"

@@ -4,6 +4,7 @@
 #include <switchyard/training/step_cost.hpp>
 
 #include "model_flags.hpp"
+#include "parallel_flags.hpp"
 
 namespace cli {
 namespace {
@@ -44,7 +45,7 @@ struct InfoCommand : Command {
     const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
       return app.add_option(flag, value, help)->group("Training step");
     };
-    add("--ranks", ranks, "Processes in all (default: the product of the next two)");
+    add("--ranks", ranks, "Processes in all (default: those of mpirun, or the product of the next two)");
     add("--expert-parallel", expert_parallel, "Processes that own different experts");
     add("--model-parallel", model_parallel, "Processes that split the heads and d_ff");
     add("--batch-size", step.batch_size, "Sequences in a batch, over all processes");
@@ -146,6 +147,10 @@ struct InfoCommand : Command {
   }
 
   void run() {
+    if (launcher::offers_mpi()) {
+      ParallelFlags().start();
+      if (!ranks && launcher::processes() > 1) ranks = launcher::processes();
+    }
     sy::ModelOptions options = named_options();
     shape.apply(options);
     describe_shapes(options);

@@ -11,7 +11,7 @@ namespace cli {
 struct ParallelFlags {
   Index expert = 1;
   Index model = 1;
-  std::optional<Ranks> ranks;
+  std::optional<Ranks> ranks{};
 
   void add_to(CLI::App& app) {
     app.add_option("--expert-parallel", expert, "Ranks that own different experts")->group("Under mpirun");

@@ -30,16 +30,21 @@ class Progress {
     const Index done = run * run_steps_ + report.step;
     ++timed_steps_;
     seconds_ += report.seconds;
-    recent_ = {recent_.steps + 1, recent_.loss + report.loss,
+    recent_ = {recent_.steps + 1,
+               recent_.loss + report.loss,
                recent_.dropped + report.routing.pooled().dropped_share(),
-               recent_.tokens + static_cast<double>(report.tokens), recent_.seconds + report.seconds};
+               recent_.busiest + report.routing.busiest_share(),
+               recent_.tokens + static_cast<double>(report.tokens),
+               recent_.seconds + report.seconds};
     if (!is_due(report.step == run_steps_)) return;
 
     const auto left = static_cast<Index>(seconds_ / timed_steps_ * static_cast<double>(steps_ - done));
-    print(label,
-          fmt::format("loss {:.3f}  {:.0f} tokens/s  dropped {:.1f}%", recent_.loss / recent_.steps,
-                      recent_.tokens / recent_.seconds, 100 * recent_.dropped / recent_.steps),
-          left, done);
+    std::string figures = fmt::format("loss {:.3f}  {:.0f} tokens/s", recent_.loss / recent_.steps,
+                                      recent_.tokens / recent_.seconds);
+    if (!report.routing.layers.empty())
+      figures += fmt::format("  dropped {:.1f}%  busiest {:.0f}%", 100 * recent_.dropped / recent_.steps,
+                             100 * recent_.busiest / recent_.steps);
+    print(label, figures, left, done);
     recent_ = {};
   }
 
@@ -88,6 +93,7 @@ class Progress {
     double steps = 0;
     double loss = 0;
     double dropped = 0;
+    double busiest = 0;
     double tokens = 0;
     double seconds = 0;
   };

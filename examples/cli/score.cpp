@@ -79,14 +79,15 @@ struct ScoreCommand : Command {
     if (!scored.routing.layers.empty())
       text +=
           "\nlayer        capacity   dropped  slot use  balancing loss  router entropy  load entropy  "
-          "busiest\n";
+          "busiest  its share\n";
     sy::HeatMap choices{model.options().block.routing.top_k == 1 ? "First choices in each Switch layer"
                                                                  : "All choices in each Switch layer"};
     for (const sy::LayerRouting& layer : scored.routing.layers) {
       const sy::RoutingStatistics& s = layer.statistics;
-      text += fmt::format("{:<12}{:>9}{:>9.2f}%{:>9.1f}%{:>16.3f}{:>16.3f}{:>14.3f}{:>8.2f}x\n", layer.name(),
-                          s.capacity, 100 * s.dropped_share(), 100 * s.slot_use(), s.balance_loss(),
-                          s.router_entropy(), s.load_entropy(), s.busiest());
+      text +=
+          fmt::format("{:<12}{:>9}{:>9.2f}%{:>9.1f}%{:>16.3f}{:>16.3f}{:>14.3f}{:>8.2f}x{:>10.1f}%\n",
+                      layer.name(), s.capacity, 100 * s.dropped_share(), 100 * s.slot_use(), s.balance_loss(),
+                      s.router_entropy(), s.load_entropy(), s.busiest(), 100 * s.busiest_share());
       choices.rows.push_back({layer.name(), s.requests});
       result["layers"].push_back({{"name", layer.name()},
                                   {"capacity", s.capacity},
@@ -96,6 +97,7 @@ struct ScoreCommand : Command {
                                   {"router_entropy", s.router_entropy()},
                                   {"load_entropy", s.load_entropy()},
                                   {"busiest", s.busiest()},
+                                  {"busiest_share", s.busiest_share()},
                                   {"demand", s.demand},
                                   {"requests", s.requests},
                                   {"load", s.load}});

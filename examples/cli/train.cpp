@@ -48,7 +48,8 @@ struct RunCommand : Command {
     add("--dropout", dropout,
         "Outside the experts (default: 0.1 to fine-tune an encoder-decoder, else the model's own)");
     add("--expert-dropout", expert_dropout,
-        "Inside the experts (default: 0.4 to fine-tune an encoder-decoder, else as --dropout)");
+        "Inside the experts (default: 0.4 to fine-tune a Switch model that was not upcycled, else as "
+        "--dropout)");
     add("--bias-rate", trainer_options.bias_rate, "How far a step moves each selection bias");
     add_choice(app, "--dtype", dtype, {sy::DType::float32, sy::DType::bfloat16},
                "bfloat16 keeps routers and master weights in float32")

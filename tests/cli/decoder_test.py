@@ -97,6 +97,42 @@ class Ranks(CommandTest):
         for other in others:
             self.assertEqual(other["results"], alone["results"])
 
+        study = (
+            "capacity",
+            "--model",
+            "run",
+            "--text",
+            "text.txt",
+            "--factors",
+            "1,2",
+            "--examples",
+            16,
+            "--out",
+            "study",
+        )
+        alone, *others = on_each_layout(*study, "--batch-tokens", 128, "--input-length", 32)
+        self.assertGreater(alone["runs"][0]["dropped_share"], 0)
+        for other in others:
+            self.assertEqual(other["layers"], alone["layers"])
+            for part in ("runs", "fillings", "uneven"):
+                for theirs, own in zip(other[part], alone[part], strict=True):
+                    self.assertAlmostEqual(theirs["heldout_loss"], own["heldout_loss"], delta=1e-4)
+            self.assertGreater(other["runs"][0]["tokens_per_second"], 0)
+            self.assertIsNone(other["runs"][0]["fixed_shape_tokens_per_second"])
+
+    def test_ranks_convert_to_the_same_bytes_and_describe_a_model_once(self):
+        self.result(*NEW, "--family", "granitemoe", "--steps", 1, "--out", "run")
+        launcher = [os.environ["MPIEXEC"], "-n", "3"]
+        for form in (["bfloat16"], ["int8"], ["int8", "--pack"], ["int4"]):
+            convert = ("convert", "--model", "run", "--overwrite", "--dtype", *form, "--out")
+            self.result(*convert, "alone")
+            self.result(*convert, "spread", launcher=launcher)
+            for name in ("model.safetensors", "config.json"):
+                self.assertEqual(
+                    (self.folder / "spread" / name).read_bytes(), (self.folder / "alone" / name).read_bytes()
+                )
+        self.assertEqual(self.result("info", "run", launcher=launcher), self.result("info", "run", "--ranks", 3))
+
 
 if __name__ == "__main__":
     unittest.main()

@@ -1,5 +1,6 @@
 """Routing flags do what they say, or are refused."""
 
+import json
 import unittest
 
 from command import SMALL, CommandTest
@@ -33,6 +34,20 @@ class RoutingFlags(CommandTest):
         )
         self.assertEqual(resumed["first_step"], 1)
         self.assertAlmostEqual(self.result("score", "--model", "tuned", *TEXT)["loss"], loss, delta=0.05)
+
+    def test_upcycling_to_top_2_keeps_the_loss_and_says_who_can_open_it(self):
+        upcycle = ("upcycle", "--model", "dense", "--experts", 4, "--overwrite", "--out", "sparse")
+        self.assertNotIn("transformers", self.finish(self.start(*upcycle))[2])
+        self.assertIn("No class in transformers", self.finish(self.start(*upcycle, "--top-k", 2))[2])
+        dense, sparse = (self.result("score", "--model", model, *TEXT) for model in ("dense", "sparse"))
+        self.assertAlmostEqual(sparse["loss"], dense["loss"], delta=1e-4)
+        for layer in sparse["layers"]:
+            self.assertEqual(sum(layer["requests"]), 2 * sum(layer["demand"]))
+            self.assertAlmostEqual(layer["busiest_share"], max(layer["requests"]) / sum(layer["requests"]))
+        progress = self.finish(self.start("finetune", "--model", "sparse", *TEXT, "--out", "tuned", "--steps", 2))[2]
+        self.assertRegex(progress, r"busiest \d\d%")
+        self.assertTrue(json.loads((self.folder / "tuned/config.json").read_text())["switchyard"]["upcycled"])
+        self.refuses("top_k must be from 1", *upcycle, "--top-k", 5)
 
     def test_renormalising_is_refused_where_no_scale_keeps_the_function(self):
         self.output("train", "--text", "text.txt", *SMALL, "--steps", 2, "--out", "run")

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <string_view>
 
+#include <switchyard/io/folders/stored_weights.hpp>
 #include <switchyard/io/formats/packed_tensors.hpp>
 #include <switchyard/io/formats/torch_archive.hpp>
 #include <switchyard/io/hub.hpp>

@@ -238,7 +238,7 @@ TEST_CASE("a config that is wrong, or contradicts the tensors, is refused by key
       {{{"d_model", "6"}}, "d_model", "a whole number"},
       {{{"d_model", 0}}, "d_model", "got 0"},
       {{{"dropout_rate", 1.5}}, "dropout", "1.5"},
-      {{{"switchyard", {{"format_version", 5}}}}, "format_version", "at most 4"},
+      {{{"switchyard", {{"format_version", 6}}}}, "format_version", "at most 5"},
       {own({{"topk", 2}}), "routing", "unknown key topk"},
       {own({{"top_k", 4}}), "top_k", "got 4"},
       {own({{"group", "all"}}), "group", "batch or sequence"},

@@ -1,11 +1,17 @@
 #include <switchyard/models/generate.hpp>
-#include <switchyard/training/trainer.hpp>
+#include <switchyard/training/run.hpp>
 
 #include "support/catch.hpp"
 #include "support/language_model.hpp"
+#include "support/temporary_folder.hpp"
 #include "support/values.hpp"
 
 namespace switchyard::test {
+
+inline nlohmann::json to_json(const LanguageOptions& options) {
+  return {{"vocabulary", options.vocabulary}, {"top_k", options.block.routing.top_k}};
+}
+
 namespace {
 
 /// first, first + 1, …, 8, and the end token.
@@ -32,6 +38,29 @@ TEST_CASE("a model that is not T5 is trained, and continues prompts up to its ow
   const Generated generated = generate(trainer.model(), prompts, {.beams = GENERATE(1, 3)}, context);
   CHECK(generated.tokens == List<List<Token>>{counting_from(4), counting_from(6)});
   CHECK(generated.finish_reasons == List<FinishReason>(2, FinishReason::stop));
+}
+
+TEST_CASE("a run of a model that is not T5 is saved, and resumes bit for bit") {
+  const DataSplit data =
+      hold_out({60, [](Index i, RandomStream, Batch& batch) { batch.add({}, counting_from(i % 6)); }});
+  const TemporaryFolder folder;
+  Context context({.threads = 1});
+  const auto run = [&](const char* name, Index steps, const LanguageOptions& options = {}) {
+    Trainer<float, LanguageModel> trainer(options, {.optimizer = {AdamW{}, {.rate = 1e-2}}, .batch_size = 6},
+                                          context);
+    const RunResult result =
+        train(trainer, data, {.folder = folder.path() / name, .steps = steps, .if_exists = IfExists::resume});
+    return std::pair(result.first_step, fingerprint_of(trainer.weights()));
+  };
+  const std::uint64_t unbroken = run("whole", 6).second;
+  CHECK(run("halves", 3).second != unbroken);
+  CHECK(run("halves", 6) == std::pair(Index{3}, unbroken));
+  CHECK(fingerprint_of(load_weights(folder.path() / "halves" / "model.safetensors",
+                                    LanguageWeights::declare({}))) == unbroken);
+
+  LanguageOptions other;
+  other.block.routing.top_k = 1;
+  CHECK_THROWS_WITH(run("halves", 7, other), names("model/top_k was 2 and is now 1"));
 }
 
 TEST_CASE("a cache gives the logits of a whole pass, in whatever pieces the tokens come") {

@@ -31,6 +31,10 @@ TEST_CASE("fine-tuning adds dropout to an encoder-decoder alone, and a student h
   CHECK_FALSE(finetuning_job(decoder).model.block.expert_dropout);
 
   Context context;
+  const EncoderDecoder<float> upcycled = upcycle(EncoderDecoder<float>(small_model().dense()), {}, context);
+  CHECK_FALSE(finetuning_job(upcycled).model.block.expert_dropout);
+  CHECK(finetuning_job(upcycled).model.block.dropout == 0.1);
+
   Job<float> job = distillation_job(decoder, 0.25, context);
   Trainer<float> student(job.model, std::move(*job.weights), {}, context);
   CHECK(difference(student.weights().embedding, decoder.weights().embedding) == 0);

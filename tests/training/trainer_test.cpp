@@ -190,7 +190,7 @@ TEST_CASE("an upcycled model starts at the dense model's loss, with its tokens s
   options.block.activation = GENERATE(Activation::relu, Activation::gated_gelu);
   const EncoderDecoder<float> dense(options, random_weights<float>(ModelWeights::declare(options), 3));
   Context context;
-  const EncoderDecoder<float> sparse = upcycle(dense, {.experts = 4}, context);
+  const EncoderDecoder<float> sparse = upcycle(dense, {.experts = 4, .top_k = GENERATE(1, 2)}, context);
   const Evaluation result = evaluate(sparse, reversals(64), 16, context);
   CHECK(result.cross_entropy.mean() ==
         Approx(evaluate(dense, reversals(64), 16, context).cross_entropy.mean()).epsilon(1e-3));
@@ -204,6 +204,24 @@ TEST_CASE("an upcycled model starts at the dense model's loss, with its tokens s
   trainer.step(reversals(64));
   const List<FeedForwardWeights>& experts = trainer.weights().encoder.blocks[1].sparse.experts;
   CHECK(difference(experts[0], experts[1]) > 0);
+}
+
+TEST_CASE("an upcycled model's routers learn under Adafactor, and spread the tokens") {
+  Context context;
+  const EncoderDecoder<float> sparse =
+      upcycle(EncoderDecoder<float>(small_model().dense()), {.experts = 4}, context);
+  const auto after_training = [&](bool is_marked) {
+    ModelOptions options = sparse.options();
+    options.upcycled = is_marked;
+    Trainer<float> trainer(options, sparse.weights(), {.optimizer = {Adafactor{}, {.rate = 1e-3}}}, context);
+    while (trainer.steps() < 150) trainer.step(reversals(200));
+    return evaluate(trainer.model(), reversals(200), 50, context).routing;
+  };
+  REQUIRE(sparse.options().upcycled);
+  CHECK(after_training(false).pooled().router_entropy() > std::log(4) - 1e-5);
+  const ModelRouting routing = after_training(true);
+  CHECK(routing.pooled().router_entropy() < std::log(4) - 1e-3);
+  CHECK(routing.busiest_share() < 0.5);
 }
 
 TEMPLATE_TEST_CASE("a copy of a trainer's model keeps its weights, and outlives the trainer", "", float,

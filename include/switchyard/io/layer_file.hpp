@@ -2,6 +2,7 @@
 #pragma once
 
 #include <switchyard/io/folders/stored_layer.hpp>
+#include <switchyard/io/named_weights.hpp>
 #include <switchyard/layers/switch_layer.hpp>
 
 namespace switchyard {
@@ -74,16 +75,9 @@ SwitchLayer<Scalar> load_layer(const std::filesystem::path& folder, Side side, I
 /// One safetensors file, with the options in its metadata. It appears whole or not at all.
 template <ActivationScalar Scalar>
 void save_layer(const std::filesystem::path& path, const SwitchLayer<Scalar>& layer) {
-  require_weights(layer.weights(), SwitchWeights::declare(layer.options()), "save_layer");
-  require_unpacked(layer.weights(), "save_layer");
-  SafetensorsWriter writer;
-  for_each_parameter(layer.weights(), [&](const Parameter& parameter, const Tensor& tensor) {
-    writer.add(parameter.path.str(), tensor.view());
-  });
-  ProcessGroup alone;
-  require_unchanged(layer.weights());
-  writer.write(path, {{detail::layer_metadata_key, detail::layer_json(layer.options()).dump()}}, alone,
-               [&] { require_unchanged(layer.weights()); });
+  Context alone;
+  save_weights(path, SwitchWeights::declare(layer.options()), layer.weights(), alone,
+               {{detail::layer_metadata_key, detail::layer_json(layer.options()).dump()}});
 }
 
 /// What save_layer() has written, ready to train: the weights are writable copies in float32, or in double
@@ -91,18 +85,9 @@ void save_layer(const std::filesystem::path& path, const SwitchLayer<Scalar>& la
 template <ActivationScalar Scalar = float>
 SwitchLayer<Scalar> load_layer(const std::filesystem::path& path) {
   const SwitchOptions options = detail::read_layer_options(path);
-  std::map<std::string, Tensor> stored = read_tensors(path);
-  SwitchWeights weights = SwitchWeights::declare(options);
   Context context;
-  for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
-    const auto found = stored.extract(parameter.path.str());
-    require(!found.empty(), path.string(), parameter.path.str(),
-            " is missing, and the layer's options call for it");
-    require_shape(found.mapped().shape(), tensor.shape(), path.string(), found.key());
-    tensor = convert(parameter, found.mapped(), dtype_of<RealOf<Scalar>>(), context);
-  });
-  if (!stored.empty()) fail(path.string(), "the layer's options have no place for ", stored.begin()->first);
-  return SwitchLayer<Scalar>(options, std::move(weights));
+  return SwitchLayer<Scalar>(options, converted(load_weights(path, SwitchWeights::declare(options)),
+                                                dtype_of<RealOf<Scalar>>(), context));
 }
 
 }  // namespace switchyard

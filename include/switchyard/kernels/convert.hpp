@@ -44,12 +44,12 @@ bool are_finite(const std::byte* values, Index count) {
   return (carries & sign) == 0;
 }
 
-inline bool is_finite_row(const TensorView& view, Index i) {
+inline bool is_finite_row(const TensorView& view) {
   return with_type(view.dtype, [&]<class T>(std::type_identity<T>) {
     if constexpr (std::same_as<T, std::int8_t>) {
-      return is_finite(view.scale(i));
+      return is_finite(view.scale(0));
     } else {
-      return are_finite<T>(view.row(i), view.cols);
+      return are_finite<T>(view.data, view.cols);
     }
   });
 }
@@ -107,6 +107,13 @@ class RowConverter {
               " at ", Shape{i, j});
     }
     return largest;
+  }
+
+  /// Row i as it is stored, or in float32 if it is packed.
+  [[nodiscard]] TensorView plain_row(Index i) const {
+    if (from_.packed() == nullptr) return from_.view().slice({i, i + 1});
+    kernels::read_row(isa_, from_, i, floats_);
+    return TensorView::of(MatrixView<const float>{floats_, 1, from_.cols()});
   }
 
  private:
@@ -245,13 +252,11 @@ namespace detail {
 
 /// Refuses a NaN or an infinity. `name` starts the message.
 inline void require_finite(const Tensor& tensor, const std::string& name, Context& context) {
-  const Tensor plain = tensor.packed() != nullptr ? convert(tensor, DType::float32, context) : Tensor();
-  const TensorView& view = (plain.exists() ? plain : tensor).view();
-  context.for_each_row(view.rows, view.cols, [&](Index i) {
-    if (is_finite_row(view, i)) return;
-    for (Index j = 0; j < view.cols; ++j) {
-      require(is_finite(view(i, j)), name, "weights must be finite, got ", view(i, j), " at ", Shape{i, j});
-    }
+  convert_rows(tensor, context, [&](const RowConverter& converter, Index i) {
+    const TensorView row = converter.plain_row(i);
+    if (is_finite_row(row)) return;
+    for (Index j = 0; j < row.cols; ++j)
+      require(is_finite(row(0, j)), name, "weights must be finite, got ", row(0, j), " at ", Shape{i, j});
   });
 }
 

@@ -35,6 +35,7 @@ struct ModelOptions {
   double embedding_multiplier = 1;
   double logits_divisor = 1;
   std::optional<Index> max_positions{};  ///< The longest sequence that the model was made for.
+  bool upcycled = false;  ///< Made by upcycle(). Training then suits its new routers and its copied experts.
 
   [[nodiscard]] BlockOptions block_on(Side side) const {
     BlockOptions options = block.on(side);
@@ -94,6 +95,7 @@ struct ModelOptions {
     model.block.experts.reset();
     model.block.expert_dropout.reset();
     model.block.routing = {};
+    model.upcycled = false;
     model.block.expert_d_ff.reset();
     model.block.shared_d_ff = 0;
     model.block.shared_gate = false;

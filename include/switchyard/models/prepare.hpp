@@ -25,16 +25,14 @@ struct WeightForm {
 
 /// The type of a model whose tensors all have their stored_type() in it. Unset for a mixture.
 inline std::optional<DType> type_of(const ModelWeights& weights) {
-  std::optional<DType> type;
-  for (const DType candidate :
-       {DType::int4, DType::int8, DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
-    bool fits = true;
-    for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
-      fits = fits && (!parameter.is_narrowable() || tensor.dtype() == stored_type(parameter, candidate));
-    });
-    if (fits) type = candidate;  // a dense model fits both int4 and int8
-  }
-  return type;
+  // A dense model fits int4 too, so that comes last.
+  List<DType> fitting{DType::float64, DType::float32, DType::bfloat16,
+                      DType::float16, DType::int8,    DType::int4};
+  for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
+    if (parameter.is_narrowable())
+      std::erase_if(fitting, [&](DType type) { return tensor.dtype() != stored_type(parameter, type); });
+  });
+  return fitting.empty() ? std::nullopt : std::optional(fitting[0]);
 }
 
 /// Whether a packed copy fits in memory with room to spare, and saves more time than it takes.

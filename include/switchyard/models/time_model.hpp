@@ -8,7 +8,7 @@
 
 namespace switchyard {
 
-struct ModelWorkload {
+struct TimedGeneration {
   Index prompt = 512;   ///< Tokens in each prompt.
   Index generate = 64;  ///< Decoding steps that follow the first new token.
   Index batch = 1;
@@ -23,7 +23,7 @@ struct ModelTimes {
 
 /// The search is greedy, and no text may end early. A first run, which is not timed, warms the buffers.
 template <GeneratingModel Model>
-ModelTimes time_model(const Model& model, const ModelWorkload& work, Context& context) {
+ModelTimes time_model(const Model& model, const TimedGeneration& work, Context& context) {
   require_positive(work.prompt, "time_model", "the prompt's length");
   require_positive(work.generate, "time_model", "the number of tokens to generate");
   require_positive(work.batch, "time_model", "the batch size");

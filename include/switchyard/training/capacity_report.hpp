@@ -28,7 +28,7 @@ inline nlohmann::ordered_json row_of(const CapacityRun& run, const std::string& 
        {"heldout_loss", run.heldout.cross_entropy.mean()},
        {"tokens_per_second", or_null(is_timed ? std::optional(run.times.tokens_per_second()) : std::nullopt)},
        {"fixed_shape_tokens_per_second",
-        or_null(is_timed ? std::optional(run.times.fixed_shape_tokens_per_second()) : std::nullopt)},
+        or_null(is_timed ? run.times.fixed_shape_tokens_per_second() : std::nullopt)},
        {"loss_cost", run.cost.mean},
        {"loss_cost_interval", interval_of(run.cost)},
        {"slots_per_token", routing.slots_per_token()},

@@ -18,6 +18,9 @@ struct OptimizerOptions {
   Schedule schedule{};
   double weight_decay = 0;  ///< Matrices shrink by rate · weight_decay at each step.
   double clip_norm = 1;     ///< The most that the norm of all gradients together may be. 0: no limit.
+  /// The routers start near zero, where Adafactor's relative steps would never move them. They then step as
+  /// if their RMS were at least 4 / sqrt(d_model). The trainer sets it for an upcycled model.
+  bool has_new_routers = false;
 
   [[nodiscard]] List<Moment> moments_for(const Piece& weight) const {
     return std::visit([&](const auto& chosen) { return chosen.moments_for(weight); }, rule);
@@ -62,6 +65,8 @@ class Optimizer {
       tensor.is_expert = parameter.expert >= 0;
       tensor.is_table = parameter.is_table();
       tensor.decays = parameter.is_narrowable() || parameter.role == Role::router;
+      if (options.has_new_routers && parameter.role == Role::router)
+        tensor.least_size = 4 / std::sqrt(as_double(piece.whole.cols));
       tensor.moments = options.moments_for(piece);
       for (Moment& moment : tensor.moments)
         moment.values = Tensor::zeros(moment.piece.rows.size(), moment.piece.cols.size(), dtype_of<Real>());

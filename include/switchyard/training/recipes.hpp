@@ -37,12 +37,13 @@ inline Schedule ending_at(Index steps, double rate) {
           .last = steps};
 }
 
-/// Experts overfit a small task first, so they get more dropout than the rest. Today's decoder-only models
-/// have never met dropout, and keep what they have.
+/// Experts overfit a small task first, so they get more dropout than the rest. Upcycled ones were trained
+/// with the rest's, and more only sets them back. Today's decoder-only models have never met dropout, and
+/// keep what they have.
 inline ModelOptions with_finetuning_dropout(ModelOptions options) {
   if (options.decoder_only) return options;
   options.block.dropout = 0.1;
-  options.block.expert_dropout = 0.4;
+  options.block.expert_dropout = options.upcycled ? std::nullopt : std::optional(0.4);
   return options;
 }
 

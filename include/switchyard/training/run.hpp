@@ -61,8 +61,11 @@ RunResult run_steps(Trainer& trainer, const DataSplit& given, const RunOptions& 
 
 /// However a run ends, the folder keeps its last good checkpoint. Resumed on the same instruction set and
 /// layout of processes, it goes on bit for bit as an unbroken run would.
-template <class Scalar>
-RunResult train(Trainer<Scalar>& trainer, const DataSplit& data, const RunOptions& options) {
+///
+/// A model of your own needs `nlohmann::json to_json(const Options&)` beside its options. load_weights()
+/// reads its model.safetensors.
+template <class Scalar, class Model>
+RunResult train(Trainer<Scalar, Model>& trainer, const DataSplit& data, const RunOptions& options) {
   require(!options.folder.empty(), "train", "a run needs a folder");
   try {
     return detail::run_steps(trainer, data, options);

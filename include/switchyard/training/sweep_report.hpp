@@ -39,7 +39,7 @@ inline nlohmann::ordered_json setting_row(const SettingResult& result, const Set
   std::optional<double> by_time;
   if (by_step) by_time = *by_step * baseline.times.seconds() / result.times.seconds();
   const auto if_timed = [&](auto rate) {
-    return or_null(loss.mean ? std::optional((result.times.*rate)()) : std::nullopt);
+    return or_null(loss.mean ? std::optional<double>((result.times.*rate)()) : std::nullopt);
   };
   nlohmann::ordered_json row = {{"setting", result.label},
                                 {"experts", setting.experts.value_or(0)},

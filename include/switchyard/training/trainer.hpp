@@ -73,14 +73,14 @@ class Trainer {
   /// From the whole model's weights, in any stored type. Those without values are initialised. A process
   /// copies only its own share, and a frozen weight is not copied at all.
   Trainer(const Options& model, Weights weights, const TrainerOptions& options, Context& context)
-      : options_(validated(options)),
+      : options_(suited_to(model, validated(options))),
         context_(context),
         frozen_fingerprint_(fingerprint_of_frozen(weights)),
         master_(master_weights(std::move(weights))),
         model_(model, working_weights(model), Partition::of(context)),
         gradients_(
             model_.zero_gradients([&](const Parameter& parameter) { return options.trains(parameter); })),
-        optimizer_(options.optimizer, gradients_, Weights::declare(model), Partition::of(context)) {
+        optimizer_(options_.optimizer, gradients_, Weights::declare(model), Partition::of(context)) {
     refresh_working_weights();
   }
   Trainer(const Trainer&) = delete;
@@ -192,6 +192,11 @@ class Trainer {
     require_positive(options.accumulation, "Trainer", "the number of accumulated batches");
     require_not_negative(options.bias_rate, "Trainer", "the bias rate");
     checked_product(options.batch_size, options.accumulation);
+    return options;
+  }
+
+  static TrainerOptions suited_to(const Options& model, TrainerOptions options) {
+    if constexpr (requires { model.upcycled; }) options.optimizer.has_new_routers |= model.upcycled;
     return options;
   }
 

@@ -10,7 +10,7 @@
 namespace switchyard {
 
 /// The version of the `switchyard` key that is written, and the newest that is read.
-inline constexpr Index config_format_version = 4;
+inline constexpr Index config_format_version = 5;
 
 namespace detail {
 
@@ -58,6 +58,7 @@ inline nlohmann::json own_settings(const ModelOptions& options, const ModelOptio
                         {"routing", to_json(block.routing)},
                         {"expert_dropout", option_json(block.expert_dropout)}};
   if (block.dropout != said.block.dropout) own["dropout"] = block.dropout;
+  if (options.upcycled) own["upcycled"] = true;
   for (const Side side : {Side::encoder, Side::decoder}) {
     for (const auto& [number, capacity] : options.stack(side).capacities)
       own["capacities"][LayerRouting{side, number}.name()] = option_json(capacity);
@@ -93,12 +94,14 @@ inline void read_own_settings(const JsonObject& config, ModelOptions& options) {
                            {"routing", {}},
                            {"expert_dropout", {}},
                            {"dropout", {}},
+                           {"upcycled", {}},
                            {"capacities", {}},
                            {"options", {}}});
   BlockOptions& block = options.block;
   if (own.has("routing")) block.routing = read_routing_options(own.object("routing"));
   block.expert_dropout = own.find<double>("expert_dropout");
   block.dropout = own.get<double>("dropout", block.dropout);
+  options.upcycled = own.get<bool>("upcycled", false);
   if (own.has("capacities")) read_layer_capacities(own.object("capacities"), options);
   if (!own.has("options")) return;
   const JsonObject further = own.object("options");

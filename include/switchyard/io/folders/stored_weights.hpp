@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 
+#include <switchyard/core/distributed/partition.hpp>
 #include <switchyard/io/families/family.hpp>
 #include <switchyard/io/folders/lora_adapter.hpp>
 #include <switchyard/kernels/packed.hpp>
@@ -17,13 +18,21 @@ struct LoadOptions {
   /// As in converted(), but a tensor that has its type already stays mapped. Unset: they all do. int4 is
   /// packed().
   std::optional<DType> dtype{};
-  Context* context = nullptr;   ///< Its threads convert, merge and check. Null: all that are available.
-  bool require_finite = false;  ///< Reads every weight, and refuses a NaN or an infinity.
+  Context* context = nullptr;  ///< Its threads convert, merge and check. Null: all that are available.
+  /// Reads every weight, and refuses a NaN or an infinity. An expert is read by the process that owns it.
+  bool require_finite = false;
   std::function<void(const std::string&)>
       on_note{};  ///< load_model() calls it with each of read_model_notes().
 };
 
 namespace detail {
+
+/// It views the file.
+inline Tensor packed_matrix(const StoredTensor& stored, DType dtype) {
+  const auto origin = stored.origin();
+  return kernels::packed_tensor({{stored.shape[0], stored.shape[1]}, dtype}, stored.data, origin,
+                                origin.get());
+}
 
 class StoredWeights {
  public:
@@ -89,7 +98,8 @@ class StoredWeights {
         tensor = change->applied_to(tensor, context);
         source += " with its adapter";
       }
-      if (how.require_finite) require_finite(tensor, source, context);
+      const bool is_own = piece_of(parameter, tensor.shape(), {Partition::of(context).experts}).size() > 0;
+      if (how.require_finite && is_own) require_finite(tensor, source, context);
       if (how.dtype && how.dtype != DType::int4 && tensor.dtype() != stored_type(parameter, *how.dtype))
         tensor = convert(source, tensor, stored_type(parameter, *how.dtype), context);
     });

@@ -4,19 +4,18 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
 #include <string>
 
 #include <switchyard/io/safetensors.hpp>
-#include <switchyard/kernels/packed/packed_matrix.hpp>
+#include <switchyard/kernels/packed/layout.hpp>
 
 namespace switchyard::detail {
 
 inline constexpr const char* packings_key = "switchyard_packed";
 
 /// A packed matrix's entry under `packings_key`.
-inline nlohmann::json packing_json(const Tensor& matrix) {
-  return {{"dtype", name_of(matrix.dtype())}, {"shape", {matrix.rows(), matrix.cols()}}};
+inline nlohmann::json packing_json(const kernels::PackedLayout& layout) {
+  return {{"dtype", name_of(layout.dtype())}, {"shape", {layout.shape().rows, layout.shape().cols}}};
 }
 
 inline void read_packing(const JsonObject& entry, StoredTensor& tensor) {
@@ -49,13 +48,6 @@ inline StoredTensors tensors_with_packings(const std::filesystem::path& path) {
     read_packing(entries.object(item.key()), tensors.at(item.key()));
   }
   return tensors;
-}
-
-/// It views the file.
-inline Tensor packed_matrix(const StoredTensor& stored, DType dtype) {
-  const auto origin = std::make_shared<const Origin>(Origin{stored.file.keeper(), stored.source()});
-  return kernels::packed_tensor({{stored.shape[0], stored.shape[1]}, dtype}, stored.data, origin,
-                                origin.get());
 }
 
 }  // namespace switchyard::detail

@@ -52,9 +52,9 @@ class SafetensorsWriter {
     entries_.back().require_whole();
   }
 
-  /// Bytes that are whole cache lines, and will start on one.
-  void add_lines(const std::string& name, std::span<const std::byte> lines) {
-    const TensorView row{lines.data(), DType::int8, 1, std::ssize(lines)};
+  /// Bytes that are whole cache lines, and will start on one. `lines` is null where another process has them.
+  void add_lines(const std::string& name, const std::byte* lines, Index bytes) {
+    const TensorView row{lines, DType::int8, 1, bytes};
     add(name, byte_elements(), {row.cols}, {row, Piece::all(row.shape())});
     entries_[latest_[name]].alignment = detail::cache_line;
   }

@@ -96,6 +96,10 @@ struct StoredTensor {
   [[nodiscard]] std::string source() const {
     return file.name() + ": " + (name_in_file.empty() ? name : name_in_file);
   }
+  /// Keeps the file mapped for a tensor that views it.
+  [[nodiscard]] std::shared_ptr<const Origin> origin() const {
+    return std::make_shared<const Origin>(Origin{file.keeper(), source()});
+  }
   [[nodiscard]] Index bytes() const { return packing ? packing->bytes : bytes_of(type, shape, name); }
   [[nodiscard]] Index size() const { return bytes() / type.size; }
 
@@ -117,8 +121,8 @@ struct StoredTensor {
     if (count == 0) return {};
     const Index cols = shape.empty() ? 1 : shape.back();
     if (strides.empty()) {
-      const auto origin = std::make_shared<const Origin>(Origin{file.keeper(), source()});
-      return Tensor::shared({data, *type.dtype, count / cols, cols}, origin, origin.get());
+      const auto kept = origin();
+      return Tensor::shared({data, *type.dtype, count / cols, cols}, kept, kept.get());
     }
     const auto memory = std::make_shared<detail::Memory>(bytes());
     copy_to(memory->data());

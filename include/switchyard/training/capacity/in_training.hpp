@@ -133,7 +133,7 @@ List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const Train
     runs.push_back(std::move(run));
   }
   runs = detail::against_dropless(std::move(runs), sweep);
-  StepTimes::in_turns(runs.size(), [&](Index i) {
+  StepTimes::in_turns(runs.size(), context, [&](Index i) {
     runs[i].times.add_training_turn<Scalar>(detail::at_capacity(model, capacities[i]), trained[i], training,
                                             data.training, context);
   });

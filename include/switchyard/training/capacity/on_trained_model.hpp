@@ -53,9 +53,11 @@ class CapacityProbe {
     }
     CapacityStudy study{against_dropless(std::move(runs), sweep_)};
     Batch timed;
-    for (Index i = 0; i < batch_size_; ++i) data_.add(i, RandomStream(0).at(i), timed);
+    const Range own = own_sequences(batch_size_, context_);
+    timed.clear(own.begin);
+    for (Index i = own.begin; i < own.end; ++i) data_.add(i, RandomStream(0).at(i), timed);
     announce("timing each");
-    StepTimes::in_turns(study.runs.size(), [&](Index i) {
+    StepTimes::in_turns(study.runs.size(), context_, [&](Index i) {
       study.runs[i].times.add_evaluation_turn(model_, at_capacity(own_, study.runs[i].capacity), timed,
                                               context_);
     });

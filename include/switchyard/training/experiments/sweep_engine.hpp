@@ -109,7 +109,7 @@ inline bool train_settings(List<SettingResult>& results, const SweepOptions& swe
   }
   // The runs themselves may have met a busy machine, or several machines. So the trained models are timed
   // here.
-  StepTimes::in_turns(results.size(), [&](Index i) {
+  StepTimes::in_turns(results.size(), context, [&](Index i) {
     SettingResult& result = results[i];
     if (result.runs.empty()) return;
     const auto trained =

@@ -5,7 +5,8 @@
 //   w −= rate · max(1e-3, RMS(w)) · U / max(1, RMS(U))
 //
 // Where both sides are at least 128, only V's row means R and column means C are kept, and V = R Cᵀ /
-// mean(R). Each expert's matrix is a weight of its own.
+// mean(R). Each expert's matrix is a weight of its own. An upcycled model's routers have a higher floor than
+// 1e-3.
 #pragma once
 
 #include <algorithm>
@@ -84,7 +85,7 @@ class AdafactorUpdate {
   void update_weight(Real update_squares) {
     const MatrixView<Real> w = tensor_.weight->template edit<Real>();
     const auto size = static_cast<double>(piece_.whole.rows * piece_.whole.cols);
-    const double rate = step_.rate * std::max(1e-3, std::sqrt(sums_[0] / size)) /
+    const double rate = step_.rate * std::max(tensor_.least_size, std::sqrt(sums_[0] / size)) /
                         std::max(1.0, std::sqrt(update_squares / size));
     const auto shrink = static_cast<Real>(step_.shrink(tensor_));
     if (shrink != 1) kernels::scale_row(isa_, w.data, shrink, w.data, w.rows * w.cols);

@@ -23,7 +23,8 @@ struct TrainedTensor {
   Tensor* gradient = nullptr;
   bool is_expert = false;
   bool is_table = false;
-  bool decays = false;  ///< Weight decay leaves norms and biases alone.
+  bool decays = false;       ///< Weight decay leaves norms and biases alone.
+  double least_size = 1e-3;  ///< Adafactor takes the steps of a weight whose RMS is at least this.
   List<Moment> moments{};
 
   /// Among the model group, whose other members hold the rest.

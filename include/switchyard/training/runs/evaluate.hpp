@@ -23,6 +23,13 @@ struct ModelRouting {
   }
   void for_each_switch_layer(const auto& body) const { std::ranges::for_each(layers, body); }
 
+  /// In the layer where it is largest. Pooling the layers would hide one that has collapsed.
+  [[nodiscard]] double busiest_share() const {
+    double most = 0;
+    for (const LayerRouting& layer : layers) most = std::max(most, layer.statistics.busiest_share());
+    return most;
+  }
+
   /// All layers together. Its balancing loss means nothing: that is a sum over layers.
   [[nodiscard]] RoutingStatistics pooled() const {
     RoutingStatistics all;

@@ -13,8 +13,9 @@
 namespace switchyard {
 
 /// What decides a run's course, apart from its weights and their type.
-inline nlohmann::json identity_of(const ModelOptions& model, const TrainerOptions& options,
-                                  const Dataset& data) {
+template <class Options>
+nlohmann::json identity_of(const Options& model, const TrainerOptions& options, const Dataset& data) {
+  const nlohmann::json described = to_json(model);
   const Schedule& schedule = options.optimizer.schedule;
   nlohmann::json optimizer = {{"name", "adafactor"}};
   if (const auto* adamw = std::get_if<AdamW>(&options.optimizer.rule)) {
@@ -26,8 +27,11 @@ inline nlohmann::json identity_of(const ModelOptions& model, const TrainerOption
   }
   optimizer["weight_decay"] = options.optimizer.weight_decay;
   optimizer["clip_norm"] = options.optimizer.clip_norm;
-  if (model.block.routing.selection_bias) optimizer["bias_rate"] = options.bias_rate;
-  return {{"model", to_json(model)},
+  if (options.optimizer.has_new_routers) optimizer["has_new_routers"] = true;
+  // The rate counts unless the model says that it has no selection bias.
+  if (described.flatten().value("/switchyard/routing/selection_bias", true))
+    optimizer["bias_rate"] = options.bias_rate;
+  return {{"model", described},
           {"optimizer", optimizer},
           {"schedule",
            {{"learning_rate", schedule.rate},
@@ -45,8 +49,8 @@ inline nlohmann::json identity_of(const ModelOptions& model, const TrainerOption
 }
 
 /// All that decides a run's course.
-template <class Scalar>
-nlohmann::json identity_of(const Trainer<Scalar>& trainer, const Dataset& data) {
+template <class Scalar, class Model>
+nlohmann::json identity_of(const Trainer<Scalar, Model>& trainer, const Dataset& data) {
   nlohmann::json identity = identity_of(trainer.model().options(), trainer.options(), data);
   identity["dtype"] = name_of(dtype_of<Scalar>());
   identity["frozen_weights"] = hexadecimal(trainer.frozen_fingerprint());
@@ -69,8 +73,11 @@ inline void require_same_identity(const nlohmann::json& stored, const nlohmann::
       const auto value = [&](const nlohmann::json& identity) {
         return identity.value(item.key(), nlohmann::json());
       };
+      const auto text = [&](const nlohmann::json& identity) {
+        return value(identity).is_null() ? "not set" : value(identity).dump();
+      };
       require(value(then) == value(now), folder.string(), "cannot resume: ", item.key().substr(1), " was ",
-              value(then), " and is now ", value(now),
+              text(then), " and is now ", text(now),
               item.key() == "/schedule/last"
                   ? ". A linear schedule fixes the number of steps: only the others can be extended"
               : item.key().starts_with("/data/")

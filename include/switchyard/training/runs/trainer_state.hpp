@@ -5,20 +5,21 @@
 #include <map>
 #include <string>
 
-#include <switchyard/io/model_folder.hpp>
 #include <switchyard/io/tokenizer.hpp>
 #include <switchyard/training/runs/run_folder.hpp>
+#include <switchyard/training/runs/run_model.hpp>
 #include <switchyard/training/trainer.hpp>
 
 namespace switchyard {
 
 /// Every process calls it, and the first one writes. `notes` go into training.json.
-template <class Scalar>
-void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar>& trainer,
+template <class Scalar, class Model>
+void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Model>& trainer,
                      const Tokenizer* tokenizer, nlohmann::json notes,
                      const nlohmann::json& generation_settings = {}) {
   Context& context = trainer.context();
-  detail::write_model(folder, trainer.model().options(), trainer.weights(), context, generation_settings);
+  detail::RunModel<typename Model::Weights>::write(folder, trainer.model().options(), trainer.weights(),
+                                                   context, generation_settings);
   SafetensorsWriter moments;
   trainer.for_each_moment(
       [&](const Parameter& parameter, const std::string& name, const Piece& piece, const Tensor* values) {
@@ -49,10 +50,11 @@ inline JsonObject read_checkpoint_notes(const std::filesystem::path& folder) {
   return notes;
 }
 
-template <class Scalar>
-void restore_checkpoint(const std::filesystem::path& folder, Trainer<Scalar>& trainer) {
+template <class Scalar, class Model>
+void restore_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Model>& trainer) {
   std::map<std::string, Tensor> stored = read_tensors(folder / RunFolder::optimizer_file);
-  const ModelWeights weights = detail::StoredModel(folder).load({.context = &trainer.context()});
+  const auto weights =
+      detail::RunModel<typename Model::Weights>::read(folder, trainer.model().options(), trainer.context());
   for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
     stored[parameter.path.str()] = tensor;
   });
