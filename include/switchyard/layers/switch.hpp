@@ -6,11 +6,8 @@
 #include <switchyard/layers/serve.hpp>
 #include <switchyard/layers/shared_expert.hpp>
 #include <switchyard/routing/bias_balancing.hpp>
-#include <switchyard/routing/gates.hpp>
 #include <switchyard/routing/losses.hpp>
-#include <switchyard/routing/plan.hpp>
-#include <switchyard/routing/router.hpp>
-#include <switchyard/routing/statistics.hpp>
+#include <switchyard/routing/route.hpp>
 
 namespace switchyard {
 
@@ -76,8 +73,6 @@ struct SwitchWeights {
 /// call, and that call allocates nothing.
 template <class Scalar>
 struct SwitchPass : ServedTokens<Scalar> {
-  RoutingStatistics routing;
-  RouterPass<RealOf<Scalar>> router;
   SharedExpertPass<Scalar> shared;
   Keep kept = Keep::results;
   ModuleId filled_by = ModuleId::none;
@@ -91,20 +86,13 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
   require_shape(x.shape(), {layout.rows(), options.d_model}, "SwitchLayer", "tokens");
   require_shape(y.shape(), x.shape(), "SwitchLayer", "an output");
   const RoutingOptions& routing = options.routing;
-  RouterPass<RealOf<Scalar>>& router = pass.router;
-  RoutingPlan& plan = pass.plan;
   ExpertExchange& exchange = pass.exchange;
   pass.kept = Keep::results;  // until the pass is whole
   pass.layout = layout;
 
   // The scores of W_r x, the experts that serve each token, and their gates
-  router_forward<Scalar>(weights.router, x, layout, routing.jitter, mode, router, context,
-                         routing.bfloat16_router, keep, routing.scoring);
-  plan_routing<RealOf<Scalar>>(router.logits, router.scores(), layout, routing, mode, plan, context,
-                               weights.router.selection_bias);
-  gates_forward(router.scores(), plan, routing.renormalize, pass.gates, routing.gate_scale);
-  measure_routing(router, plan, routing.group, pass.routing, context);
-  exchange.prepare(plan, context);
+  route_tokens<Scalar>(weights.router, routing, x, layout, mode, keep, pass, context);
+  exchange.prepare(pass.plan, context);
 
   if (weights.shared.exists()) {
     shared_expert_forward(weights.shared, options.activation, options.expert_dropout, x, layout,
