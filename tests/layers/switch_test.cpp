@@ -298,7 +298,8 @@ TEST_CASE("keeping nothing scores the tokens in waves, and routes them as one pa
   Matrix<float> x(tokens, 8);
   for (Index i = 0; i < tokens; ++i) {
     mask[i] = i % 7 == 0 ? 0 : 1;
-    for (Index j = 0; j < 8; ++j) x(i, j) = static_cast<float>(RandomStream(i).below(2001, j) - 1000) / 100;
+    for (Index j = 0; j < 8; ++j)
+      x(i, j) = static_cast<float>(RandomStream(1).at(i).below(2001, j) - 1000) / 100;
   }
   const TokenLayout layout(3, tokens / 3, mask);
   Context context({.threads = 1});
