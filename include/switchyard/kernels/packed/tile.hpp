@@ -95,7 +95,8 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       const std::uintptr_t ahead_step = tile.ahead_step;
       std::uintptr_t ahead = tile.ahead.first;
       std::uintptr_t other_ahead = tile.ahead.second;
-      // For a single row, each panel is a stream that is fetched a few lines ahead, and on into the next block.
+      // For a single row, each panel is a stream that is fetched a few lines ahead, and on into the next
+      // block.
       constexpr Index lead = 6 * line_bytes;
       const auto turn = reinterpret_cast<std::uintptr_t>(line + panel_bytes) - lead;
       const auto fetch_ahead = [&]() SWITCHYARD_INLINE {
