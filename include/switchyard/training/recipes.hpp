@@ -38,8 +38,8 @@ inline Schedule ending_at(Index steps, double rate) {
 }
 
 /// Experts overfit a small task first, so they get more dropout than the rest. Upcycled ones were trained
-/// with the rest's, and more only sets them back. Today's decoder-only models have never met dropout, and
-/// keep what they have.
+/// with the rest's, and more slows them until they do overfit. Today's decoder-only models have never met
+/// dropout, and keep what they have.
 inline ModelOptions with_finetuning_dropout(ModelOptions options) {
   if (options.decoder_only) return options;
   options.block.dropout = 0.1;
