@@ -41,6 +41,28 @@ TEST_CASE("an evaluation of some examples meets every class of data that cycles"
   CHECK(met.size() == 5);
 }
 
+TEST_CASE("held-out batches are mixed, so a text that changes its subject drops no more than in training") {
+  // The first half of the data repeats one token, and the second half four others.
+  const Dataset two_subjects{4000, [](Index i, RandomStream, Batch& batch) {
+                               const List<Token> text(4, i < 2000 ? 2 : 3 + i % 4);
+                               batch.add(text, text);
+                             }};
+  const EncoderDecoder<float> model(small_model());
+  Context context;
+  const Dataset mixed = hold_out(two_subjects).heldout;
+  Dataset in_order = mixed;
+  in_order.evaluation_order = EvaluationOrder::as_given;
+  const auto evaluated = [&](const Dataset& data, Capacity capacity) {
+    ModelOptions options = model.options();
+    options.set_capacity(capacity);
+    return evaluate(EncoderDecoder<float>(options, model.weights()), data, 40, context, 160);
+  };
+  CHECK(evaluated(mixed, factor(1.25)).routing.pooled().dropped() <
+        evaluated(in_order, factor(1.25)).routing.pooled().dropped());
+  CHECK(evaluated(mixed, dropless()).cross_entropy.mean() ==
+        Approx(evaluated(in_order, dropless()).cross_entropy.mean()));
+}
+
 TEST_CASE("the split of format version 1 holds out every twentieth example, under another fingerprint") {
   const DataSplit split = hold_out(numbered_examples(65));
   CHECK(examples_in(split.periodic->heldout) == List<Token>{19, 39, 59});

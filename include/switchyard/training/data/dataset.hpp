@@ -12,14 +12,22 @@
 
 namespace switchyard {
 
+/// How evaluate() picks examples, and makes batches of them.
+enum class EvaluationOrder : std::uint8_t {
+  as_given,  ///< One from a random place in each stretch of the data.
+  /// The same examples, mixed as training mixes its own. Neighbours in a text ask for the same experts, so a
+  /// batch of them would overflow far more than any batch in training.
+  mixed,
+  equal_steps,  ///< The first of each stretch: see DataSplit::periodic.
+};
+
 struct Dataset {
   Index size = 0;
   /// Adds one example to `batch`. Anything random about it must be drawn from `noise`.
   std::function<void(Index example, RandomStream noise, Batch& batch)> add{};
   /// Changes whenever the examples do, so that a run is not resumed on other data.
   std::uint64_t fingerprint = 0;
-  /// How evaluate() picks a part of it: see DataSplit::periodic.
-  bool is_sampled_at_equal_steps = false;
+  EvaluationOrder evaluation_order = EvaluationOrder::as_given;
 };
 
 struct DataSplit {
@@ -83,7 +91,8 @@ inline DataSplit hold_out(const Dataset& all, Index most = 1024) {
   });
   DataSplit periodic =
       detail::split_in_blocks(all, period, fingerprint, [period](Index /*block*/) { return period - 1; });
-  periodic.heldout.is_sampled_at_equal_steps = true;
+  split.heldout.evaluation_order = EvaluationOrder::mixed;
+  periodic.heldout.evaluation_order = EvaluationOrder::equal_steps;
   split.periodic = std::make_shared<const DataSplit>(std::move(periodic));
   return split;
 }

@@ -73,8 +73,20 @@ inline std::pair<Dataset, Index> in_whole_batches(Dataset data, Index batch_size
   return {data, std::max(batch_size, std::min(most, data.size) / batch_size * batch_size)};
 }
 
-/// Runs up to `most` examples, `batch_size` to a call. Each comes from a random place in its stretch of the
-/// data, since equal steps may meet only one class. The places and the noise are the same every time.
+namespace detail {
+
+/// The i-th of `count` examples. Each comes from a random place in its stretch of the data, since equal steps
+/// may meet only one class.
+inline Index evaluated_example(const Dataset& data, Index count, Index i, RandomStream noise) {
+  if (data.evaluation_order == EvaluationOrder::mixed) i = shuffled(i, count, noise.at("order"));
+  const Range stretch = even_part(data.size, count, i);
+  if (data.evaluation_order == EvaluationOrder::equal_steps) return stretch.begin;
+  return stretch.begin + noise.at("place").below(stretch.size(), i);
+}
+
+}  // namespace detail
+
+/// Runs up to `most` examples, `batch_size` to a call. The examples and their noise are the same every time.
 template <TrainableModel Model>
 Evaluation evaluate(const Model& model, const Dataset& data, Index batch_size, Context& context,
                     Index most = std::numeric_limits<Index>::max(),
@@ -91,9 +103,7 @@ Evaluation evaluate(const Model& model, const Dataset& data, Index batch_size, C
     const Range own = own_sequences(std::min(batch_size, count - first), context);
     batch.clear(own.begin);
     for (Index i = first + own.begin; i < first + own.end; ++i) {
-      const Range stretch = even_part(data.size, count, i);
-      const Index example =
-          stretch.begin + (data.is_sampled_at_equal_steps ? 0 : noise.at("place").below(stretch.size(), i));
+      const Index example = detail::evaluated_example(data, count, i, noise);
       data.add(example, noise.at(example), batch);
     }
     require_unchanged(model.weights());
