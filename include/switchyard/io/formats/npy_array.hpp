@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -29,28 +30,27 @@ class NpyArray {
  public:
   /// `name` starts each message.
   NpyArray(std::string bytes, std::string name) : name_(std::move(name)) {
-    const bool lacks_header =
-        bytes.empty() || (bytes.starts_with('\x93') && bytes.find('}') == std::string::npos);
-    require(!lacks_header, name_, "is cut short, or cannot be read");
-
-    // xt::load_npy() must be told the type, and knows no float16. So the header is made to name unsigned
-    // integers of the same width, whose bits are then read as the type that it named.
-    const std::string header = bytes.substr(0, most_bytes_to_type);
-    std::smatch type;
-    if (!std::regex_search(header, type, std::regex(R"('descr': *'([<>|][ifucb]\d+)')"))) {
-      refuse_format("its header names no number type");
-    }
+    const std::string header(header_of(bytes));
+    static const std::regex form(
+        R"(\{'descr': *'([<>|][ifucb]\d+)', *'fortran_order': *\w+, *'shape': *\(([\dL, ]*)\),? *\})");
+    std::smatch found;
+    if (header.size() > most_header_bytes || !std::regex_match(header, found, form))
+      refuse_format("its header names no number type and shape");
     const std::map<std::string, Reader> readers{
         {"<f2", as<float16>},       {"<f4", as<float>},         {"<f8", as<double>},
         {"|b1", as<std::uint8_t>},  {"|u1", as<std::uint8_t>},  {"|i1", as<std::int8_t>},
         {"<i2", as<std::int16_t>},  {"<i4", as<std::int32_t>},  {"<i8", as<std::int64_t>},
         {"<u2", as<std::uint16_t>}, {"<u4", as<std::uint32_t>}, {"<u8", as<std::uint64_t>}};
-    require(readers.contains(type[1]), name_, "expected little-endian real numbers, got ", type.str(1));
-    read_ = readers.at(type[1]);
-    has_floats_ = std::exchange(bytes[static_cast<std::size_t>(type.position(1)) + 1], 'u') == 'f';
+    require(readers.contains(found[1]), name_, "expected little-endian real numbers, got ", found.str(1));
+    read_ = readers.at(found[1]);
+    const char width = found.str(1).back();
+    require_room(found.str(2), width - '0', std::ssize(bytes));
 
+    // xt::load_npy() must be told the type, and knows no float16. So the header is made to name unsigned
+    // integers of the same width, whose bits are then read as the type that it named.
+    const std::size_t type = bytes.find(header) + static_cast<std::size_t>(found.position(1));
+    has_floats_ = std::exchange(bytes[type + 1], 'u') == 'f';
     std::istringstream stream(std::move(bytes));
-    const char width = type.str(1).back();
     if (width == '1') load<std::uint8_t>(stream);
     if (width == '2') load<std::uint16_t>(stream);
     if (width == '4') load<std::uint32_t>(stream);
@@ -79,7 +79,7 @@ class NpyArray {
  private:
   using Reader = double (*)(const char*, Index);
 
-  static constexpr std::size_t most_bytes_to_type = 256;  // it is the header's first entry
+  static constexpr std::size_t most_header_bytes = 512;  // eight axes take under 256
 
   template <class T>
   static double as(const char* values, Index i) {
@@ -91,6 +91,27 @@ class NpyArray {
   [[noreturn]] void refuse_format(std::string_view cause) const {
     fail(name_, "expected one array of numbers, as numpy.save writes it; save bfloat16 as float32 (", cause,
          ")");
+  }
+
+  /// It follows "\x93NUMPY", two bytes of version, and its own length. Its padding is left out.
+  [[nodiscard]] std::string_view header_of(std::string_view bytes) const {
+    if (!bytes.empty() && !bytes.starts_with('\x93')) refuse_format("it starts with other bytes");
+    const std::size_t start = bytes.size() > 6 && bytes[6] == 1 ? 10 : 12;
+    std::uint32_t length = 0;
+    if (bytes.size() >= start) std::memcpy(&length, bytes.data() + 8, start - 8);
+    require(bytes.size() >= start + length, name_, "is cut short, or cannot be read");
+    const std::string_view padded = bytes.substr(start, length);
+    return padded.substr(0, padded.find_last_not_of(" \n") + 1);
+  }
+
+  /// xtensor allocates whatever a header asks for before it reads any value, and lets the size wrap.
+  void require_room(std::string shape, Index width, Index file_bytes) const {
+    double bytes = as_double(width);
+    std::erase(shape, ' ');
+    std::istringstream sizes(shape);
+    for (std::string size; std::getline(sizes, size, ',');) bytes *= std::strtod(size.c_str(), nullptr);
+    require(bytes != 0, name_, "the array is empty");
+    require(bytes < as_double(file_bytes), name_, "is cut short, or cannot be read");
   }
 
   template <class Bits>
@@ -107,11 +128,6 @@ class NpyArray {
       fail(name_, "is cut short, or cannot be read");
     } catch (const std::exception& error) {
       refuse_format(error.what());
-    }
-    Index bytes = sizeof(Bits);
-    for (const Index size : shape_) {
-      require(size != 0, name_, "the array is empty");
-      bytes = checked_product(bytes, size);
     }
   }
 
