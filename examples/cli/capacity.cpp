@@ -207,7 +207,7 @@ struct CapacityCommand : Command {
                       variants_table("other ways to fill slots", sy::to_json(study.fillings)) +
                       variants_table("the same slots", sy::to_json(study.uneven)) +
                       uneven_verdicts(study.uneven) + '\n' + measured + '\n' + advice.text + '\n');
-    if (is_quiet) return;
+    if (!is_first_rank) return;
     sy::write_capacity_report(out, study, limit());
     note(fmt::format(
         "The table and the plots are in {}. Any that were there before are in its earlier-N folders", out));
@@ -280,7 +280,7 @@ struct CapacityCommand : Command {
       note("--seed changes nothing here: a trained model always meets the same batches");
     if (model.options().block.routing.reroute_rounds > 0)
       note("Under rerouting, no factor is sought for each layer. Give --reroute-rounds 0 for that");
-    if (!is_quiet) sy::make_writable_folder(out);
+    if (is_first_rank) sy::make_writable_folder(out);
     sweep.on_evaluation = [](const std::string& what) { note("Evaluating: " + what); };
     sy::CapacityStudy study = sy::study_trained_model(trained.prepared(std::move(model), {}, context),
                                                       examples, batch_size, sweep, context);

@@ -18,8 +18,8 @@ namespace sy = switchyard;
 using Json = nlohmann::ordered_json;
 using sy::Index;
 
-/// Only the first of several ranks speaks.
-inline bool is_quiet = false;
+/// Only the first of several ranks prints, or writes a report.
+inline bool is_first_rank = true;
 
 /// What the flags have found that belongs in every JSON result.
 inline Json remarks = Json::object();
@@ -36,7 +36,7 @@ struct Command {
   }
 
   void print(Json result, const std::string& text) const {
-    if (is_quiet) return;
+    if (!is_first_rank) return;
     result.update(remarks);
     if (!json && remarks.contains("look_ahead")) fmt::print("With look-ahead in the decoder:\n");
     fmt::print("{}", json ? result.dump(2, ' ', false, Json::error_handler_t::replace) + '\n' : text);
@@ -59,7 +59,8 @@ void add_command(CLI::App& app, const std::string& name, const std::string& summ
 }
 
 inline void note(const std::string& line) {
-  if (!is_quiet) std::fputs((line + '\n').c_str(), stderr);  // a note that cannot be written stops nothing
+  if (is_first_rank)
+    std::fputs((line + '\n').c_str(), stderr);  // a note that cannot be written stops nothing
 }
 
 /// Set by a command that ends early without an error.

@@ -22,7 +22,7 @@ struct NewFolderCommand : Command {
     output.require_apart_from(source.folder());
     const std::optional<sy::Tokenizer> tokenizer = source.tokenizer_if_any();
     std::optional<sy::RunFolder> claimed;
-    if (!is_quiet) claimed.emplace(output.folder, output.if_exists());
+    if (is_first_rank) claimed.emplace(output.folder, output.if_exists());
     const std::filesystem::path staging = sy::RunFolder::staging(output.folder);
     if (tokenizer && claimed) {
       note_if_transformers_refuses(*tokenizer);

@@ -23,7 +23,7 @@ struct ParallelFlags {
   /// Comes first, since only one rank speaks from here on.
   sy::ContextOptions start() {
     ranks.emplace(expert, model);
-    is_quiet = !ranks->is_first();
+    is_first_rank = ranks->is_first();
     return ranks->context_options();
   }
 };

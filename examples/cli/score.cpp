@@ -103,7 +103,7 @@ struct ScoreCommand : Command {
                                   {"load", s.load}});
     }
     print(result, text);
-    if (scored.routing.layers.empty() || is_quiet) return;
+    if (scored.routing.layers.empty() || !is_first_rank) return;
     const std::string file = plot_file();
     sy::write_file(file, to_svg(choices));
     note(fmt::format("The plot of expert load is in {}", file));
