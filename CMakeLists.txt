@@ -11,6 +11,7 @@ option(SWITCHYARD_BUILD_EXAMPLES "Build the examples and the switchyard command"
 option(SWITCHYARD_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(SWITCHYARD_INSTALL "Install the headers, the CMake package and the command" ${PROJECT_IS_TOP_LEVEL})
 option(SWITCHYARD_WITH_MPI "Look for MPI, for switchyard::mpi" ${PROJECT_IS_TOP_LEVEL})
+option(SWITCHYARD_WITH_COMPILED "Define switchyard::compiled, for quicker builds" ${PROJECT_IS_TOP_LEVEL})
 option(SWITCHYARD_WARNINGS_AS_ERRORS "Fail on a warning in Switchyard's own programs" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

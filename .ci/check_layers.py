@@ -10,6 +10,8 @@ ROOT = Path(__file__).resolve().parents[1] / "include/switchyard"
 
 def faults_of(header: Path) -> list[str]:
     folder = header.relative_to(ROOT).parts[0]
+    if folder == "switchyard.hpp":
+        return []
     if folder not in ORDER:
         return [f"{header}: {folder} is not one of the library's folders"]
     text = header.read_text()

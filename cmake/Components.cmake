@@ -32,6 +32,17 @@ function(switchyard_add_component name)
   set_property(GLOBAL PROPERTY switchyard_${name}_MISSING "${missing}")
 endfunction()
 
+# switchyard::compiled is built in the project that links it, so that it has that project's compiler, Eigen and
+# CMAKE_CXX_FLAGS. Only -O2 is its own.
+function(switchyard_add_compiled_library)
+  add_library(switchyard_compiled STATIC EXCLUDE_FROM_ALL "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/compiled.cpp")
+  add_library(switchyard::compiled ALIAS switchyard_compiled)
+  target_link_libraries(switchyard_compiled PUBLIC switchyard::switchyard)
+  target_compile_definitions(switchyard_compiled INTERFACE SWITCHYARD_USES_COMPILED)
+  target_compile_options(switchyard_compiled PRIVATE -O2)
+  set_target_properties(switchyard_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endfunction()
+
 function(switchyard_add_components include_dir)
   cmake_parse_arguments(arg "IMPORTED" "" "" ${ARGN})
   # A target that the parent project has made already is used as it is. Eigen is asked for without a version,
@@ -87,6 +98,14 @@ function(switchyard_add_components include_dir)
     switchyard_add_component(mpi MPI MPI::MPI_CXX)
   elseif(NOT TARGET switchyard::mpi)
     set_property(GLOBAL PROPERTY switchyard_mpi_MISSING MPI)
+  endif()
+  # It is the only target that builds anything, so it too exists on request.
+  if(NOT TARGET switchyard::compiled AND (SWITCHYARD_WITH_COMPILED OR "compiled" IN_LIST switchyard_FIND_COMPONENTS))
+    switchyard_add_compiled_library()
+  elseif(NOT TARGET switchyard::compiled AND NOT arg_IMPORTED)
+    add_library(switchyard_compiled INTERFACE)
+    add_library(switchyard::compiled ALIAS switchyard_compiled)
+    target_link_libraries(switchyard_compiled INTERFACE switchyard::set_SWITCHYARD_WITH_COMPILED_first)
   endif()
   foreach(name switchyard checkpoints tokenizer training mpi)
     get_property(missing GLOBAL PROPERTY switchyard_${name}_MISSING)

@@ -8,7 +8,7 @@ configure_package_config_file(cmake/switchyardConfig.cmake.in switchyardConfig.c
 write_basic_package_version_file(switchyardConfigVersion.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY include/switchyard TYPE INCLUDE COMPONENT headers)
-install(FILES cmake/Components.cmake "${PROJECT_BINARY_DIR}/switchyardConfig.cmake"
+install(FILES cmake/Components.cmake cmake/compiled.cpp "${PROJECT_BINARY_DIR}/switchyardConfig.cmake"
               "${PROJECT_BINARY_DIR}/switchyardConfigVersion.cmake" DESTINATION "${package_dir}" COMPONENT headers)
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/switchyard" COMPONENT headers)
 if(TARGET switchyard_cli)

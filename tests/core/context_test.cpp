@@ -42,6 +42,38 @@ TEST_CASE("the exception of the lowest task reaches the caller, and the pool goe
   CHECK(sum == 499'500);
 }
 
+TEST_CASE("a context runs on the host's parallel_for, however that orders its calls") {
+  const bool has_threads = GENERATE(false, true);
+  Index widest = 0;
+  Context context({.threads = 3, .parallel_for = [&](Index count, FunctionRef<void(Index)> body) {
+                     widest = std::max(widest, count);
+                     std::vector<std::thread> threads;
+                     for (Index i = count; i-- > 0;)
+                       has_threads ? void(threads.emplace_back(body, i)) : body(i);
+                     for (std::thread& thread : threads) thread.join();
+                   }});
+  for (const Index tasks : {0, 1, 2, 100}) {
+    List<int> runs(tasks);
+    List<Index> by_worker(3);
+    context.parallel_for(tasks, [&](Index task, Index worker) {
+      ++runs[task];
+      ++by_worker.at(static_cast<std::size_t>(worker));
+    });
+    CHECK(runs == List<int>(tasks, 1));
+    CHECK(widest == (tasks < 2 ? 0 : std::min<Index>(tasks, 3)));
+  }
+  const auto fails_from_30 = [](Index task, Index /*worker*/) {
+    if (task >= 30) throw std::range_error(concat("task ", task));
+  };
+  CHECK_THROWS_WITH(context.parallel_for(100, fails_from_30), "task 30");
+  CHECK(context.options_for_one_of(1).threads == 1);
+}
+
+TEST_CASE("a host's parallel_for that does no work is an error, and not a wrong result") {
+  Context context({.threads = 2, .parallel_for = [](Index, FunctionRef<void(Index)>) {}});
+  CHECK_THROWS_WITH(context.parallel_for(5, [](Index, Index) {}), names("work undone"));
+}
+
 TEST_CASE("scratch memory is aligned, distinct while in use, and handed out again") {
   Context context;
   const float* first = nullptr;

@@ -18,6 +18,7 @@ TEST_CASE("a Switch checkpoint gives the layer of either side, with that side's 
   CHECK(test::difference(last.weights(), saved.model.weights().decoder.blocks[3].sparse) == 0);
   CHECK_FALSE(last.options().routing.looks_ahead());
   CHECK_FALSE(last.weights().experts[0].wi.is_writable());
+  CHECK(last.weights().noise_seed != first.weights().noise_seed);
   for (const Index block : {0, 3, 11, -1})
     CHECK_THROWS_WITH(load_layer(saved.path(), block), names("has no MoE layer"));
   saved.set_tensor("encoder.block.1.layer.1.mlp.extra.weight", Tensor::zeros(1, 1));
@@ -50,7 +51,8 @@ TEST_CASE("a lone layer comes back with its options, ready to train") {
   const std::filesystem::path file = folder.path() / "layer.safetensors";
   save_layer(file, original);
   SwitchLayer<float> layer = load_layer(file);
-  CHECK(detail::layer_json(layer.options()) == detail::layer_json(original.options()));
+  CHECK(detail::layer_json({layer.options()}) == detail::layer_json({original.options()}));
+  CHECK(layer.weights().noise_seed == original.weights().noise_seed);
   CHECK(test::difference(layer.weights(), original.weights()) == 0);
 
   Context context;

@@ -132,6 +132,50 @@ TEST_CASE("bad input to a Switch layer is named") {
                     names("and the limit is 1e+17"));
 }
 
+TEST_CASE("an xtensor with two axes is a list of tokens, as an Eigen matrix is") {
+  const SwitchLayer<float> layer(small_switch());
+  const RowMajorMatrix<float> tokens = RowMajorMatrix<float>::Random(8, 6);
+  xt::xtensor<float, 2> x({8, 6}, 0.0F);
+  std::copy_n(tokens.data(), x.size(), x.data());
+  const auto expected = layer.forward(tokens, training(1, 2), {.length = 4});
+  const auto is_expected = [&](const xt::xtensor<float, 2>& y) {
+    return y.shape() == x.shape() && std::equal(y.begin(), y.end(), expected.y.data());
+  };
+  const xt::xtensor<float, 2, xt::layout_type::column_major> by_columns = x;
+  CHECK(is_expected(layer.forward(x, training(1, 2), {.length = 4}).y));
+  CHECK(is_expected(layer.forward(by_columns, training(1, 2), {.length = 4}).y));
+  CHECK(is_expected(layer.forward(x + 0.0F, training(1, 2), {.length = 4}).y));
+}
+
+TEST_CASE("tokens of another rank, or in columns, get an error that says what to write") {
+  const SwitchLayer<float> layer(small_switch());
+  CHECK_THROWS_WITH(layer(Eigen::VectorXf::Zero(6)), names("write x.transpose()"));
+  CHECK_THROWS_WITH(layer.forward(Eigen::MatrixXf::Zero(6, 20), evaluation), names("write x.transpose()"));
+  CHECK_THROWS_WITH(layer(xt::xtensor<float, 1>({6}, 0.0F)), names("write xt::reshape_view"));
+  CHECK_THROWS_WITH(layer(xt::xtensor<float, 4>({1, 2, 3, 6}, 0.0F)), names("write xt::reshape_view"));
+}
+
+TEST_CASE("a plain 1.25 is a capacity factor") {
+  const RoutingOptions options{.capacity = 1.1, .evaluation_capacity = 1.1F};
+  CHECK(options.capacity == factor(1.1));
+  CHECK(options.evaluation_capacity == factor(1.1));
+  CHECK_THROWS_WITH(RoutingOptions{.capacity = 0.0}, names("above 0"));
+}
+
+TEST_CASE("layers with different seeds have different noise, and copies of one have the same") {
+  const SwitchOptions options{.d_model = 4, .d_ff = 32, .experts = 1, .expert_dropout = 0.5};
+  const Eigen::MatrixXf x = Eigen::MatrixXf::Ones(16, 4);
+  const auto kept_units = [&](SwitchLayer<float> layer) {
+    fill(layer.weights().experts[0].wi.edit<float>(), 1);
+    const auto pass = layer.forward(x, training(7, 0));
+    return values_of(pass.experts.hidden.view());
+  };
+  const SwitchLayer<float> second(options, {.seed = 2});
+  CHECK(kept_units(SwitchLayer<float>(options, {.seed = 1})) != kept_units(second));
+  CHECK(kept_units(SwitchLayer<float>(options)) != kept_units(second));
+  CHECK(kept_units(SwitchLayer<float>(options, second.weights())) == kept_units(second));
+}
+
 TEST_CASE("a pass belongs to the layer that filled it, wherever that is moved") {
   SwitchLayer<float> first(small_switch());
   const SwitchLayer<float> second(small_switch(), {.seed = 1});

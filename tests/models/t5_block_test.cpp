@@ -45,6 +45,18 @@ TEST_CASE("an encoder block's gradients match central differences") {
   check_gradient("x", x, dx, loss);
 }
 
+TEST_CASE("blocks with different seeds have different dropout") {
+  const Matrix<double> x = random_matrix<double>(10, 5, 2);
+  const auto is_dropped = [&](std::uint64_t seed) {
+    const EncoderBlock<double> block(noisy_block({}), {.seed = seed});
+    const auto pass = block.forward(x, training(1, 0));
+    List<int> unchanged;  // where both sublayers' outputs were dropped
+    for (Index i = 0; i < 50; ++i) unchanged.push_back(pass.y(i / 5, i % 5) == x(i / 5, i % 5) ? 1 : 0);
+    return unchanged;
+  };
+  CHECK(is_dropped(1) != is_dropped(2));
+}
+
 TEST_CASE("a decoder block's gradients match central differences") {
   auto block = random_block<DecoderBlock<double>>(noisy_block(GENERATE(std::optional<Index>(), 3)));
   Context context;

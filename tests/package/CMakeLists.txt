@@ -1,5 +1,5 @@
 # Each test builds other projects against Switchyard, in a temporary folder outside the checkout.
-set(cases find_package CPack add_subdirectory FetchContent missing_dependencies host_flags headers)
+set(cases find_package CPack add_subdirectory FetchContent missing_dependencies host_flags headers compiled mistakes)
 if(NOT switchyard_mpi_MISSING)
   list(APPEND cases mpi)
 endif()
@@ -10,7 +10,7 @@ foreach(case IN LISTS cases)
   add_test(NAME "package: ${case}"
            COMMAND "${CMAKE_COMMAND}" -Dcase=${case} "-Dcheckout=${PROJECT_SOURCE_DIR}"
                    "-Dbuild=${PROJECT_BINARY_DIR}"
-                   "-Dgenerator=${CMAKE_GENERATOR}" "-Dcompiler=${CMAKE_CXX_COMPILER}"
+                   "-Dgenerator=${CMAKE_GENERATOR}" "-Dcompiler=${CMAKE_CXX_COMPILER}" "-Dnm=${CMAKE_NM}"
                    "-Dprefixes=${CMAKE_PREFIX_PATH}" -P "${CMAKE_CURRENT_SOURCE_DIR}/run.cmake")
 endforeach()
 set_tests_properties("package: headers" PROPERTIES COST 100) # the longest, so it starts first

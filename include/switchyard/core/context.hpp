@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
+#include <optional>
 
 #include <switchyard/core/basics/function_ref.hpp>
 #include <switchyard/core/basics/size.hpp>
@@ -15,6 +17,10 @@
 
 namespace switchyard {
 
+/// Must call `body(i)` once for each i below `count`, on any threads and in any order, and return when all
+/// those calls have. `body` never throws, and no call waits for another.
+using ParallelFor = std::function<void(Index count, FunctionRef<void(Index)> body)>;
+
 struct ContextOptions {
   Index threads = available_threads();  ///< The calling thread is one of them.
   InstructionSet instruction_set = best_instruction_set();
@@ -22,6 +28,8 @@ struct ContextOptions {
   /// Whether to use the processor's own instructions for bfloat16 and int8. With packed weights, they round
   /// the tokens to that type too. Otherwise tokens keep at least 16 bits.
   bool dot_products = true;
+  /// If set, the context starts no threads. It hands its work to this, in up to `threads` calls at a time.
+  ParallelFor parallel_for{};
 };
 
 /// Serves one call at a time: threads that share a model each bring their own.
@@ -49,7 +57,29 @@ class Context {
   [[nodiscard]] Scratch scratch() { return Scratch(scratch_); }
 
   /// Calls `task(i, worker)` for each i below `tasks`, with `worker` below threads(). Does not nest.
-  void parallel_for(Index tasks, FunctionRef<void(Index, Index)> task) { pool_.run(tasks, task); }
+  /// If tasks throw, the exception of the lowest reaches the caller.
+  [[gnu::noinline]] void parallel_for(Index tasks, FunctionRef<void(Index, Index)> task) {
+    if (tasks <= 1 || threads() == 1) {
+      for (Index i = 0; i < tasks; ++i) task(i, 0);
+      return;
+    }
+    detail::Job job(tasks, task);
+    if (options_.parallel_for) {
+      options_.parallel_for(std::min(tasks, threads()), [&](Index worker) { job.drain(worker); });
+      require(job.is_drained(), "Context", "the parallel_for in its options returned with work undone");
+    } else {
+      pool_.drain(job);
+    }
+    job.finish();
+  }
+
+  /// For the context of one of `tasks` tasks of this one, in this process alone. A host's parallel_for need
+  /// not nest, so each of its tasks gets one thread.
+  [[nodiscard]] ContextOptions options_for_one_of(Index tasks) const {
+    return {.threads = options_.parallel_for ? 1 : std::max<Index>(1, threads() / tasks),
+            .instruction_set = isa(),
+            .dot_products = options_.dot_products};
+  }
 
   /// Calls `body(row)` for each of `rows` rows of about `cols` elements, in runs worth a thread's while.
   [[gnu::noinline]] void for_each_row(Index rows, Index cols, FunctionRef<void(Index)> body) {
@@ -68,4 +98,26 @@ class Context {
   detail::ThreadPool pool_;
 };
 
+namespace detail {
+
+/// The caller's context, or one that lasts for a call. That one starts only the threads that `multiply_adds`
+/// are worth.
+class CallContext {
+ public:
+  CallContext(Context* given, double multiply_adds)
+      : context_(given != nullptr ? given
+                                  : &own_.emplace(ContextOptions{.threads = threads_worth(multiply_adds)})) {}
+  Context& operator*() const { return *context_; }
+
+ private:
+  static Index threads_worth(double multiply_adds) {
+    const double worth = multiply_adds / 8e6;  // each a few times as long as starting a thread
+    return worth < 2 ? 1 : static_cast<Index>(std::min(worth, as_double(available_threads())));
+  }
+
+  std::optional<Context> own_;
+  Context* context_;
+};
+
+}  // namespace detail
 }  // namespace switchyard

@@ -90,6 +90,7 @@ template <ActivationScalar Scalar, class Weights>
 Weights initialized(Weights weights, const Initialization& how, Context& context,
                     const Partition& partition = {}) {
   how.validate();
+  if constexpr (requires { weights.noise_seed; }) weights.noise_seed = how.seed;
   double bytes = 0;
   for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
     const Index own = piece_of(parameter, tensor.shape(), partition).size();

@@ -29,12 +29,16 @@ concept EigenData = requires {
   T::RowsAtCompileTime;
 };
 
+/// [batch, length, d]. All other data is [tokens, d].
+template <class T>
+concept SequenceData = XtensorData<T> && xt::static_dimension<typename T::shape_type>::value != 2;
+
 template <class Scalar>
 using RowMajorMatrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
 /// The layout is spelled out, since the host may have changed XTENSOR_DEFAULT_LAYOUT.
-template <class Scalar>
-using RowMajorTokens = xt::xtensor<Scalar, 3, xt::layout_type::row_major>;
+template <class Scalar, std::size_t Axes = 3>
+using RowMajorTokens = xt::xtensor<Scalar, Axes, xt::layout_type::row_major>;
 
 /// Marks real tokens with anything but 0: [batch, length] from xtensor or Eigen, or one value a row.
 class Mask {
@@ -93,73 +97,40 @@ struct WithOutput : Pass {
 
 namespace detail {
 
-/// The caller's context, or one that lasts for a call. That one starts only the threads that `multiply_adds`
-/// are worth.
-class CallContext {
- public:
-  CallContext(Context* given, double multiply_adds)
-      : context_(given != nullptr ? given
-                                  : &own_.emplace(ContextOptions{.threads = threads_worth(multiply_adds)})) {}
-  Context& operator*() const { return *context_; }
-
- private:
-  static Index threads_worth(double multiply_adds) {
-    const double worth = multiply_adds / 8e6;  // each a few times as long as starting a thread
-    return worth < 2 ? 1 : static_cast<Index>(std::min(worth, as_double(available_threads())));
-  }
-
-  std::optional<Context> own_;
-  Context* context_;
-};
-
 /// The caller's tokens as rows. They are copied only if they are not row-major in memory already.
 template <class Scalar>
 class TokenRows {
  public:
-  template <XtensorData Data>
-  TokenRows(const Data& data, std::string_view operation) {
-    static_assert(std::same_as<std::decay_t<typename Data::value_type>, Scalar>,
-                  "tokens must have the layer's scalar type");
-    require(data.dimension() == 3, operation, "expected [batch, length, d_model], got ", data.dimension(),
-            " dimensions");
-    const auto size = [&](std::size_t axis) { return static_cast<Index>(data.shape()[axis]); };
-    sequences_ = Shape{size(0), size(1)};
-    const Index rows = size(0) * size(1);
-    if constexpr (xt::has_data_interface<Data>::value) {
-      const auto steps_by = [&](std::size_t axis, Index stride) {
-        return size(axis) == 1 || data.strides()[axis] == stride;
-      };
-      if (steps_by(2, 1) && steps_by(1, size(2)) && steps_by(0, size(1) * size(2))) {
-        view_ = {data.data() + data.data_offset(), rows, size(2)};
-        return;
-      }
+  template <class Data>
+  TokenRows(const Data& data, [[maybe_unused]] std::string_view operation) {
+    if constexpr (XtensorData<Data>) {
+      constexpr bool fits = std::same_as<std::decay_t<typename Data::value_type>, Scalar>;
+      static_assert(fits,
+                    "The tokens must have the layer's type: write xt::cast<float>(x) for a float layer");
+      if constexpr (fits) read_xtensor(data, operation);
+    } else if constexpr (EigenData<Data>) {
+      constexpr bool fits = std::same_as<typename Data::Scalar, Scalar>;
+      static_assert(fits, "The tokens must have the layer's type: write x.cast<float>() for a float layer");
+      if constexpr (fits) read_eigen(data);
+    } else {
+      constexpr bool fits = std::convertible_to<const Data&, MatrixView<const Scalar>>;
+      static_assert(fits, "For a buffer of the layer's type, write sy::as_matrix(values, tokens, d_model)");
+      if constexpr (fits) view_ = data;
     }
-    const MatrixView<Scalar> copied = copy_.reuse_as(rows, size(2));
-    std::copy_n(data.template begin<xt::layout_type::row_major>(), rows * size(2), copied.data);
-    view_ = copied;
   }
-
-  template <EigenData Data>
-  TokenRows(const Data& data, std::string_view /*operation*/) {
-    static_assert(std::same_as<typename Data::Scalar, Scalar>, "tokens must have the layer's scalar type");
-    // Eigen 3.4's indexed views claim direct access, but have no data().
-    if constexpr ((Data::Flags & Eigen::DirectAccessBit) != 0 && requires { data.data(); }) {
-      if (data.colStride() == 1 && data.rowStride() >= data.cols()) {
-        view_ = {data.data(), data.rows(), data.cols(), data.rowStride()};
-        return;
-      }
-    }
-    const MatrixView<Scalar> copied = copy_.reuse_as(data.rows(), data.cols());
-    Eigen::Map<RowMajorMatrix<Scalar>>(copied.data, copied.rows, copied.cols) = data.matrix();
-    view_ = copied;
-  }
-
-  TokenRows(MatrixView<const Scalar> data, std::string_view /*operation*/) : view_(data) {}
 
   [[nodiscard]] MatrixView<const Scalar> view() const { return view_; }
 
   /// [batch, length], where data without a batch axis is one sequence.
   [[nodiscard]] Shape sequences() const { return sequences_.value_or(Shape{1, view_.rows}); }
+
+  /// Eigen users often keep a token in each column.
+  void require_width(Index d_model, std::string_view operation) const {
+    require(view_.cols == d_model || view_.rows != d_model || sequences_, operation, "expected a row of ",
+            d_model, " values for each token, got ", view_.shape(),
+            ": if the tokens are its columns, write x.transpose()");
+    require_shape(view_.shape(), {view_.rows, d_model}, operation, "tokens");
+  }
 
   /// `length` is as in CallOptions.
   [[nodiscard]] TokenLayout layout(const Mask& mask, Index length, std::string_view operation) const {
@@ -181,6 +152,40 @@ class TokenRows {
   }
 
  private:
+  template <class Data>
+  void read_xtensor(const Data& data, std::string_view operation) {
+    const std::size_t axes = data.dimension();
+    const auto size = [&](std::size_t axis) { return static_cast<Index>(data.shape()[axis]); };
+    if constexpr (SequenceData<Data>) {
+      require(axes == 3, operation, "expected [batch, length, d_model], got ", axes,
+              " dimensions: write xt::reshape_view(x, {batch, length, d_model})");
+      sequences_ = Shape{size(0), size(1)};
+    }
+    const Index rows = sequences_ ? size(0) * size(1) : size(0);
+    const Index cols = size(axes - 1);
+    if constexpr (xt::has_data_interface<Data>::value) {
+      bool is_row_major = true;
+      Index stride = 1;
+      for (std::size_t axis = axes; axis-- > 0; stride *= size(axis))
+        is_row_major = is_row_major && (size(axis) == 1 || data.strides()[axis] == stride);
+      view_ = {data.data() + data.data_offset(), rows, cols};
+      if (is_row_major) return;
+    }
+    view_ = copy_.reuse_as(rows, cols);
+    std::copy_n(data.template begin<xt::layout_type::row_major>(), rows * cols, copy_.row(0));
+  }
+
+  template <class Data>
+  void read_eigen(const Data& data) {
+    // Eigen 3.4's indexed views claim direct access, but have no data().
+    if constexpr ((Data::Flags & Eigen::DirectAccessBit) != 0 && requires { data.data(); }) {
+      view_ = {data.data(), data.rows(), data.cols(), data.rowStride()};
+      if (data.colStride() == 1 && data.rowStride() >= data.cols()) return;
+    }
+    view_ = copy_.reuse_as(data.rows(), data.cols());
+    Eigen::Map<RowMajorMatrix<Scalar>>(copy_.row(0), data.rows(), data.cols()) = data.matrix();
+  }
+
   MatrixView<const Scalar> view_;
   std::optional<Shape> sequences_;
   Matrix<Scalar> copy_;
@@ -189,9 +194,11 @@ class TokenRows {
 /// An uninitialised result: xtensor for xtensor data, Eigen for Eigen data, and otherwise a Matrix.
 template <class Scalar, class Data>
 auto result_of_kind(Index batch, Index length, Index cols) {
-  if constexpr (XtensorData<Data>) {
-    const auto size = [](Index n) { return static_cast<std::size_t>(n); };
+  [[maybe_unused]] const auto size = [](Index n) { return static_cast<std::size_t>(n); };
+  if constexpr (SequenceData<Data>) {
     return RowMajorTokens<Scalar>::from_shape({size(batch), size(length), size(cols)});
+  } else if constexpr (XtensorData<Data>) {
+    return RowMajorTokens<Scalar, 2>::from_shape({size(batch * length), size(cols)});
   } else if constexpr (EigenData<Data>) {
     return RowMajorMatrix<Scalar>(batch * length, cols);
   } else {
@@ -204,10 +211,10 @@ auto result_like(const TokenRows<Scalar>& rows) {
   return result_of_kind<Scalar, Data>(rows.sequences().rows, rows.sequences().cols, rows.view().cols);
 }
 
-template <class Scalar>
-MatrixView<Scalar> rows_of(RowMajorTokens<Scalar>& result) {
-  return {result.data(), static_cast<Index>(result.shape()[0] * result.shape()[1]),
-          static_cast<Index>(result.shape()[2])};
+template <class Scalar, std::size_t Axes>
+MatrixView<Scalar> rows_of(RowMajorTokens<Scalar, Axes>& result) {
+  const auto size = [&](std::size_t axis) { return static_cast<Index>(result.shape()[axis]); };
+  return {result.data(), Axes == 3 ? size(0) * size(1) : size(0), size(Axes - 1)};
 }
 template <class Scalar>
 MatrixView<Scalar> rows_of(RowMajorMatrix<Scalar>& result) {

@@ -26,21 +26,37 @@ struct UniqueId {
   ModuleId value{++made};
 };
 
+template <class Scalar, class Weights, class Options>
+Weights new_weights(const Options& options, const Initialization& how, Context* given) {
+  Weights declared = Weights::declare(options);
+  constexpr double cost_of_a_draw = 200;  // in multiply-adds
+  const CallContext context(given, cost_of_a_draw * as_double(count_parameters(declared)));
+  return initialized<Scalar>(std::move(declared), how, *context);
+}
+
 }  // namespace detail
 
 /// Const while it runs, so one module serves many threads, and nothing piles up between calls.
-template <ActivationScalar ScalarType, class OptionsType, class WeightsType>
+template <class ScalarType, class OptionsType, class WeightsType>
 class Module {
+  static_assert(ActivationScalar<ScalarType>,
+                "Write <float>, <sy::bfloat16> or <double>: that is the tokens' type. For int8 weights, "
+                "write sy::packed(weights, sy::DType::int8, context)");
+
  public:
   using Scalar = ScalarType;
   using Options = OptionsType;
   using Weights = WeightsType;
 
   /// New weights, drawn as in the paper.
-  explicit Module(Options options, const Initialization& how = {}) : options_(std::move(options)) {
-    Context context;
-    weights_ = initialized<Scalar>(Weights::declare(options_), how, context);
-  }
+  explicit Module(Options options, const Initialization& how = {})
+      : options_(std::move(options)),
+        weights_(detail::new_weights<Scalar, Weights>(options_, how, nullptr)) {}
+
+  /// The same, on the threads of `context`.
+  Module(Options options, const Initialization& how, Context& context)
+      : options_(std::move(options)),
+        weights_(detail::new_weights<Scalar, Weights>(options_, how, &context)) {}
 
   /// Existing weights: owned, mapped or borrowed, in any stored type. With a partition, they are that share.
   Module(Options options, Weights weights, const Partition& partition = {})

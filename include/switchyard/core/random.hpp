@@ -57,6 +57,10 @@ struct Mode {
   [[nodiscard]] constexpr Mode at(const Site& site) const {
     return {training, random.at(site)};
   }
+  /// The mode for weights that were drawn from `seed`, so that two layers need no sites of their own.
+  [[nodiscard]] constexpr Mode for_seed(std::uint64_t seed) const {
+    return seed == 0 ? *this : at("seed").at(static_cast<Index>(seed));
+  }
   /// A noise rate that applies in training only.
   [[nodiscard]] constexpr double noise(double rate) const { return training ? rate : 0; }
 };

@@ -8,11 +8,16 @@
 namespace switchyard {
 
 /// The version of a layer's file that is written, and the newest that is read.
-inline constexpr Index layer_format_version = 1;
+inline constexpr Index layer_format_version = 2;
 
 namespace detail {
 
 inline constexpr const char* layer_metadata_key = "switchyard_layer";
+
+struct LayerSettings {
+  SwitchOptions options;
+  std::uint64_t noise_seed = 0;  ///< Version 1 has none.
+};
 
 /// Calls `visitor(key, option)` for all but the routing.
 void for_each_layer_option(auto& options, const auto& visitor) {
@@ -26,14 +31,17 @@ void for_each_layer_option(auto& options, const auto& visitor) {
   visitor("shared_gate", options.shared_gate);
 }
 
-inline nlohmann::json layer_json(const SwitchOptions& options) {
-  nlohmann::json values = {{"format_version", layer_format_version}, {"routing", to_json(options.routing)}};
+inline nlohmann::json layer_json(const LayerSettings& settings) {
+  const auto& [options, noise_seed] = settings;
+  nlohmann::json values = {{"format_version", layer_format_version},
+                           {"routing", to_json(options.routing)},
+                           {"noise_seed", noise_seed}};
   for_each_layer_option(options,
                         [&](const char* key, const auto& option) { values[key] = option_json(option); });
   return values;
 }
 
-inline SwitchOptions read_layer_options(const std::filesystem::path& path) {
+inline LayerSettings read_layer_settings(const std::filesystem::path& path) {
   require(!is_folder(path), path.string(), "is a folder: to take a layer out of a model, name its block too");
   const Metadata metadata = SafetensorsFile(path).metadata();
   require(metadata.contains(layer_metadata_key), path.string(),
@@ -43,12 +51,12 @@ inline SwitchOptions read_layer_options(const std::filesystem::path& path) {
     given.refuse("format_version",
                  concat("at most ", layer_format_version, " for this version of Switchyard"));
   SwitchOptions options{.routing = read_routing_options(given.object("routing"))};
-  require_known_keys(given, layer_json(options));
+  require_known_keys(given, layer_json({options}));
   for_each_layer_option(options, [&]<class T>(const char* key, T& option) {
     option = read_option(given, key, std::type_identity<T>{});
   });
   check_config(given, [&] { options.validate(); });
-  return options;
+  return {options, given.get<std::uint64_t>("noise_seed", 0)};
 }
 
 template <class Scalar>
@@ -75,19 +83,22 @@ SwitchLayer<Scalar> load_layer(const std::filesystem::path& folder, Side side, I
 /// One safetensors file, with the options in its metadata. It appears whole or not at all.
 template <ActivationScalar Scalar>
 void save_layer(const std::filesystem::path& path, const SwitchLayer<Scalar>& layer) {
-  Context alone;
+  require_unpacked(layer.weights(), "save_layer");
+  const nlohmann::json settings = detail::layer_json({layer.options(), layer.weights().noise_seed});
+  Context alone({.threads = 1});
   save_weights(path, SwitchWeights::declare(layer.options()), layer.weights(), alone,
-               {{detail::layer_metadata_key, detail::layer_json(layer.options()).dump()}});
+               {{detail::layer_metadata_key, settings.dump()}});
 }
 
 /// What save_layer() has written, ready to train: the weights are writable copies in float32, or in double
 /// for a double layer.
 template <ActivationScalar Scalar = float>
 SwitchLayer<Scalar> load_layer(const std::filesystem::path& path) {
-  const SwitchOptions options = detail::read_layer_options(path);
+  const auto [options, noise_seed] = detail::read_layer_settings(path);
+  SwitchWeights weights = load_weights(path, SwitchWeights::declare(options));
+  weights.noise_seed = noise_seed;
   Context context;
-  return SwitchLayer<Scalar>(options, converted(load_weights(path, SwitchWeights::declare(options)),
-                                                dtype_of<RealOf<Scalar>>(), context));
+  return SwitchLayer<Scalar>(options, converted(std::move(weights), dtype_of<RealOf<Scalar>>(), context));
 }
 
 }  // namespace switchyard

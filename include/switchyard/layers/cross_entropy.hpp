@@ -87,4 +87,7 @@ void cross_entropy_backward(In<Real> logits, std::span<const Token> labels, cons
   });
 }
 
+SWITCHYARD_COMPILED(cross_entropy<float>);
+SWITCHYARD_COMPILED(cross_entropy_backward<float>);
+
 }  // namespace switchyard

@@ -212,4 +212,7 @@ void experts_backward(std::span<const FeedForwardWeights> experts, const Experts
   kernels::sum_over_model(dx, context);
 }
 
+SWITCHYARD_COMPILED_FOR_TOKENS(experts_forward);
+SWITCHYARD_COMPILED_FOR_TOKENS(experts_backward);
+
 }  // namespace switchyard

@@ -108,4 +108,6 @@ CrossEntropy head_loss(const Tensor& head, In<Scalar> states, std::span<const To
   return {context.group().total(sum), all_labels};
 }
 
+SWITCHYARD_COMPILED_FOR_TOKENS(head_loss);
+
 }  // namespace switchyard

@@ -45,6 +45,7 @@ struct SwitchWeights {
   RouterWeights router{};
   List<FeedForwardWeights> experts{};
   SharedExpertWeights shared{};
+  std::uint64_t noise_seed = 0;  ///< A lone layer's seed, on which its jitter and dropout depend too.
 
   static SwitchWeights declare(const SwitchOptions& options) {
     options.validate();
@@ -81,7 +82,7 @@ struct SwitchPass : ServedTokens<Scalar> {
 /// `x` and `y` are [rows, d_model], and may be the same memory.
 template <ActivationScalar Scalar>
 void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, In<Scalar> x,
-                    const TokenLayout& layout, const Mode& mode, Out<Scalar> y, SwitchPass<Scalar>& pass,
+                    const TokenLayout& layout, Mode mode, Out<Scalar> y, SwitchPass<Scalar>& pass,
                     Context& context, Keep keep = Keep::activations) {
   require_shape(x.shape(), {layout.rows(), options.d_model}, "SwitchLayer", "tokens");
   require_shape(y.shape(), x.shape(), "SwitchLayer", "an output");
@@ -89,6 +90,7 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
   ExpertExchange& exchange = pass.exchange;
   pass.kept = Keep::results;  // until the pass is whole
   pass.layout = layout;
+  mode = mode.for_seed(weights.noise_seed);
 
   // The scores of W_r x, the experts that serve each token, and their gates
   route_tokens<Scalar>(weights.router, routing, x, layout, mode, keep, pass, context);
@@ -157,5 +159,8 @@ void switch_backward(const SwitchWeights& weights, const SwitchOptions& options,
   z_loss_backward(pass.routing, pass.router, loss_weight * routing.z_weight, d_router);
   router_backward(weights.router, pass.router, pass.layout, d_router, gradients.router, dx, context);
 }
+
+SWITCHYARD_COMPILED_FOR_TOKENS(switch_forward);
+SWITCHYARD_COMPILED_FOR_TOKENS(switch_backward);
 
 }  // namespace switchyard

@@ -16,16 +16,18 @@ struct SwitchOutput {
   RoutingStatistics routing;
 };
 
-template <ActivationScalar Scalar>
+template <class Scalar>
 class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
  public:
   using Module<Scalar, SwitchOptions, SwitchWeights>::Module;
   using Pass = SwitchPass<Scalar>;
 
-  /// Inference on xtensor [batch, length, d_model] or Eigen [tokens, d_model]. `y` is of the same kind.
+  /// Inference on xtensor [batch, length, d_model], or on xtensor or Eigen [tokens, d_model]. `y` is of the
+  /// same kind.
   template <class Data>
   [[nodiscard]] auto operator()(const Data& x, const CallOptions& call = {}) const {
     const detail::TokenRows<Scalar> rows(x, name);
+    rows.require_width(this->options().d_model, name);
     auto y = detail::result_like<Data>(rows);
     Pass pass;
     (*this)(rows.view(), rows.layout(call.mask, call.length, name), detail::rows_of(y), pass,
@@ -45,6 +47,7 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
   template <class Data>
   [[nodiscard]] auto forward(const Data& x, const Mode& mode, const CallOptions& call = {}) const {
     const detail::TokenRows<Scalar> rows(x, name);
+    rows.require_width(this->options().d_model, name);
     auto y = detail::result_like<Data>(rows);
     WithOutput<Pass, decltype(y)> pass{{}, std::move(y)};
     forward(rows.view(), rows.layout(call.mask, call.length, name), mode, detail::rows_of(pass.y), pass,
@@ -90,5 +93,9 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
            feed_forward_cost(rows.view().rows, 1, options.d_model, options.shared_d_ff);
   }
 };
+
+SWITCHYARD_COMPILED(detail::new_weights<float, SwitchWeights, SwitchOptions>);
+SWITCHYARD_COMPILED(detail::new_weights<bfloat16, SwitchWeights, SwitchOptions>);
+SWITCHYARD_COMPILED(packed<SwitchWeights>);
 
 }  // namespace switchyard

@@ -115,7 +115,7 @@ void side_backward(const ModelWeights& weights, const ModelOptions& options, Sid
 
 }  // namespace detail
 
-template <ActivationScalar Scalar>
+template <class Scalar>
 class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
  public:
   using Module<Scalar, ModelOptions, ModelWeights>::Module;
@@ -236,5 +236,10 @@ class EncoderDecoder : public Module<Scalar, ModelOptions, ModelWeights> {
                           router_weight);
   }
 };
+
+SWITCHYARD_COMPILED_FOR_TOKENS(detail::side_forward);
+SWITCHYARD_COMPILED_FOR_TOKENS(detail::side_backward);
+SWITCHYARD_COMPILED(detail::new_weights<float, ModelWeights, ModelOptions>);
+SWITCHYARD_COMPILED(packed<ModelWeights>);
 
 }  // namespace switchyard

@@ -12,6 +12,8 @@ namespace switchyard {
 /// A block on its own has its own position biases, and a Switch layer if the options name experts.
 template <Side Of>
 struct LoneBlockWeights : BlockWeights {
+  std::uint64_t noise_seed = 0;  ///< As in SwitchWeights.
+
   static LoneBlockWeights declare(const BlockOptions& options) {
     require(Of == Side::decoder || !options.cross_attention, "EncoderBlock",
             "for cross-attention, use DecoderBlock");
@@ -40,7 +42,7 @@ struct LoneBlockPass {
 
 namespace detail {
 
-template <ActivationScalar Scalar, Side side>
+template <class Scalar, Side side>
 class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
  public:
   using Module<Scalar, BlockOptions, LoneBlockWeights<side>>::Module;
@@ -68,7 +70,7 @@ class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
                    Context& context) const {
     this->require_share_of(context);
     const TokenRows<Scalar> rows(x, name);
-    require_shape(rows.view().shape(), {rows.view().rows, this->options().d_model}, name, "tokens");
+    rows.require_width(this->options().d_model, name);
     auto y = result_like<Data>(rows);
     WithOutput<Pass, decltype(y)> pass{std::move(started), std::move(y)};
     pass.layout = rows.layout(call.mask, call.length, name);
@@ -77,7 +79,8 @@ class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
     copy(rows.view(), rows_of(pass.y));
     positions_forward<Scalar>(this->weights().position_bias, options, pass.layout, nullptr, pass.positions,
                               context);
-    block_forward(this->weights(), options, pass.inputs(), mode, rows_of(pass.y), pass.block, context);
+    block_forward(this->weights(), options, pass.inputs(), mode.for_seed(this->weights().noise_seed),
+                  rows_of(pass.y), pass.block, context);
     return pass;
   }
 
@@ -101,7 +104,7 @@ class LoneBlock : public Module<Scalar, BlockOptions, LoneBlockWeights<side>> {
 
 }  // namespace detail
 
-template <ActivationScalar Scalar>
+template <class Scalar>
 class EncoderBlock : public detail::LoneBlock<Scalar, Side::encoder> {
  public:
   using detail::LoneBlock<Scalar, Side::encoder>::LoneBlock;
@@ -127,7 +130,7 @@ struct DecoderInputGradients {
   Data d_memory;
 };
 
-template <ActivationScalar Scalar>
+template <class Scalar>
 class DecoderBlock : public detail::LoneBlock<Scalar, Side::decoder> {
  public:
   using detail::LoneBlock<Scalar, Side::decoder>::LoneBlock;
@@ -142,7 +145,7 @@ class DecoderBlock : public detail::LoneBlock<Scalar, Side::decoder> {
         detail::TokenRows<Scalar>(x, this->name).layout(call.mask, call.length, this->name).sequences();
     LoneBlockPass<Scalar> pass;
     pass.memory_layout = rows.layout(
-        memory_mask, XtensorData<Memory> ? 0 : rows.view().rows / std::max<Index>(sequences, 1), this->name);
+        memory_mask, SequenceData<Memory> ? 0 : rows.view().rows / std::max<Index>(sequences, 1), this->name);
     copy_without_padding(rows.view(), pass.memory_layout,
                          pass.memory.reuse_as(rows.view().rows, rows.view().cols), *context);
     return this->run_forward(x, mode, call, std::move(pass), *context);

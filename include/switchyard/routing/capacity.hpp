@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <limits>
 #include <string>
+#include <type_traits>
 
 #include <switchyard/core/basics/scalar.hpp>
 #include <switchyard/core/basics/size.hpp>
@@ -28,10 +29,13 @@ constexpr std::array<Library, 6> choices_for(Library /*kind*/) {
           Library::t5x,      Library::tutel,     Library::maxtext};
 }
 
-/// Made by factor(), slots() or dropless().
+/// Made by factor(), slots() or dropless(). A plain 1.25 is a factor.
 class Capacity {
  public:
   enum class Kind : std::uint8_t { factor, slots, dropless };
+
+  template <class Number>
+  requires std::is_arithmetic_v<Number> Capacity(Number value);  // NOLINT(google-explicit-constructor)
 
   [[nodiscard]] Kind kind() const { return kind_; }
   /// The factor, for that kind.
@@ -138,6 +142,12 @@ Capacity factor(Number value) {
   return capacity;
 }
 
+template <class Number>
+requires std::is_arithmetic_v<Number> Capacity::Capacity(Number value) : Capacity(switchyard::factor(value)) {
+  static_assert(std::floating_point<Number>,
+                "A whole number could be a factor or a count: write sy::factor(2) or sy::slots(2)");
+}
+
 /// C = count, whatever the size of the group.
 inline Capacity slots(Index count) {
   require_positive(count, "capacity", "the number of slots");
@@ -147,9 +157,11 @@ inline Capacity slots(Index count) {
   return capacity;
 }
 
-/// A fraction is meant for factor().
 template <std::floating_point Number>
-Capacity slots(Number count) = delete;
+Capacity slots(Number count) {
+  static_assert(std::integral<Number>, "Slots are whole: for a capacity factor, write sy::factor(1.25)");
+  return factor(count);
+}
 
 /// Every token is served.
 inline Capacity dropless() { return {}; }

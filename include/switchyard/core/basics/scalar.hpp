@@ -10,6 +10,7 @@
 
 #include <Eigen/Core>
 
+#include <switchyard/core/basics/compiled.hpp>
 #include <switchyard/core/basics/size.hpp>
 
 namespace switchyard {

@@ -30,7 +30,7 @@ struct GroupLimit {
 /// Reads both versions of the control groups' files, from their usual places below `root`.
 class ControlGroups {
  public:
-  [[gnu::noinline]] explicit ControlGroups(const std::string& root = "")
+  [[gnu::cold, gnu::noinline]] explicit ControlGroups(const std::string& root = "")
       : mount_(root + "/sys/fs/cgroup"), memberships_(text_of(root + "/proc/self/cgroup")) {}
 
   /// In processors: the time allowed in each period, over the period.
@@ -56,7 +56,7 @@ class ControlGroups {
 
  private:
   /// Empty where there is no such file.
-  [[gnu::noinline]] static std::string text_of(const std::string& path) {
+  [[gnu::cold, gnu::noinline]] static std::string text_of(const std::string& path) {
     std::string text(4096, '\0');
     const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
     text.resize(file ? std::fread(text.data(), 1, text.size(), file.get()) : 0);
@@ -65,8 +65,8 @@ class ControlGroups {
 
   /// A membership is a line "number:controllers:/group", with no controllers in version 2. A container often
   /// sees its own group at the top, where the walk upwards ends. "max" and −1 read as no limit.
-  [[gnu::noinline]] GroupLimit tightest(const std::string& controller,
-                                        double (*limit_in)(const std::string&)) const {
+  [[gnu::cold, gnu::noinline]] GroupLimit tightest(const std::string& controller,
+                                                   double (*limit_in)(const std::string&)) const {
     GroupLimit limit;
     for (std::string_view rest = memberships_; rest.find('\n') != std::string_view::npos;
          rest.remove_prefix(rest.find('\n') + 1)) {

@@ -1,31 +1,26 @@
 // A fork-join pool that wakes quickly enough for one-token decoding and allocates nothing per job.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <exception>
 #include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
 #include <tuple>
-#include <utility>
 #include <vector>
 
 #include <unistd.h>
 
-#include <switchyard/core/basics/function_ref.hpp>
 #include <switchyard/core/basics/size.hpp>
+#include <switchyard/core/machine/job.hpp>
 
 namespace switchyard::detail {
 
 /// Threads that share out the tasks of one job after another. The caller is worker 0.
 class Workers {
  public:
-  using Task = FunctionRef<void(Index task, Index worker)>;
-
   explicit Workers(Index threads) : threads_(threads) {}
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
@@ -34,8 +29,7 @@ class Workers {
     for (std::thread& worker : workers_) worker.join();
   }
 
-  /// Runs every task once. If some throw, the exception of the lowest task is rethrown here.
-  void run(Index tasks, Task task) {
+  void drain(Job& job) {
     while (std::ssize(workers_) + 1 < threads_) {
       try {
         workers_.emplace_back([this, worker = std::ssize(workers_) + 1] { serve(worker); });
@@ -44,15 +38,12 @@ class Workers {
              " threads: ", error.what());
       }
     }
-    task_ = task;
-    tasks_ = tasks;
-    next_task_ = 0;
+    job_ = &job;
     announce(++last_job_);
-    drain(0);
+    job.drain(0);
     // Closing the job first means that we wait only for workers that joined it, never for a sleeping one.
     open_job_ = none;
     for (Index poll = 0; busy_ != 0; ++poll) pause(poll);
-    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
  private:
@@ -83,7 +74,7 @@ class Workers {
   void serve(Index worker) {
     for (std::int64_t job = await_job_after(none); job != stopped; job = await_job_after(job)) {
       ++busy_;
-      if (open_job_ == job) drain(worker);
+      if (open_job_ == job) job_->drain(worker);
       --busy_;
     }
   }
@@ -105,37 +96,18 @@ class Workers {
     }
   }
 
-  void drain(Index worker) {
-    for (Index i = next_task_++; i < tasks_; i = next_task_++) {
-      try {
-        task_(i, worker);
-      } catch (...) {
-        next_task_ = tasks_;
-        const std::lock_guard lock(mutex_);
-        if (!error_ || i < failed_task_) {
-          error_ = std::current_exception();
-          failed_task_ = i;
-        }
-      }
-    }
-  }
-
   Index threads_;
   std::vector<std::thread> workers_;
   std::mutex mutex_;
   std::condition_variable wake_;
 
-  Task task_;
-  Index tasks_ = 0;
+  Job* job_ = nullptr;
   std::int64_t last_job_ = none;
   std::atomic<std::int64_t> open_job_ = none;
-  std::atomic<Index> next_task_ = 0;
   std::atomic<Index> busy_ = 0;
-  std::exception_ptr error_;
-  Index failed_task_ = 0;
 };
 
-/// Starts its workers with the first job that has more than one task, and again after a fork().
+/// Starts its workers with the first job, and again after a fork().
 class ThreadPool {
  public:
   explicit ThreadPool(Index threads) : threads_(threads) {}
@@ -143,17 +115,13 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() { abandon_if_forked(); }
 
-  [[gnu::noinline]] void run(Index tasks, Workers::Task task) {
-    if (tasks <= 1 || threads_ == 1) {
-      for (Index i = 0; i < tasks; ++i) task(i, 0);
-      return;
-    }
+  void drain(Job& job) {
     abandon_if_forked();
     if (!workers_) {
       workers_ = std::make_unique<Workers>(threads_);
       process_ = getpid();
     }
-    workers_->run(tasks, task);
+    workers_->drain(job);
   }
 
  private:

@@ -33,6 +33,7 @@ class StoredLayer {
       model_.set_capacity(Capacity(own.at(block)));
     check_config(config, [&] { declared_.layer = SwitchWeights::declare(options()); });
     declared_.prefix = switch_layer_prefix(side, block, side == Side::decoder && !family_->is_decoder_only());
+    declared_.layer.noise_seed = RandomStream().at(declared_.prefix).key();  // as each has its own in a model
     Adaptations adapter = read_adapter(folder, family_->name_start());
     std::erase_if(adapter, [&](const auto& entry) { return !is_wanted(entry.first); });
     weights_.emplace(*family_, model_, std::move(files), std::move(adapter), declared_);

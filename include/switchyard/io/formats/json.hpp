@@ -94,7 +94,7 @@ class JsonObject {
   }
   [[nodiscard]] JsonObject object(const std::string& key) const { return {at(key), source_ + ": " + key}; }
 
-  /// T is bool, Index, double or std::string.
+  /// T is bool, Index, std::uint64_t, double or std::string.
   template <class T>
   [[nodiscard]] T get(const std::string& key) const {
     const nlohmann::json& value = at(key);
@@ -102,6 +102,8 @@ class JsonObject {
       if (!value.is_boolean()) refuse(key, "true or false");
     } else if constexpr (std::same_as<T, Index>) {
       if (!detail::is_index(value)) refuse(key, "a whole number");
+    } else if constexpr (std::same_as<T, std::uint64_t>) {
+      if (!value.is_number_unsigned()) refuse(key, "a whole number that is not negative");
     } else if constexpr (std::same_as<T, double>) {
       if (!value.is_number()) refuse(key, "a number");
     } else {

@@ -302,4 +302,7 @@ void inner_product(InstructionSet isa, const TensorView& a, const TensorView& w,
   }
 }
 
+SWITCHYARD_COMPILED(inner_product<Numbers>);
+SWITCHYARD_COMPILED(inner_product<Bfloat16Words>);
+
 }  // namespace switchyard::kernels

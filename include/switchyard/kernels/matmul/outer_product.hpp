@@ -173,4 +173,8 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
   if (write == Write::stream) finish_streaming();
 }
 
+SWITCHYARD_COMPILED(outer_product<Numbers, float>);
+SWITCHYARD_COMPILED(outer_product<Numbers, double>);
+SWITCHYARD_COMPILED(outer_product<Bfloat16Words, float>);
+
 }  // namespace switchyard::kernels

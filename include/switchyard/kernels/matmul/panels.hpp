@@ -98,4 +98,7 @@ void transpose_to_panels(InstructionSet isa, const TensorView& from, const Panel
   }
 }
 
+SWITCHYARD_COMPILED(copy_to_panels<float>);
+SWITCHYARD_COMPILED(transpose_to_panels<float>);
+
 }  // namespace switchyard::kernels

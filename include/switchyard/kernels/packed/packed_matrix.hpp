@@ -119,4 +119,7 @@ Tensor packed_tensor(const PackedLayout& layout, const std::byte* data, const st
   });
 }
 
+SWITCHYARD_COMPILED(packed_tensor<const switchyard::detail::Memory>);
+SWITCHYARD_COMPILED(packed_tensor<const Origin>);
+
 }  // namespace switchyard::kernels

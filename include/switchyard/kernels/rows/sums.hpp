@@ -103,4 +103,9 @@ const Real* read_vector(InstructionSet isa, const Tensor& from, Index size, Scra
   return values;
 }
 
+SWITCHYARD_COMPILED(dot_rows<float, float>);
+SWITCHYARD_COMPILED(scale_row<float, float>);
+SWITCHYARD_COMPILED(scale_columns<float>);
+SWITCHYARD_COMPILED(scale_columns<bfloat16>);
+
 }  // namespace switchyard::kernels

@@ -92,4 +92,10 @@ void inverse_root(InstructionSet isa, const Real* x, Real* out, Index size) {
   });
 }
 
+SWITCHYARD_COMPILED(adamw_update<float>);
+SWITCHYARD_COMPILED(blend_product<float>);
+SWITCHYARD_COMPILED(add_squares<float>);
+SWITCHYARD_COMPILED(squares_of_product<float>);
+SWITCHYARD_COMPILED(inverse_root<float>);
+
 }  // namespace switchyard::kernels

@@ -190,4 +190,7 @@ void block_backward(const BlockWeights& weights, const BlockOptions& options,
   residual.normalize_backward(weights.self_norm, pass.self_input, d_normed, gradients.self_norm);
 }
 
+SWITCHYARD_COMPILED_FOR_TOKENS(block_forward);
+SWITCHYARD_COMPILED_FOR_TOKENS(block_backward);
+
 }  // namespace switchyard

@@ -117,4 +117,7 @@ void stack_backward(const StackWeights& weights, const BlockOptions& options,
   positions_backward<Real>(options, d_bias, gradients.blocks[0].position_bias);
 }
 
+SWITCHYARD_COMPILED_FOR_TOKENS(stack_forward);
+SWITCHYARD_COMPILED_FOR_TOKENS(stack_backward);
+
 }  // namespace switchyard

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <numeric>
 
 #include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/basics/scalar.hpp>

@@ -47,7 +47,7 @@ inline void run_tasks(Index tasks, Index parameters, Context& context,
     return;
   }
   context.parallel_for(tasks, [&](Index task, Index /*worker*/) {
-    Context own({.threads = std::max<Index>(1, context.threads() / tasks), .instruction_set = context.isa()});
+    Context own(context.options_for_one_of(tasks));
     body(task, own);
   });
 }

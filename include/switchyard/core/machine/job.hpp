@@ -1,0 +1,52 @@
+// A list of tasks that any number of workers take from, until none is left.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <mutex>
+#include <utility>
+
+#include <switchyard/core/basics/function_ref.hpp>
+#include <switchyard/core/basics/size.hpp>
+
+namespace switchyard::detail {
+
+using Task = FunctionRef<void(Index task, Index worker)>;
+
+class Job {
+ public:
+  Job(Index tasks, Task task) : task_(task), tasks_(tasks) {}
+
+  /// Runs tasks on the calling thread. It never throws: a task that does ends the job.
+  [[gnu::noinline]] void drain(Index worker) {
+    for (Index i = next_task_++; i < tasks_; i = next_task_++) {
+      try {
+        task_(i, worker);
+      } catch (...) {
+        next_task_ = tasks_;
+        const std::lock_guard lock(mutex_);
+        if (!error_ || i < failed_task_) {
+          error_ = std::current_exception();
+          failed_task_ = i;
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_drained() const { return next_task_ >= tasks_; }
+
+  /// Call it once all workers are back. If tasks have thrown, it throws the exception of the lowest.
+  void finish() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  Task task_;
+  Index tasks_;
+  std::atomic<Index> next_task_ = 0;
+  std::mutex mutex_;
+  std::exception_ptr error_;
+  Index failed_task_ = 0;
+};
+
+}  // namespace switchyard::detail

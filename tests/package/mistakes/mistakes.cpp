@@ -1,0 +1,28 @@
+// Each function makes one mistake. It must get one error, with the words in the comment above it.
+#include <vector>
+
+#include <switchyard/layers/switch_layer.hpp>
+
+namespace sy = switchyard;
+
+// error: write sy::factor(2) or sy::slots(2)
+sy::RoutingOptions whole_capacity() { return {.capacity = 2}; }
+
+// error: write sy::factor(1.25)
+sy::Capacity fraction_of_slots() { return sy::slots(1.25); }
+
+// error: write x.cast<float>()
+void eigen_doubles(const sy::SwitchLayer<float>& layer, const Eigen::MatrixXd& x) { std::ignore = layer(x); }
+
+// error: write xt::cast<float>(x)
+void xtensor_doubles(const sy::SwitchLayer<float>& layer, const xt::xtensor<double, 3>& x) {
+  std::ignore = layer(x);
+}
+
+// error: write sy::as_matrix(values, tokens, d_model)
+void plain_vector(const sy::SwitchLayer<float>& layer, const std::vector<float>& x) {
+  std::ignore = layer(x);
+}
+
+// error: write sy::packed(weights, sy::DType::int8, context)
+static_assert(sizeof(sy::Module<std::int8_t, sy::SwitchOptions, sy::SwitchWeights>) > 0);
