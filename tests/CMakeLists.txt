@@ -50,6 +50,7 @@ add_subdirectory(docs)
 
 # Built by the fuzz preset only.
 switchyard_add_program(fuzz_parsers SOURCES fuzz/parsers.cpp LIBRARIES switchyard::training -fsanitize=fuzzer)
+target_compile_definitions(fuzz_parsers PRIVATE SWITCHYARD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_include_directories(fuzz_parsers PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
 set_target_properties(fuzz_parsers PROPERTIES EXCLUDE_FROM_ALL ON)
 

@@ -1,5 +1,5 @@
-// For libFuzzer: any bytes must be read, or refused with an Error. SWITCHYARD_FUZZ names the parser, as do
-// the folders in seeds/.
+// For libFuzzer: any bytes must be read, or refused with an Error. SWITCHYARD_FUZZ names the parser. Those
+// that take the bytes as a file have a folder in seeds/.
 #include <cstdint>
 #include <fstream>
 #include <string_view>
@@ -8,16 +8,25 @@
 #include <switchyard/io/formats/packed_tensors.hpp>
 #include <switchyard/io/formats/torch_archive.hpp>
 #include <switchyard/io/hub.hpp>
+#include <switchyard/io/router_logits.hpp>
 #include <switchyard/io/safetensors.hpp>
 #include <switchyard/io/tokenizer.hpp>
 #include <switchyard/kernels/convert.hpp>
 #include <switchyard/training/pairs/pairs_file.hpp>
 
+#include "fuzz/stored_settings.hpp"
 #include "support/temporary_folder.hpp"
 
 namespace sy = switchyard;
 
 namespace {
+
+void unless_refused(sy::FunctionRef<void()> body) {
+  try {
+    body();
+  } catch (const sy::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
+  }
+}
 
 /// A tensor that reaches outside its file would mostly still point into mapped pages, unseen by a sanitizer.
 void check_tensors(const sy::StoredTensors& tensors) {
@@ -58,14 +67,25 @@ void read_tokenizer(std::string_view bytes) {
   check_tokenizer(sy::Tokenizer::from_folder(folder.path()), text);
 }
 
+/// With each number of axes that the file's arrays may have.
+void read_logits(const std::filesystem::path& file) {
+  using enum sy::Axis;
+  sy::Context context({.threads = 1});
+  for (const sy::List<sy::Axis>& axes :
+       {sy::List<sy::Axis>{}, {layers, tokens, experts}, {calls, batch, length, experts}}) {
+    unless_refused([&] {
+      for (const sy::RecordedLayer& layer : sy::read_recorded_layers({{file}, {}, axes}, {}, context)) {
+        if (layer.at(sy::factor(1)).dropped() >= layer.tokens) std::abort();
+      }
+    });
+  }
+}
+
 void read_as(const char* name, std::string_view bytes,
              sy::FunctionRef<void(const std::filesystem::path&)> read) {
   static const TemporaryFolder folder;
   std::ofstream(folder.path() / name, std::ios::binary) << bytes;
-  try {
-    read(folder.path() / name);
-  } catch (const sy::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
-  }
+  unless_refused([&] { read(folder.path() / name); });
 }
 
 }  // namespace
@@ -79,9 +99,18 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   } else if (parser == "torch") {
     read_as("weights", bytes, [](const auto& file) { check_tensors(sy::read_torch_archive(file)); });
   } else if (parser == "tokenizer") {
-    read_as("parts", bytes, [&](const auto& /*file*/) { read_tokenizer(bytes); });
+    unless_refused([&] { read_tokenizer(bytes); });
+  } else if (parser == "logits") {
+    read_as("logits", bytes, [](const auto& file) { read_logits(file); });
+  } else if (parser == "settings") {
+    using namespace sy::test::fuzz;
+    static const sy::List<void (*)(Edits)> uses{use_damaged_model, use_damaged_layer, resume_damaged_run};
+    Edits edits(bytes);
+    const auto use = edits.one_of(uses);
+    unless_refused([&] { use(edits); });
   } else {
-    sy::require(parser == "data", "SWITCHYARD_FUZZ", "expected safetensors, torch, tokenizer or data");
+    sy::require(parser == "data", "SWITCHYARD_FUZZ",
+                "expected safetensors, torch, tokenizer, logits, settings or data");
     for (const char* name : {"pairs.csv", "pairs.tsv", "pairs.jsonl"})  // each is also read as a corpus
       read_as(name, bytes, [](const auto& file) { sy::read_pairs(file); });
     read_as("pairs.json", bytes, [](const auto& file) { sy::read_pairs(file, {{"a", "b.c"}}); });
