@@ -63,7 +63,7 @@ class Context {
       for (Index i = 0; i < tasks; ++i) task(i, 0);
       return;
     }
-    detail::Job job(tasks, task);
+    detail::TaskList job(tasks, task);
     if (options_.parallel_for) {
       options_.parallel_for(std::min(tasks, threads()), [&](Index worker) { job.drain(worker); });
       require(job.is_drained(), "Context", "the parallel_for in its options returned with work undone");

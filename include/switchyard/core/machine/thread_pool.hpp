@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include <switchyard/core/basics/size.hpp>
-#include <switchyard/core/machine/job.hpp>
+#include <switchyard/core/machine/task_list.hpp>
 
 namespace switchyard::detail {
 
@@ -29,7 +29,7 @@ class Workers {
     for (std::thread& worker : workers_) worker.join();
   }
 
-  void drain(Job& job) {
+  void drain(TaskList& job) {
     while (std::ssize(workers_) + 1 < threads_) {
       try {
         workers_.emplace_back([this, worker = std::ssize(workers_) + 1] { serve(worker); });
@@ -101,7 +101,7 @@ class Workers {
   std::mutex mutex_;
   std::condition_variable wake_;
 
-  Job* job_ = nullptr;
+  TaskList* job_ = nullptr;
   std::int64_t last_job_ = none;
   std::atomic<std::int64_t> open_job_ = none;
   std::atomic<Index> busy_ = 0;
@@ -115,7 +115,7 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() { abandon_if_forked(); }
 
-  void drain(Job& job) {
+  void drain(TaskList& job) {
     abandon_if_forked();
     if (!workers_) {
       workers_ = std::make_unique<Workers>(threads_);

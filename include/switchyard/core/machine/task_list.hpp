@@ -13,9 +13,9 @@ namespace switchyard::detail {
 
 using Task = FunctionRef<void(Index task, Index worker)>;
 
-class Job {
+class TaskList {
  public:
-  Job(Index tasks, Task task) : task_(task), tasks_(tasks) {}
+  TaskList(Index tasks, Task task) : task_(task), tasks_(tasks) {}
 
   /// Runs tasks on the calling thread. It never throws: a task that does ends the job.
   [[gnu::noinline]] void drain(Index worker) {
