@@ -16,23 +16,18 @@ class CorpusTokens {
   CorpusTokens(Corpus corpus, Tokenizer tokenizer)
       : corpus_(std::move(corpus)), tokenizer_(std::move(tokenizer)) {
     constexpr Index stretch_bytes = 8192;
-    List<Token> ids;
-    while (starts_.back().byte < corpus_.size()) {
-      const Start start = starts_.back();
-      const Index end = seam_after(start.byte + stretch_bytes);
-      ids.clear();
-      append({start.byte, end}, ids);
-      starts_.push_back({end, start.token + ids.size()});
-    }
+    while (starts_.back().byte < corpus_.size())
+      count({starts_.back().byte, seam_after(starts_.back().byte + stretch_bytes)});
   }
 
   [[nodiscard]] Index size() const { return starts_.back().token; }
 
   [[nodiscard]] List<Token> read(Range tokens) const {
     const auto first = std::ranges::upper_bound(starts_, tokens.begin, {}, &Start::token) - 1;
+    const auto last = std::ranges::lower_bound(first, starts_.end(), tokens.end, {}, &Start::token);
+    const std::string text = corpus_.read({first->byte, last->byte});
     List<Token> ids;
-    for (auto stretch = first; stretch->token < tokens.end; ++stretch)
-      append({stretch->byte, stretch[1].byte}, ids);
+    for (auto part = first; part != last; ++part) append(text, first->byte, {part->byte, part[1].byte}, ids);
     ids.resize(tokens.end - first->token);
     ids.erase(ids.begin(), ids.end() - tokens.size());
     return ids;
@@ -44,8 +39,22 @@ class CorpusTokens {
     Index token = 0;
   };
 
-  void append(Range bytes, List<Token>& ids) const {
-    tokenizer_.append_bare(corpus_.read(bytes), ids, bytes.begin > 0);
+  /// `text` is the corpus from byte `origin` on.
+  void append(std::string_view text, Index origin, Range bytes, List<Token>& ids) const {
+    tokenizer_.append_bare({text.begin() + (bytes.begin - origin), text.begin() + (bytes.end - origin)}, ids,
+                           bytes.begin > 0);
+  }
+
+  /// The first `gap` between two letters from `from` on, or else the text's size.
+  static Index gap_between_words(std::string_view text, Index from, char gap) {
+    const auto is_letter = [&](Index i) {
+      const auto code = static_cast<unsigned char>(text.begin()[i]);
+      return code >= 0x80 || ((code | 0x20) >= 'a' && (code | 0x20) <= 'z');
+    };
+    for (Index i = from; i + 1 < std::ssize(text); ++i) {
+      if (text.begin()[i] == gap && is_letter(i - 1) && is_letter(i + 1)) return i;
+    }
+    return std::ssize(text);
   }
 
   /// No token spans a single space between two words, so a text cut there gives the ids of the whole. Failing
@@ -54,18 +63,26 @@ class CorpusTokens {
     constexpr Index reach = 2048;
     if (byte + reach >= corpus_.size()) return corpus_.size();
     const std::string text = corpus_.read({byte, byte + reach});
-    const auto at = [&](Index i) { return static_cast<unsigned char>(text[static_cast<std::size_t>(i)]); };
-    const auto is_letter = [&](Index i) {
-      return at(i) >= 0x80 || ((at(i) | 0x20) >= 'a' && (at(i) | 0x20) <= 'z');
-    };
-    for (const int gap : {int{' '}, int{'\n'}}) {
-      for (Index i = 1; i + 1 < reach; ++i) {
-        if (at(i) == gap && is_letter(i - 1) && is_letter(i + 1)) return byte + i + (gap == '\n' ? 1 : 0);
-      }
-    }
+    if (const Index space = gap_between_words(text, 1, ' '); space < reach) return byte + space;
+    if (const Index line = gap_between_words(text, 1, '\n'); line < reach) return byte + line + 1;
     Index i = 0;
-    while (i < 3 && (at(i) & 0xC0) == 0x80) ++i;
+    while (i < 3 && (text.begin()[i] & 0xC0) == 0x80) ++i;
     return byte + i;
+  }
+
+  /// Where spaces allow it, a stretch is noted in short parts, so that a short example need not tokenize all
+  /// of it. The notes take 3% of the text's size.
+  void count(Range stretch) {
+    constexpr Index part_bytes = 512;
+    const std::string text = corpus_.read(stretch);
+    List<Token> ids;
+    while (starts_.back().byte < stretch.end) {
+      const Start start = starts_.back();
+      const Index end = stretch.begin + gap_between_words(text, start.byte - stretch.begin + part_bytes, ' ');
+      ids.clear();
+      append(text, stretch.begin, {start.byte, end}, ids);
+      starts_.push_back({end, start.token + ids.size()});
+    }
   }
 
   Corpus corpus_;
