@@ -222,4 +222,22 @@ TEST_CASE("a run that is overwritten stays until the new one has a checkpoint") 
     CHECK(entry.path().filename().string()[0] != '.');
 }
 
+TEST_CASE("a damaged training.json is refused by name") {
+  const TemporaryFolder folder;
+  run({.folder = folder.path(), .steps = 2});
+  const fs::path file = folder.path() / "checkpoint-2/training.json";
+  const nlohmann::json whole = JsonObject::read(file).values();
+  const List<std::pair<std::string, nlohmann::json>> edits{{"/recipe", 3},
+                                                           {"/recipe", nlohmann::json::object()},
+                                                           {"/recipe/model/switchyard/format_version", "5"},
+                                                           {"/step", 3}};
+  for (const auto& [place, value] : edits) {
+    nlohmann::json damaged = whole;
+    damaged[nlohmann::json::json_pointer(place)] = value;
+    write_json(file, damaged);
+    CHECK_THROWS_WITH(run({.folder = folder.path(), .steps = 4, .if_exists = IfExists::resume}),
+                      names("training.json") && names(place.substr(place.rfind('/') + 1)));
+  }
+}
+
 }  // namespace switchyard::test::runs

@@ -34,6 +34,7 @@ inline std::optional<nlohmann::json> stored_identity(const SweepOptions& sweep) 
   require(stored.has("format_version") && stored.has("evaluation_examples"), file.string(),
           "no sweep of Switchyard's wrote it, and it will not be replaced: move it away, or choose another "
           "folder");
+  require_readable_identity(stored);
   return latest_checkpoint_of_sweep(sweep.run.folder) ? std::optional(stored.values()) : std::nullopt;
 }
 

@@ -66,6 +66,8 @@ class RunStore {
   /// Returns the checkpoint's training.json.
   JsonObject resume(const std::filesystem::path& checkpoint) {
     JsonObject state = read_checkpoint_notes(checkpoint);
+    if (state.get<Index>("step") != CheckpointFolder::step_in_name(checkpoint))
+      state.refuse("step", "the number in its folder's name");
     data_ = &split_of_run(state.at("recipe"), *data_);
     require_same_identity(state.at("recipe"), identity(), options_.folder);
     if (folder_) {

@@ -38,6 +38,19 @@ void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Model>
   write_json(folder / RunFolder::state_file, notes);
 }
 
+/// A stored identity is mostly just compared. These few of its values are read as numbers.
+inline void require_readable_identity(const JsonObject& identity) {
+  require(!identity.values().empty(), identity.source(), "it is empty");
+  const nlohmann::json flat = identity.values().flatten();
+  for (const auto& item : flat.items()) {
+    for (const char* name : {"/format_version", "/gate_scale", "/top_k", "/reroute_rounds"}) {
+      const bool is_in_range = item.value().is_number() && std::abs(item.value().get<double>()) < 1e9;
+      if (item.key().ends_with(name) && !is_in_range)
+        fail(identity.source(), item.key().substr(1), " is damaged");
+    }
+  }
+}
+
 /// training.json, once its version is known to be readable.
 inline JsonObject read_checkpoint_notes(const std::filesystem::path& folder) {
   JsonObject notes = JsonObject::read(folder / RunFolder::state_file);
@@ -47,6 +60,7 @@ inline JsonObject read_checkpoint_notes(const std::filesystem::path& folder) {
                  concat("from 1 to ", checkpoint_format_version, " for this release of Switchyard"));
   }
   if (notes.get<Index>("step") < 0) notes.refuse("step", "at least 0");
+  require_readable_identity(notes.object("recipe"));
   return notes;
 }
 
