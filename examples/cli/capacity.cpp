@@ -234,8 +234,7 @@ struct CapacityCommand : Command {
     sweep.trunk_steps = steps - branch;
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(model));
     const sy::DataSplit split = sy::hold_out(examples);
-    sy::OptimizerOptions optimizer =
-        sy::usual_optimizer(sy::Stage::pretraining, sy::Rule::adamw, model.block.d_model);
+    sy::OptimizerOptions optimizer = sy::plain_adamw(model.block.d_model);
     optimizer.schedule = sy::ending_at(steps, learning_rate.value_or(optimizer.schedule.rate));
     if (sweep.trunk_steps > 0) optimizer.schedule.hold = sweep.trunk_steps;
     say_if_looking_ahead(model);

@@ -1,7 +1,7 @@
 // The flags that choose an optimizer and its schedule.
 #pragma once
 
-#include <switchyard/training/recipes.hpp>
+#include <switchyard/training/jobs.hpp>
 
 #include "flags.hpp"
 
@@ -37,8 +37,9 @@ struct OptimizerFlags {
     add("--clip-norm", clip_norm, "The largest gradient norm (0: no limit)");
   }
 
-  [[nodiscard]] sy::OptimizerOptions options(sy::Stage stage, Index d_model, Index steps) const {
-    sy::OptimizerOptions chosen = sy::usual_optimizer(stage, rule, d_model);
+  [[nodiscard]] sy::OptimizerOptions options(sy::Stage stage, Index d_model, Index steps,
+                                             const std::optional<std::filesystem::path>& resumed) const {
+    sy::OptimizerOptions chosen = sy::usual_optimizer_for_run(stage, rule, d_model, resumed);
     chosen.weight_decay = weight_decay;
     chosen.clip_norm = clip_norm;
     override_with(learning_rate, chosen.schedule.rate);

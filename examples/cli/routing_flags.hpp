@@ -36,7 +36,8 @@ struct CapacityFlags {
   sy::Library like = sy::Library::megatron;
 
   void add_to(CLI::App& app) {
-    CLI::Option* first = app.add_option("--capacity-factor", factor, "Slots for each token, or 'dropless'")
+    CLI::Option* first = app.add_option("--capacity-factor", factor,
+                                        "An expert's slots over an even share of the tokens, or 'dropless'")
                              ->group(routing_group);
     app.add_option("--capacity", slots, "Slots for each expert, instead of a factor")
         ->excludes(first)

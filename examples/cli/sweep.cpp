@@ -75,6 +75,7 @@ struct SweepCommand : Command {
                    "The most held-out examples to evaluate on");
     optimizer.add_to(app);
     model.add_to(app);
+    model.add_family_to(app);
     routing.add_to(app, true, {"top_k", "balance_weight"});
   }
 
@@ -91,16 +92,19 @@ struct SweepCommand : Command {
   void run() {
     launcher::require_one_process("sweep");
     sweep.model = model.options();
+    // A family may renormalise its gates, which only several choices can.
+    if (std::ranges::all_of(grid.top_ks, [](Index k) { return k == 1; }))
+      sweep.model.block.routing.renormalize = false;
     routing.apply(sweep.model.block.routing);
     const sy::List<sy::Setting> all = settings();
     if (std::ranges::none_of(all, [](const sy::Setting& setting) { return setting.experts.has_value(); }))
       note("Every setting is dense, so nothing about routing applies to these runs");
     for (const sy::Setting& setting : all) say_if_looking_ahead(setting.applied_to(sweep.model));
+    const std::optional<std::filesystem::path> checkpoint = sy::latest_checkpoint_of_sweep(sweep.run.folder);
     sweep.training.optimizer =
-        optimizer.options(sy::Stage::pretraining, sweep.model.block.d_model, sweep.run.steps);
+        optimizer.options(sy::Stage::pretraining, sweep.model.block.d_model, sweep.run.steps, checkpoint);
 
     sy::Corpus corpus = data.corpus();
-    const std::optional<std::filesystem::path> checkpoint = sy::latest_checkpoint_of_sweep(sweep.run.folder);
     const sy::Tokenizer tokenizer = model.tokenizer_for(corpus, checkpoint);
     model.record_in(sweep.run);
     sweep.model = sy::for_tokenizer(sweep.model, tokenizer);

@@ -94,7 +94,8 @@ struct RunCommand : Command {
     if (dropout) job.model.block.attention.dropout.reset();
     override_with(dropout, job.model.block.dropout);
     override_with(expert_dropout, job.model.block.expert_dropout);
-    trainer_options.optimizer = optimizer.options(job.stage, job.model.block.d_model, run_options.steps);
+    trainer_options.optimizer =
+        optimizer.options(job.stage, job.model.block.d_model, run_options.steps, checkpoint());
     const sy::DataSplit split = sy::hold_out(examples);
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(job.model));
     note(fmt::format(
@@ -172,8 +173,7 @@ struct TrainCommand : RunCommand {
       note(fmt::format("A {} cannot have these options, so the model is saved as a {}", *new_model.family,
                        type));
     sy::Corpus corpus = data.corpus();
-    sy::Tokenizer tokenizer = new_model.tokenizer_for(corpus, checkpoint());
-    if (model.decoder_only) tokenizer = tokenizer.for_decoder();
+    const sy::Tokenizer tokenizer = new_model.tokenizer_for(corpus, checkpoint());
     model = sy::for_tokenizer(model, tokenizer);
     new_model.record_in(run_options);
     const sy::Dataset examples =

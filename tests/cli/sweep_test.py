@@ -29,6 +29,18 @@ class Sweep(CommandTest):
         self.assertIn(" +- ", self.output(*SWEEP, *grid, "--steps", 20, "--eval-every", 5))
         self.assertTrue((self.folder / "out/earlier-1/sweep.csv").exists())
 
+    def test_a_family_is_swept_on_the_next_token(self):
+        flags = [*SWEEP, "--family", "mixtral", "--steps", 20]
+        dense, sparse = self.result(*flags, "--experts", "dense,4")["settings"]
+        self.assertEqual((sparse["top_k"], sparse["capacity"]), (1, 155))  # 1.25 x 16 x 31 / 4
+        self.assertLess(dense["parameters"], sparse["parameters"])
+        for run in self.folder.glob("out/runs/*/seed-0"):
+            self.output("generate", "--model", run, "--max-new-tokens", 2, "the")
+        self.assertEqual(
+            self.result(*flags, "--experts", "dense")["settings"][0]["heldout_loss"], dense["heldout_loss"]
+        )
+        self.refuses("cannot resume", *SWEEP, "--steps", 20)
+
     def test_ctrl_c_saves_and_other_settings_are_refused(self):
         process = self.start(*SWEEP, "--steps", 1_000_000, "--schedule", "constant")
         wait_for(lambda: any(log.stat().st_size > 2000 for log in self.folder.glob("out/runs/*/*/metrics.jsonl")))

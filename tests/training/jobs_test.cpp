@@ -4,7 +4,9 @@
 #include "support/catch.hpp"
 #include "support/small_decoder.hpp"
 #include "support/small_training.hpp"
+#include "support/temporary_folder.hpp"
 #include "support/values.hpp"
+#include "training/small_run.hpp"
 
 namespace switchyard::test {
 namespace {
@@ -23,6 +25,17 @@ TEST_CASE("other routing keeps an upcycled model's loss, unless the caller sets 
   CHECK(loss() != Approx(before).epsilon(1e-4));
   routing.scoring = Scoring::sigmoid;
   CHECK(reroute(model, routing) == GateFit::lost);
+}
+
+TEST_CASE("a run resumes with the AdamW that was usual when it began") {
+  const OptimizerOptions began =
+      GENERATE(plain_adamw(16), usual_optimizer(Stage::pretraining, Rule::adamw, 16));
+  const TemporaryFolder folder;
+  runs::run({.folder = folder.path(), .steps = 1}, {began});
+  const OptimizerOptions usual =
+      usual_optimizer_for_run(Stage::pretraining, Rule::adamw, 16, folder.path() / "checkpoint-1");
+  CHECK(runs::run({.folder = folder.path(), .steps = 2, .if_exists = IfExists::resume}, {usual}).first_step ==
+        1);
 }
 
 TEST_CASE("fine-tuning adds dropout to an encoder-decoder alone, and a student has no shared expert") {

@@ -64,6 +64,19 @@ TEST_CASE("twenty steps of each optimizer follow PyTorch's losses") {
   CHECK(losses.back() < losses.front() - 0.2);
 }
 
+TEST_CASE("AdamW can give T5's queries steps as much smaller as their initial values") {
+  const bool scales_queries = GENERATE(false, true);
+  Context context;
+  Trainer<float> trainer(small_model(), {{AdamW{.scales_queries = scales_queries}, {.rate = 0.01}}}, context);
+  const ModelWeights before = trainer.weights();
+  trainer.step(reversals(64));
+  // The first step moves each value by its rate, and d_kv is 4.
+  const AttentionWeights& then = before.encoder.blocks[0].self_attention;
+  const AttentionWeights& now = trainer.weights().encoder.blocks[0].self_attention;
+  CHECK(difference(now.q, then.q) == Approx(scales_queries ? 0.005 : 0.01).epsilon(0.01));
+  CHECK(difference(now.k, then.k) == Approx(0.01).epsilon(0.01));
+}
+
 TEST_CASE("schedules warm up, hold and decay") {
   CHECK(Schedule::paper().at(1) == Approx(0.01));
   CHECK(Schedule::paper().at(10'000) == Approx(0.01));

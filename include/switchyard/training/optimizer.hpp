@@ -64,6 +64,7 @@ class Optimizer {
       if (!slopes[tensor.number]->has_values()) return;
       tensor.is_expert = parameter.expert >= 0;
       tensor.is_table = parameter.is_table();
+      tensor.initial_gain = parameter.initial_gain;
       tensor.decays = parameter.is_narrowable() || parameter.role == Role::router;
       if (options.has_new_routers && parameter.role == Role::router)
         tensor.least_size = 4 / std::sqrt(as_double(piece.whole.cols));

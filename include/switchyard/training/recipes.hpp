@@ -16,16 +16,28 @@ enum class Rule : std::uint8_t { adafactor, adamw };
 
 constexpr std::string_view name_of(Rule rule) { return rule == Rule::adafactor ? "adafactor" : "adamw"; }
 
+namespace detail {
+
+/// The rate falls with the width: above it, one update moves all tokens to the same expert.
+inline OptimizerOptions pretraining_adamw(double rate_times_width, Index d_model, bool scales_queries) {
+  const double rate = rate_times_width / static_cast<double>(std::max<Index>(d_model, 32));
+  return {AdamW{.table_rate = 0.04 / rate, .scales_queries = scales_queries},
+          {.rate = rate, .warmup = 100, .decay = Schedule::Decay::inverse_sqrt, .hold = 1000}};
+}
+
+}  // namespace detail
+
+/// For pre-training with one rate for all matrices, which T5's queries keep low.
+inline OptimizerOptions plain_adamw(Index d_model) { return detail::pretraining_adamw(0.1, d_model, false); }
+
 /// No schedule here depends on the length of the run, so a finished run can be extended. Adafactor's rates
-/// are the paper's. AdamW's falls with the width: above it, one update moves all tokens to the same expert.
-/// Distillation counts as fine-tuning: the rate of pre-training wrecks what a student has from its teacher.
+/// are the paper's. Distillation counts as fine-tuning: the rate of pre-training wrecks what a student has
+/// from its teacher.
 inline OptimizerOptions usual_optimizer(Stage stage, Rule rule, Index d_model) {
   if (rule == Rule::adafactor)
     return {Adafactor{}, stage == Stage::finetuning ? Schedule{.rate = 1e-3} : Schedule::paper()};
   if (stage == Stage::finetuning) return {AdamW{}, {.rate = 1e-4}};
-  const double rate = 0.1 / static_cast<double>(std::max<Index>(d_model, 32));
-  return {AdamW{.table_rate = 0.04 / rate},
-          {.rate = rate, .warmup = 100, .decay = Schedule::Decay::inverse_sqrt, .hold = 1000}};
+  return detail::pretraining_adamw(0.25, d_model, true);
 }
 
 /// For a run of known length: the rate holds for half of it, and then falls to zero.

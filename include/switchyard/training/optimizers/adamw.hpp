@@ -16,6 +16,10 @@ struct AdamW {
   /// A factor on the rate of embeddings and position biases. They start some thirty times larger than the
   /// matrices, so a rate that keeps the routers stable barely moves them.
   double table_rate = 1;
+  /// T5 does not divide its scores by sqrt(d_kv), and starts its queries that much smaller instead. This
+  /// makes their steps smaller too, since they would otherwise saturate the softmax at a rate that suits the
+  /// rest.
+  bool scales_queries = false;
 
   void validate() const {
     require_fraction(beta1, "AdamW", "beta1");
@@ -34,14 +38,14 @@ struct AdamW {
     const auto t = static_cast<double>(step.number);
     context.parallel_for(tensors.size(), [&](Index i, Index /*worker*/) {
       TrainedTensor& tensor = tensors[i];
-      const kernels::AdamStep<Real> factors{
-          real(step.gradient_scale),
-          real(beta1),
-          real(beta2),
-          real(epsilon),
-          real(step.rate * (tensor.is_table ? table_rate : 1) / (1 - std::pow(beta1, t))),
-          real(1 / std::sqrt(1 - std::pow(beta2, t))),
-          real(step.shrink(tensor))};
+      const double own_rate = tensor.is_table ? table_rate : scales_queries ? tensor.initial_gain : 1;
+      const kernels::AdamStep<Real> factors{real(step.gradient_scale),
+                                            real(beta1),
+                                            real(beta2),
+                                            real(epsilon),
+                                            real(step.rate * own_rate / (1 - std::pow(beta1, t))),
+                                            real(1 / std::sqrt(1 - std::pow(beta2, t))),
+                                            real(step.shrink(tensor))};
       kernels::adamw_update(context.isa(), factors, tensor.gradient->values<Real>().data,
                             tensor.moment<Real>(0).data, tensor.moment<Real>(1).data,
                             tensor.weight->edit<Real>().data, tensor.weight->size());

@@ -25,6 +25,7 @@ struct TrainedTensor {
   bool is_table = false;
   bool decays = false;       ///< Weight decay leaves norms and biases alone.
   double least_size = 1e-3;  ///< Adafactor takes the steps of a weight whose RMS is at least this.
+  double initial_gain = 1;   ///< As in Parameter.
   List<Moment> moments{};
 
   /// Among the model group, whose other members hold the rest.

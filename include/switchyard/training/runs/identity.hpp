@@ -24,6 +24,7 @@ nlohmann::json identity_of(const Options& model, const TrainerOptions& options, 
                  {"beta2", adamw->beta2},
                  {"epsilon", adamw->epsilon},
                  {"table_rate", adamw->table_rate}};
+    if (adamw->scales_queries) optimizer["scales_queries"] = true;
   }
   optimizer["weight_decay"] = options.optimizer.weight_decay;
   optimizer["clip_norm"] = options.optimizer.clip_norm;
