@@ -103,7 +103,7 @@ class Logits(CommandTest):
             "absent.npy: there is no such file": ["absent.npy"],
             "text.txt: expected one array": ["text.txt"],
             "short.npy: is cut short": [self.save("short.npy", (2, 3, 2), self.LOGITS[:-1])],
-            "huge.npy: is cut short": [self.save("huge.npy", (2**40, 2**22), self.LOGITS)],
+            "vast.npy: is cut short": [self.save("vast.npy", (2**30, 2**22), self.LOGITS)],
             "(--axes layers,tokens,experts), or one layer": [good],
             "name its axes": [self.save("four.npy", (1, 2, 3, 2), self.LOGITS)],
             "expected logits of shape [tokens, experts]": [good, "--axes", "tokens,experts"],

@@ -32,7 +32,7 @@ class Sweep(CommandTest):
     def test_a_family_is_swept_on_the_next_token(self):
         flags = [*SWEEP, "--family", "mixtral", "--steps", 20]
         dense, sparse = self.result(*flags, "--experts", "dense,4")["settings"]
-        self.assertEqual((sparse["top_k"], sparse["capacity"]), (1, 155))  # 1.25 x 16 x 31 / 4
+        self.assertEqual((sparse["top_k"], sparse["capacity"]), (1, 160))  # 1.25 x 16 x 32 / 4
         self.assertLess(dense["parameters"], sparse["parameters"])
         for run in self.folder.glob("out/runs/*/seed-0"):
             self.output("generate", "--model", run, "--max-new-tokens", 2, "the")

@@ -106,12 +106,13 @@ class NpyArray {
 
   /// xtensor allocates whatever a header asks for before it reads any value, and lets the size wrap.
   void require_room(std::string shape, Index width, Index file_bytes) const {
-    double bytes = as_double(width);
+    Index bytes = width;
     std::erase(shape, ' ');
     std::istringstream sizes(shape);
-    for (std::string size; std::getline(sizes, size, ',');) bytes *= std::strtod(size.c_str(), nullptr);
+    for (std::string size; std::getline(sizes, size, ',');)
+      bytes = checked_product(bytes, std::strtol(size.c_str(), nullptr, 10));
     require(bytes != 0, name_, "the array is empty");
-    require(bytes < as_double(file_bytes), name_, "is cut short, or cannot be read");
+    require(bytes < file_bytes, name_, "is cut short, or cannot be read");
   }
 
   template <class Bits>
