@@ -109,4 +109,6 @@ Weights initialized(Weights weights, const Initialization& how, Context& context
   return weights;
 }
 
+SWITCHYARD_COMPILED_FOR_TOKENS(detail::initial_tensor);
+
 }  // namespace switchyard

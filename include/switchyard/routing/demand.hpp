@@ -106,7 +106,7 @@ inline List<Capacity> spread_slots(std::span<const StatisticsAt> layers, const C
   double spare = pooled_at(even, layers).slots;
   List<Bid> bids;
   for (const StatisticsAt& layer : layers) spare -= bids.emplace_back(bid_from(layer, step)).now.slots;
-  if (spare < 0) return List<Capacity>(bids.size(), even);
+  if (spare < 0) return List<Capacity>(bids.size(), even);  // NOLINT(modernize-return-braced-init-list)
   while (true) {
     Bid* best = nullptr;
     for (Bid& bid : bids) {

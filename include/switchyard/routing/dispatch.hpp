@@ -88,4 +88,8 @@ void combine_gate_gradient(const RoutingPlan& plan, In<Scalar> slots, In<Scalar>
   });
 }
 
+SWITCHYARD_COMPILED_FOR_TOKENS(dispatch);
+SWITCHYARD_COMPILED_FOR_TOKENS(combine);
+SWITCHYARD_COMPILED_FOR_TOKENS(combine_gate_gradient);
+
 }  // namespace switchyard

@@ -116,4 +116,7 @@ void router_backward(const RouterWeights& weights, const RouterPass<RealOf<Scala
   });
 }
 
+SWITCHYARD_COMPILED_FOR_TOKENS(router_forward);
+SWITCHYARD_COMPILED_FOR_TOKENS(router_backward);
+
 }  // namespace switchyard

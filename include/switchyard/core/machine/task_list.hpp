@@ -13,7 +13,8 @@ namespace switchyard::detail {
 
 using Task = FunctionRef<void(Index task, Index worker)>;
 
-class TaskList {
+/// It has its cache lines to itself, since it lies on one thread's stack and the others write to it.
+class alignas(64) TaskList {
  public:
   TaskList(Index tasks, Task task) : task_(task), tasks_(tasks) {}
 

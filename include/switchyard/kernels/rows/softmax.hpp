@@ -56,4 +56,8 @@ void softmax_backward_row(InstructionSet isa, const Real* p, Real* d, Index size
   });
 }
 
+SWITCHYARD_COMPILED(softmax_row<float>);
+SWITCHYARD_COMPILED(logsumexp_row<float>);
+SWITCHYARD_COMPILED(softmax_backward_row<float>);
+
 }  // namespace switchyard::kernels

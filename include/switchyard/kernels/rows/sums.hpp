@@ -105,6 +105,7 @@ const Real* read_vector(InstructionSet isa, const Tensor& from, Index size, Scra
 
 SWITCHYARD_COMPILED(dot_rows<float, float>);
 SWITCHYARD_COMPILED(scale_row<float, float>);
+SWITCHYARD_COMPILED(scale_row<float, bfloat16>);
 SWITCHYARD_COMPILED(scale_columns<float>);
 SWITCHYARD_COMPILED(scale_columns<bfloat16>);
 

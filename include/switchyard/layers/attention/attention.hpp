@@ -107,4 +107,6 @@ void attention_backward(const AttentionWeights& weights, const AttentionOptions<
   kernels::sum_over_model(dx, context);
 }
 
+SWITCHYARD_COMPILED_FOR_TOKENS(project);
+
 }  // namespace switchyard
