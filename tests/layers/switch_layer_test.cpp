@@ -154,7 +154,8 @@ TEST_CASE("tokens of another rank, or in columns, get an error that says what to
   CHECK_THROWS_WITH(layer(xt::xtensor<float, 1>({6}, 0.0F)), names("write xt::reshape_view"));
   CHECK_THROWS_WITH(layer(xt::xtensor<float, 4>({1, 2, 3, 6}, 0.0F)), names("write xt::reshape_view"));
   const xt::xtensor<float, 4> four({1, 2, 3, 6}, 1.0F);
-  CHECK(layer(xt::reshape_view(four, {2, 3, 6})).y == layer(xt::xtensor<float, 3>({2, 3, 6}, 1.0F)).y);
+  const xt::xtensor<float, 3> three({2, 3, 6}, 1.0F);
+  CHECK(values_of(layer(xt::reshape_view(four, {2, 3, 6})).y) == values_of(layer(three).y));
 }
 
 TEST_CASE("a plain 1.25 is a capacity factor") {
