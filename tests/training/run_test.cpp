@@ -222,6 +222,15 @@ TEST_CASE("a run that is overwritten stays until the new one has a checkpoint") 
     CHECK(entry.path().filename().string()[0] != '.');
 }
 
+TEST_CASE("a run resumes with settings of the caller's own that are named like ours") {
+  const TemporaryFolder folder;
+  const nlohmann::json own = {{"top_k", "all"}, {"corpus", {{"format_version", "2b"}}}};
+  run({.folder = folder.path(), .steps = 1, .identity = own});
+  CHECK(
+      run({.folder = folder.path(), .steps = 2, .if_exists = IfExists::resume, .identity = own}).first_step ==
+      1);
+}
+
 TEST_CASE("a damaged training.json is refused by name") {
   const TemporaryFolder folder;
   run({.folder = folder.path(), .steps = 2});

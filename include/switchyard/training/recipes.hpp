@@ -18,7 +18,7 @@ constexpr std::string_view name_of(Rule rule) { return rule == Rule::adafactor ?
 
 namespace detail {
 
-/// The rate falls with the width: above it, one update moves all tokens to the same expert.
+/// The rate falls with the width, since too large an update moves all tokens to the same expert.
 inline OptimizerOptions pretraining_adamw(double rate_times_width, Index d_model, bool scales_queries) {
   const double rate = rate_times_width / static_cast<double>(std::max<Index>(d_model, 32));
   return {AdamW{.table_rate = 0.04 / rate, .scales_queries = scales_queries},

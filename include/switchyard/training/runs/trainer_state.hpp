@@ -38,11 +38,13 @@ void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Model>
   write_json(folder / RunFolder::state_file, notes);
 }
 
-/// A stored identity is mostly just compared. These few of its values are read as numbers.
+/// A stored identity is mostly just compared. These few of our values are read as numbers. A caller's own
+/// settings may have the same names.
 inline void require_readable_identity(const JsonObject& identity) {
   require(!identity.values().empty(), identity.source(), "it is empty");
   const nlohmann::json flat = identity.values().flatten();
   for (const auto& item : flat.items()) {
+    if (item.key() != "/format_version" && item.key().find("/switchyard/") == std::string::npos) continue;
     for (const char* name : {"/format_version", "/gate_scale", "/top_k", "/reroute_rounds"}) {
       const bool is_in_range = item.value().is_number() && std::abs(item.value().get<double>()) < 1e9;
       if (item.key().ends_with(name) && !is_in_range)
