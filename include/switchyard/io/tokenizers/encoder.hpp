@@ -12,7 +12,7 @@
 #include <switchyard/io/tokenizers/steps/token_finder.hpp>
 #include <switchyard/io/tokenizers/steps/word_splitter.hpp>
 #include <switchyard/io/tokenizers/token_table.hpp>
-#include <switchyard/io/tokenizers/words/word_model.hpp>
+#include <switchyard/io/tokenizers/words/word_cache.hpp>
 
 namespace switchyard::detail {
 
@@ -57,7 +57,7 @@ class Encoder {
         text, special,
         [&](Stretch word) {
           const Index start = ids.size();
-          steps_.model->append_ids(word.text, ids);
+          words_.append_ids(*steps_.model, word.text, ids);
           if (special == SpecialText::plain) respell_special_pieces(ids, start);
         },
         [&](Token id) { ids.push_back(id); });
@@ -107,6 +107,7 @@ class Encoder {
   }
 
   EncodingSteps steps_;
+  WordCache words_;
   TokenFinder raw_tokens_;
   TokenFinder normalized_tokens_;
   List<std::string> special_pieces_;  // by id, and empty for an ordinary piece

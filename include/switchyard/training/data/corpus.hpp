@@ -125,12 +125,11 @@ class Corpus {
     const auto size = static_cast<std::size_t>(own.size());
     std::string text;
     text.reserve(size + 1);
-    for (std::size_t i = number == 0 && raw.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < size; ++i) {
-      if (raw[i] != '\r') {
-        text += raw[i];
-      } else if (raw[i + 1] != '\n') {
-        text += '\n';
-      }
+    for (std::size_t i = number == 0 && raw.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < size;) {
+      const std::size_t cr = std::min(raw.find('\r', i), size);
+      text.append(raw, i, cr - i);
+      if (cr < size && raw[cr + 1] != '\n') text += '\n';
+      i = cr + 1;
     }
     if (own.end == source.size && !text.ends_with('\n')) text += '\n';
     return text;

@@ -66,6 +66,8 @@ class CharacterMap {
   static constexpr std::uint32_t no_label = 1U << 31;
 
   static std::size_t first_grapheme_size(std::string_view text) {
+    // CR LF is the only pair of ASCII characters that forms one grapheme.
+    if (text.size() > 1 && ((text[0] | text[1]) & 0x80) == 0 && text[0] != '\r') return 1;
     utf8proc_int32_t state = 0;
     Character last = first_character(text);
     std::size_t size = last.size;
