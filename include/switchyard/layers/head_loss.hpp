@@ -67,7 +67,9 @@ CrossEntropy head_loss(const Tensor& head, In<Scalar> states, std::span<const To
     require_shape({soft->states.rows, soft->head.rows()}, {states.rows, head.rows()}, "distillation",
                   "the teacher's logits");
 
-  const Index room = std::min(states.rows, ceil_div(most_logits, head.rows()));
+  // A small head's logits stay in the cache, where fewer rows would not repay reading the head again.
+  const Index cached_rows = std::max<Index>(576, (Index{1} << 19) / head.rows());
+  const Index room = std::min({states.rows, ceil_div(most_logits, head.rows()), cached_rows});
   Scratch scratch = context.scratch();
   auto* sources = scratch.array<Index>(room);
   auto* losses = scratch.array<Real>(room);
@@ -76,7 +78,8 @@ CrossEntropy head_loss(const Tensor& head, In<Scalar> states, std::span<const To
       scratch.matrix<Scalar>(soft != nullptr ? room : 0, soft != nullptr ? soft->states.cols : 0);
   const auto taught = scratch.matrix<Real>(teacher_x.rows, head.rows());
   const auto dx = scratch.matrix<Scalar>(gradient != nullptr ? room : 0, states.cols);
-  const auto logits = scratch.matrix<Real>(room, head.rows());
+  // With a vocabulary of a power of two, all rows would start in one cache set.
+  const auto logits = scratch.matrix<Real>(room, head.rows() + 16).block({0, room}, {0, head.rows()});
   double sum = 0;
   for (Index next = 0; next < states.rows;) {
     Range rows;
