@@ -40,6 +40,8 @@ template <class Target>
 inline constexpr bool has_bfloat16_pairs = Target::bytes == 64;
 inline constexpr bool has_int16_pairs = true;
 
+// Operands are written {for AT&T|for Intel}, since a host may compile with -masm=intel.
+
 inline void add_int16_pairs(Integers<4>& sum, const Words<4>& x, const Words<4>& w) {
   Integers<4> held = sum + reinterpret_cast<Integers<4>>(
                                _mm_madd_epi16(reinterpret_cast<__m128i>(x), reinterpret_cast<__m128i>(w)));
@@ -49,26 +51,34 @@ inline void add_int16_pairs(Integers<4>& sum, const Words<4>& x, const Words<4>&
 SWITCHYARD_AVX2 inline void add_int16_pairs(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {
   Integers<8> held = sum;
   Words<8> products;
-  __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(held), "=x"(products) : "x"(x), "x"(w));
+  __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
+          : "+x"(held), "=x"(products)
+          : "x"(x), "x"(w));
   sum = held;
 }
 SWITCHYARD_AVX512 inline void add_int16_pairs(Integers<16>& sum, const Words<16>& x, const Words<16>& w) {
   Integers<16> held = sum;
   Words<16> products;
-  __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(held), "=v"(products) : "v"(x), "v"(w));
+  __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
+          : "+v"(held), "=v"(products)
+          : "v"(x), "v"(w));
   sum = held;
 }
 
 SWITCHYARD_AVX2 inline void add_nibble_pairs(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {
   Integers<8> held = sum;
   Words<8> products;
-  __asm__("vpmaddubsw %2, %3, %1\n\tvpaddw %1, %0, %0" : "+x"(held), "=x"(products) : "x"(x), "x"(w));
+  __asm__("vpmaddubsw {%2, %3, %1|%1, %3, %2}\n\tvpaddw {%1, %0, %0|%0, %0, %1}"
+          : "+x"(held), "=x"(products)
+          : "x"(x), "x"(w));
   sum = held;
 }
 SWITCHYARD_AVX512 inline void add_nibble_pairs(Integers<16>& sum, const Words<16>& x, const Words<16>& w) {
   Integers<16> held = sum;
   Words<16> products;
-  __asm__("vpmaddubsw %2, %3, %1\n\tvpaddw %1, %0, %0" : "+v"(held), "=v"(products) : "v"(x), "v"(w));
+  __asm__("vpmaddubsw {%2, %3, %1|%1, %3, %2}\n\tvpaddw {%1, %0, %0|%0, %0, %1}"
+          : "+v"(held), "=v"(products)
+          : "v"(x), "v"(w));
   sum = held;
 }
 SWITCHYARD_AVX2 inline void join_halves(Integers<8>& sum) {
@@ -82,19 +92,19 @@ SWITCHYARD_AVX512 inline void join_halves(Integers<16>& sum) {
 
 SWITCHYARD_AVX2 inline void add_byte_quads(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {
   Integers<8> held = sum;
-  __asm__("%{vex%} vpdpbusd %1, %2, %0" : "+x"(held) : "x"(x), "x"(w));
+  __asm__("%{vex%} vpdpbusd {%1, %2, %0|%0, %2, %1}" : "+x"(held) : "x"(x), "x"(w));
   sum = held;
 }
 SWITCHYARD_AVX512 inline void add_byte_quads(Integers<16>& sum, const Words<16>& x, const Words<16>& w) {
   Integers<16> held = sum;
-  __asm__("vpdpbusd %1, %2, %0" : "+v"(held) : "v"(x), "v"(w));
+  __asm__("vpdpbusd {%1, %2, %0|%0, %2, %1}" : "+v"(held) : "v"(x), "v"(w));
   sum = held;
 }
 
 SWITCHYARD_AVX512 inline void add_bfloat16_pairs(Native<float, 16>& sum, const Words<16>& x,
                                                  const Words<16>& w) {
   Native<float, 16> held = sum;
-  __asm__("vdpbf16ps %1, %2, %0" : "+v"(held) : "v"(x), "v"(w));
+  __asm__("vdpbf16ps {%1, %2, %0|%0, %2, %1}" : "+v"(held) : "v"(x), "v"(w));
   sum = held;
 }
 
