@@ -26,7 +26,7 @@ struct ContextOptions {
   InstructionSet instruction_set = best_instruction_set();
   Team team{};  ///< Set where other processes hold the rest of the batch or of the weights.
   /// Whether to use the processor's own instructions for bfloat16 and int8. With packed weights, they round
-  /// the tokens to that type too. Otherwise tokens keep at least 16 bits.
+  /// the tokens to that type too. Otherwise tokens keep at least 16 bits, except against int4 weights.
   bool dot_products = true;
   /// If set, the context starts no threads. It hands its work to this, in up to `threads` calls at a time.
   ParallelFor parallel_for{};

@@ -10,6 +10,20 @@
 
 namespace switchyard {
 
+namespace detail {
+
+template <class Scalar, class Input, class Output>
+concept OtherBuffers = !std::same_as<const Input, const Scalar> || !std::same_as<Output, Scalar>;
+
+template <class Scalar, class Input, class Output>
+void refuse_buffers() {
+  static_assert(!std::is_const_v<Output>, "the result is written to this buffer: give one that is not const");
+  static_assert(std::same_as<const Input, const Scalar> && std::same_as<const Output, const Scalar>,
+                "buffers hold the layer's own type: for a SwitchLayer<float>, write std::vector<float>");
+}
+
+}  // namespace detail
+
 template <class Data>
 struct SwitchOutput {
   Data y;
@@ -81,6 +95,23 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
                 double loss_weight = 1) const {
     this->require_own(pass.filled_by, gradients, name);
     switch_backward(this->weights(), this->options(), pass, dy, gradients, dx, context, loss_weight);
+  }
+
+  /// The three calls on buffers, for a buffer of another type. They only say what to write.
+  template <class X, class Y>
+  requires detail::OtherBuffers<Scalar, X, Y>
+  void operator()(MatrixView<X>, const TokenLayout&, MatrixView<Y>, Pass&, Context&) const {
+    detail::refuse_buffers<Scalar, X, Y>();
+  }
+  template <class X, class Y>
+  requires detail::OtherBuffers<Scalar, X, Y>
+  void forward(MatrixView<X>, const TokenLayout&, const Mode&, MatrixView<Y>, Pass&, Context&) const {
+    detail::refuse_buffers<Scalar, X, Y>();
+  }
+  template <class X, class Y>
+  requires detail::OtherBuffers<Scalar, X, Y>
+  void backward(const Pass&, MatrixView<X>, SwitchWeights&, MatrixView<Y>, Context&, double = 1) const {
+    detail::refuse_buffers<Scalar, X, Y>();
   }
 
  private:

@@ -24,5 +24,17 @@ void plain_vector(const sy::SwitchLayer<float>& layer, const std::vector<float>&
   std::ignore = layer(x);
 }
 
+// error: write std::vector<float>
+void buffer_of_doubles(const sy::SwitchLayer<float>& layer, std::vector<double>& x,
+                       sy::SwitchPass<float>& pass, sy::Context& context) {
+  layer(sy::as_matrix(x, 1, 4), {1, 1}, sy::as_matrix(x, 1, 4), pass, context);
+}
+
+// error: give one that is not const
+void constant_result(const sy::SwitchLayer<float>& layer, const std::vector<float>& x,
+                     sy::SwitchPass<float>& pass, sy::Context& context) {
+  layer.forward(sy::as_matrix(x, 1, 4), {1, 1}, sy::evaluation, sy::as_matrix(x, 1, 4), pass, context);
+}
+
 // error: write sy::packed(weights, sy::DType::int8, context)
 static_assert(sizeof(sy::Module<std::int8_t, sy::SwitchOptions, sy::SwitchWeights>) > 0);
