@@ -68,4 +68,21 @@ TEST_CASE("a lone layer comes back with its options, ready to train") {
   CHECK_THROWS_WITH(load_layer(file), names("no layer's options"));
 }
 
+TEST_CASE("a layer's file of version 1 opens, and one from a later release is refused") {
+  const SwitchLayer<float> original({.d_model = 4, .d_ff = 6, .experts = 2});
+  const TemporaryFolder folder;
+  const auto load_as = [&, file = folder.path() / "layer.safetensors"](Index version) {
+    json settings = detail::layer_json({original.options()});
+    settings.erase("noise_seed");
+    settings["format_version"] = version;
+    Context context;
+    save_weights(file, SwitchWeights::declare(original.options()), original.weights(), context,
+                 {{"switchyard_layer", settings.dump()}});
+    return load_layer(file);
+  };
+  CHECK(test::difference(load_as(1).weights(), original.weights()) == 0);
+  CHECK(load_as(1).weights().noise_seed == 0);
+  CHECK_THROWS_WITH(load_as(layer_format_version + 1), names("format_version"));
+}
+
 }  // namespace io_test

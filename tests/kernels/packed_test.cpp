@@ -92,6 +92,85 @@ TEST_CASE("a packed product is that of the converted weights, but for the tokens
                    times(rounded(weight, dtype, context), x.view(), context)) < tolerance);
 }
 
+/// Any shape, with rows whose sizes lie up to 2⁴⁰ apart, and some outliers.
+Matrix<float> uneven_matrix(Index rows, Index cols, std::uint64_t seed) {
+  Matrix<float> values = random_matrix<float>(rows, cols, seed);
+  for (Index i = 0; i < rows; ++i) {
+    const RandomStream draw = RandomStream(seed).at(i);
+    const auto exponent = static_cast<int>(draw.below(41, cols) - 20);
+    for (Index k = 0; k < cols; ++k)
+      values(i, k) = std::ldexp(values(i, k), exponent + (draw.below(100, k) == 0 ? 6 : 0));
+  }
+  return values;
+}
+
+double largest_in_row(const auto& values, Index row, Range across) {
+  double largest = 0;
+  for (Index k = across.begin; k < across.end; ++k)
+    largest = std::max<double>(largest, std::abs(values(row, k)));
+  return largest;
+}
+
+TEST_CASE("any weight is rounded to within its type's step, and packing it again changes nothing") {
+  Context context({.instruction_set = each_instruction_set()});
+  const DType dtype = each_packed_type();
+  for (std::uint64_t seed = 0; seed < 30; ++seed) {
+    CAPTURE(seed, name_of(dtype));
+    const Matrix<float> w =
+        uneven_matrix(1 + RandomStream(seed).below(90, 0), 1 + RandomStream(seed).below(700, 1), seed);
+    const Tensor once = packed_copy(tensor_of(w), dtype, context);
+    const Tensor got = convert(once, DType::float32, context);
+    Index beyond = 0;
+    for (Index i = 0; i < w.rows(); ++i) {
+      const double int8_step = largest_in_row(w, i, {0, w.cols()}) / 127;
+      for (Index k = 0; k < w.cols(); ++k) {
+        // An int4 group may clip an extreme value by a step, where that suits the others.
+        const double allowed = dtype == DType::int4
+                                   ? largest_in_row(w, i, run_from(k / 32 * 32, 32, w.cols())) / 6
+                               : dtype == DType::int8     ? 0.5001 * int8_step
+                               : dtype == DType::bfloat16 ? std::abs(w(i, k)) / 256
+                                                          : 0;
+        beyond += std::abs(got(i, k) - w(i, k)) <= allowed ? 0 : 1;
+      }
+    }
+    CHECK(beyond == 0);
+    CHECK(difference(convert(packed_copy(once, dtype, context), DType::float32, context).view(),
+                     got.view()) == 0);
+  }
+}
+
+TEST_CASE("a packed product of any shape is off by no more than its tokens' rounding") {
+  Context context(each_arithmetic());
+  const DType dtype = each_packed_type();
+  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+    CAPTURE(seed, name_of(dtype));
+    const RandomStream draw(seed);
+    const Index depth = 1 + draw.below(700, 0);
+    const Matrix<float> x = uneven_matrix(1 + draw.below(14, 1), depth, seed + 100);
+    const Tensor weight =
+        packed_copy(tensor_of(uneven_matrix(1 + draw.below(280, 2), depth, seed)), dtype, context);
+    const Tensor plain = convert(weight, DType::float32, context);
+    const MatrixView<const float> w = plain.values<float>();
+    const Matrix<float> y = times(weight, x.view(), context);
+    Index beyond = 0;
+    for (Index i = 0; i < y.rows(); ++i) {
+      const double token_error = (1e-5 + token_step(dtype, context)) * largest_in_row(x, i, {0, depth});
+      for (Index j = 0; j < y.cols(); ++j) {
+        double exact = 0;
+        double squares = 0;
+        for (Index k = 0; k < depth; ++k) {
+          exact += double{x(i, k)} * w(j, k);
+          squares += double{w(j, k)} * w(j, k);
+        }
+        // The errors are independent, and at most half a step each: this is about seven deviations of their
+        // sum.
+        beyond += std::abs(y(i, j) - exact) <= 2 * token_error * std::sqrt(squares) ? 0 : 1;
+      }
+    }
+    CHECK(beyond == 0);
+  }
+}
+
 TEST_CASE("a token's packed product is the same in any batch and on any number of threads") {
   ContextOptions options = each_arithmetic();
   Context alone(options);

@@ -173,6 +173,29 @@ TEST_CASE("any plan follows the rules of filling, and gives each served choice a
   CHECK(dropped > 1000);
 }
 
+TEST_CASE("under causal filling, no token's experts depend on a later token") {
+  Context context;
+  Index changed_by_look_ahead = 0;
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed);
+    scenario.options.priority = Priority::position;
+    const Index cut = RandomStream(seed).at("cut").below(scenario.logits.rows() + 1, 0);
+    Matrix<double> other = scenario.logits;
+    for (Index row = cut; row < other.rows(); ++row) std::reverse(other.row(row), other.row(row + 1));
+    const auto earlier_experts = [&](const Matrix<double>& logits, Filling filling) {
+      scenario.options.filling = filling;
+      List<Index> experts = route(logits, scenario.layout, scenario.options, context).plan.expert;
+      experts.resize(cut * scenario.options.top_k);
+      return experts;
+    };
+    REQUIRE(earlier_experts(other, Filling::causal) == earlier_experts(scenario.logits, Filling::causal));
+    if (earlier_experts(other, Filling::look_ahead) != earlier_experts(scenario.logits, Filling::look_ahead))
+      ++changed_by_look_ahead;
+  }
+  CHECK(changed_by_look_ahead > 50);
+}
+
 TEST_CASE("two members of a batch get the plan and statistics of one process") {
   Context alone;
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
