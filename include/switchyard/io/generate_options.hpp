@@ -47,8 +47,8 @@ inline nlohmann::json as_meant(const std::string& key, const nlohmann::json& val
   return value;
 }
 
-/// The settings that someone chose. Old files spell out every default, and there a max_length of 20 is no
-/// choice either.
+/// The settings that someone chose. Two of transformers' defaults differ from ours, and so are choices,
+/// except in old files, which spell out every default.
 inline nlohmann::json chosen_settings(const nlohmann::json& settings) {
   nlohmann::json chosen = nlohmann::json::object();
   Index defaults = 0;
@@ -62,9 +62,10 @@ inline nlohmann::json chosen_settings(const nlohmann::json& settings) {
     }
   }
   constexpr Index most_defaults_by_hand = 6;
-  if (defaults <= most_defaults_by_hand && settings.contains("max_length") &&
-      !settings["max_length"].is_null())
-    chosen["max_length"] = as_meant("max_length", settings["max_length"]);
+  for (const char* key : {"max_length", "top_k"}) {
+    if (defaults <= most_defaults_by_hand && settings.contains(key) && !settings[key].is_null())
+      chosen[key] = as_meant(key, settings[key]);
+  }
   return chosen;
 }
 

@@ -77,6 +77,7 @@ TEST_CASE("a model that samples has the top_k of transformers, and the caller's 
   const Sampling sampling = choice_for(samples).options.sampling.value();
   CHECK(std::tuple(sampling.temperature, sampling.top_k, sampling.top_p) == std::tuple(0.5, 50, 0.9));
   CHECK(choice_for({{"do_sample", true}, {"top_k", 0}}).options.sampling.value().top_k == 0);
+  CHECK(choice_for({{"top_k", 50}}, {{"do_sample", true}}).options.sampling.value().top_k == 50);
   CHECK(choice_for(samples, {{"top_k", 0}}).options.sampling.value().top_k == 0);
   CHECK_FALSE(choice_for(samples, {{"do_sample", false}}).options.sampling);
   CHECK_FALSE(choice_for(samples, {{"num_beams", 3}}).options.sampling);
