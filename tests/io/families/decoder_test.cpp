@@ -94,6 +94,8 @@ TEST_CASE("a setting of a decoder-only model that we would compute otherwise is 
       {"olmoe", {{"quantization_config", {{"quant_method", "gptq"}}}}, "gptq"},
       {"olmoe", {{"model_type", "jamba"}}, "qwen3_moe"},
       {"granitemoe", {{"intermediate_size", 10}}, "input_linear.weight: has shape [6, 40, 24]"},
+      {"granitemoe", {{"sliding_window", 2}}, "sliding_window"},
+      {"mixtral", {{"per_layer_config", {{"0", {{"rms_norm_eps", 5}}}}}}, "per_layer_config"},
       {"qwen2_moe", {{"use_sliding_window", true}}, "use_sliding_window"},
       {"qwen3_moe", {{"mlp_only_layers", json::array()}}, "model.layers.0.mlp.gate.weight is missing"},
       {"deepseek_v3", json::object(), "load_layer"}};
@@ -102,6 +104,24 @@ TEST_CASE("a setting of a decoder-only model that we would compute otherwise is 
     published.patch_config(patch);
     CHECK_THROWS_WITH(load_model(published.path()), names(cause));
   }
+}
+
+TEST_CASE(
+    "a rope_scaling with any entry replaces rope_parameters, and Qwen's window is off without its switch") {
+  const PublishedModel published("qwen2_moe");
+  const auto base_with = [&](const json& scaling) {
+    published.patch_config({{"rope_scaling", nullptr}});
+    published.patch_config({{"rope_theta", 5},
+                            {"rope_parameters", {{"rope_theta", 3}}},
+                            {"rope_scaling", scaling},
+                            {"sliding_window", 2}});
+    const auto attention = read_model_options(published.path()).block.attention;
+    CHECK_FALSE(attention.window);
+    return attention.rotary_base;
+  };
+  CHECK(base_with({{"rope_theta", 2}}) == 2);
+  CHECK(base_with({{"rope_type", "default"}}) == 5);
+  CHECK(base_with(json::object()) == 3);
 }
 
 TEST_CASE("a decoder-only model's max_length counts its prompt") {

@@ -43,6 +43,11 @@ TEST_CASE("settings that we cannot follow are refused") {
       {"qwen", "tokenizer_config.json", R"({"tokenizer_class": "T5Tokenizer"})", "Unigram for a T5Tokenizer"},
       {"t5_added", "tokenizer_config.json", R"({"tokenizer_class": "GPT2Tokenizer"})",
        "BPE for a GPT2Tokenizer"},
+      {"qwen", "tokenizer_config.json", R"({"fast_tokenizer_files": ["tokenizer.4.0.json"]})",
+       "fast_tokenizer_files"},
+      {"mixtral", "tokenizer.json",
+       R"({"normalizer": {"type": "Replace", "pattern": {"String": "#"}, "content": ""}})",
+       "Replace by nothing"},
       {"qwen", "config.json", R"({"model_type": "sidings"})", "sidings"},
       {"gpt2", "tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer"})", "needs tokenizer.json"},
       {"byt5", "tokenizer_config.json", R"({"eos_token": {"single_word": true}})", "single_word"},
@@ -51,6 +56,16 @@ TEST_CASE("settings that we cannot follow are refused") {
   const CopiedTokenizer copy(name);
   patch_json(copy.path() / file, json::parse(patch));
   CHECK_THROWS_WITH(copy.read(), names(cause));
+}
+
+TEST_CASE("further special tokens under the newer key of special_tokens_map.json join the config's") {
+  const CopiedTokenizer copy("gpt2");
+  patch_json(
+      copy.path() / "tokenizer_config.json",
+      {{"added_tokens_decoder", nullptr}, {"add_prefix_space", false}, {"extra_special_tokens", {"<W>"}}});
+  copy.write("special_tokens_map.json", R"({"extra_special_tokens": ["<X>", "<W>"]})");
+  const Tokenizer tokenizer = copy.read();
+  CHECK(tokenizer.encode_bare("<W><X>") == List<Token>{tokenizer.size() - 2, tokenizer.size() - 1});
 }
 
 TEST_CASE("a tokenizer that lacks a file is refused") {
@@ -75,8 +90,9 @@ TEST_CASE("a table of replacements that points outside itself is refused before 
 }
 
 TEST_CASE("a regular expression that PCRE2 might read in another way is refused") {
-  const std::string expression = GENERATE(R"(\w+)", R"(\h)", R"(\p{Han})", R"([\S])", "[a[b]]", "[a-z&&b]",
-                                          "a{1,3}+", "a{,3}", "(?m:.)", "(*ANY)a", "a*", "(a", "a\\");
+  const std::string expression =
+      GENERATE(R"(\w+)", R"(\h)", R"(\p{Han})", R"([\S])", "[a[b]]", "[a-z&&b]", "a{1,3}+", "a{,3}", "(?m:.)",
+               "(*ANY)a", "(?i:ss)", R"((?i:[\p{Lu}]))", "(?i:é)", "a*", "(a", "a\\");
   CHECK_THROWS_WITH(detail::Pattern::regex(expression, "rules"), names("rules: ") && names(expression));
 }
 

@@ -23,7 +23,7 @@ class DecoderFamily final : public Family {
   [[nodiscard]] ModelOptions read(const JsonObject& config, const WeightFiles& /*files*/) const override {
     require(table_.loads_whole, config.source(), "the latent attention of ", table_.model_type,
             " is not implemented. Its MoE layers can be read one by one, with load_layer()");
-    require_plain_attention(config);
+    require_plain_attention(table_, config);
     ModelOptions options = read_decoder_keys(table_, config);
     read_own_settings(config, options);
     require_same_gates(config, options.block);

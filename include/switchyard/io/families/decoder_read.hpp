@@ -14,10 +14,11 @@ inline JsonObject family_keys(const DecoderTable& table, const JsonObject& confi
   for (const char* other : {"num_experts", "num_local_experts"}) {
     if (!config.has(table.experts_key) && config.has(other)) keys[table.experts_key] = config.at(other);
   }
-  for (const char* rope : {"rope_scaling", "rope_parameters"}) {
-    if (config.has(rope) && config.object(rope).has("rope_theta"))
-      keys["rope_theta"] = config.object(rope).at("rope_theta");
-  }
+  // In transformers, the older key replaces the newer one as a whole.
+  const char* rope =
+      config.has("rope_scaling") && !config.at("rope_scaling").empty() ? "rope_scaling" : "rope_parameters";
+  if (config.has(rope) && config.object(rope).has("rope_theta"))
+    keys["rope_theta"] = config.object(rope).at("rope_theta");
   return {keys, config.source()};
 }
 
@@ -28,7 +29,7 @@ inline void require_value(const JsonObject& config, const std::string& key, cons
     config.refuse(key, concat(value, ", since ", what_else, " is not implemented"));
 }
 
-inline void require_plain_attention(const JsonObject& config) {
+inline void require_plain_attention(const DecoderTable& table, const JsonObject& config) {
   for (const char* rope : {"rope_scaling", "rope_parameters"}) {
     if (!config.has(rope)) continue;
     for (const char* key : {"rope_type", "type"})
@@ -42,6 +43,10 @@ inline void require_plain_attention(const JsonObject& config) {
   require_value(config, "is_causal", true, "attention to later tokens");
   require_value(config, "clip_qkv", nullptr, "clipping");
   require_value(config, "use_sliding_window", false, "this family's window");
+  // transformers' cache would apply a window that such a model's mask does not.
+  if (!table.has_key("sliding_window") && !table.has_window_switch)
+    require_value(config, "sliding_window", nullptr, "this family's window");
+  require_value(config, "per_layer_config", nlohmann::json::object(), "a setting for each block");
   if (!config.has("layer_types")) return;
   for (const nlohmann::json& type : config.at("layer_types")) {
     if (type != "full_attention") config.refuse("layer_types", "full_attention throughout");

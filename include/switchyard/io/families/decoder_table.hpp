@@ -15,6 +15,7 @@ struct DecoderTable {
   QueryKeyNorm query_key_norm = QueryKeyNorm::none;
   Scoring scoring = Scoring::softmax;  ///< Sigmoids come with a selection bias.
   bool loads_whole = true;             ///< Otherwise only its MoE layers can be read.
+  bool has_window_switch = false;      ///< sliding_window counts only under use_sliding_window.
 
   // The names of its tensors, below model.layers.N.
   const char* layer = "mlp.";
@@ -69,7 +70,8 @@ inline constexpr std::array<DecoderTable, 7> decoder_tables{{
          R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 24,
        "num_attention_heads": 16, "num_key_value_heads": 16, "num_experts": 60, "num_experts_per_tok": 4,
        "norm_topk_prob": false, "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632,
-       "decoder_sparse_step": 1, "mlp_only_layers": [], "max_position_embeddings": 32768, "qkv_bias": true})"},
+       "decoder_sparse_step": 1, "mlp_only_layers": [], "max_position_embeddings": 32768, "qkv_bias": true})",
+     .has_window_switch = true},
     {.model_type = "qwen3_moe",
      .architecture = "Qwen3MoeForCausalLM",
      .keys =
@@ -77,7 +79,8 @@ inline constexpr std::array<DecoderTable, 7> decoder_tables{{
        "num_key_value_heads": 4, "num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": false,
        "moe_intermediate_size": 768, "decoder_sparse_step": 1, "mlp_only_layers": [],
        "max_position_embeddings": 32768, "attention_bias": false})",
-     .query_key_norm = QueryKeyNorm::each_head},
+     .query_key_norm = QueryKeyNorm::each_head,
+     .has_window_switch = true},
     {.model_type = "deepseek_v3",
      .architecture = "DeepseekV3ForCausalLM",
      .keys =
@@ -96,9 +99,9 @@ inline constexpr std::array<DecoderTable, 7> decoder_tables{{
 
 /// Other spellings of a family's keys, and keys that are read only to be refused.
 inline constexpr std::array other_decoder_keys{
-    "is_causal",  "rope_parameters",    "rope_scaling",   "partial_rotary_factor",
-    "clip_qkv",   "use_sliding_window", "sliding_window", "max_window_layers",
-    "layer_types"};
+    "is_causal",   "rope_parameters",    "rope_scaling",   "partial_rotary_factor",
+    "clip_qkv",    "use_sliding_window", "sliding_window", "max_window_layers",
+    "layer_types", "per_layer_config"};
 
 inline constexpr std::array<ShapeKeys, 13> decoder_shape_keys{{
     {"_norm.weight", "", "hidden_size, or the heads' width"},

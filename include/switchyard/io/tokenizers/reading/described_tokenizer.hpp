@@ -36,6 +36,19 @@ inline bool drops_first_space(const JsonObject& steps) {
   return drops;
 }
 
+/// Where a text's first characters are deleted, transformers no longer knows its start, and adds no space.
+inline void require_known_start(const JsonObject& steps) {
+  const auto deletes = [](const JsonObject& step) {
+    return step.at("type") == "Replace" && step.get<std::string>("content").empty();
+  };
+  const auto marks_start = [](const JsonObject& step) {
+    return step.at("type") == "Metaspace" && prepend_scheme_of(step) == "first";
+  };
+  require(std::ranges::none_of(steps_of(steps, "normalizer", "normalizers"), deletes) ||
+              std::ranges::none_of(steps_of(steps, "pre_tokenizer", "pretokenizers"), marks_start),
+          steps.source(), "a Replace by nothing is not supported before a prepend_scheme of first");
+}
+
 inline Spellings spellings_of(const JsonObject& steps, const EncodingSteps& encoding,
                               const TokenTable& tokens, const JsonObject& config) {
   Spellings spellings{List<std::string>(tokens.size()), drops_first_space(steps)};
@@ -111,6 +124,7 @@ inline TokenizerParts described_tokenizer(const Description& description, bool i
 
   const JsonObject early_steps(steps, description.source());
   EncodingSteps encoding{nullptr, Normalizer(early_steps), WordSplitter(early_steps)};
+  require_known_start(early_steps);
   TokenTable tokens(read_model(description, steps["model"], settings, encoding));
   if (kind == TokenizerClass::as_written) add_listed_tokens(tokens_listed_in(written), tokens);
   add_listed_tokens(settings.listed(tokens_listed_in(written)), tokens);

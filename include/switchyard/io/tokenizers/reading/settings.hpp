@@ -68,6 +68,8 @@ class TokenizerSettings {
       if (config.get<bool>(key, false)) config.refuse(key, "false");
     }
     if (config.has("auto_map")) config.refuse("auto_map", "absent, since it names a tokenizer in Python");
+    if (config.has("fast_tokenizer_files"))
+      config.refuse("fast_tokenizer_files", "absent, since only tokenizer.json is read");
 
     nlohmann::json values = config.values();
     gather_extra_tokens(values);
@@ -153,10 +155,18 @@ class TokenizerSettings {
     if (!tokens.empty() || !values.contains(extra_key)) values[extra_key] = tokens;
   }
 
+  /// The file's further tokens join the config's under the newer key, and give way to them under the older.
   static void add_special_tokens(const JsonObject& file, nlohmann::json& values) {
     nlohmann::json tokens = file.values();
     gather_extra_tokens(tokens);
-    if (values.contains(extra_key)) tokens.erase(extra_key);
+    const auto own = values.find(extra_key);
+    if (own != values.end() && own->is_array() && file.has(newer_extra_key) &&
+        file.at(newer_extra_key).is_array()) {
+      for (const nlohmann::json& token : file.at(newer_extra_key)) {
+        if (std::count(own->begin(), own->end(), token) == 0) own->push_back(token);
+      }
+    }
+    if (own != values.end()) tokens.erase(extra_key);
     values.update(tokens);
   }
 

@@ -20,9 +20,21 @@ inline std::size_t category_escape_size(std::string_view text) {
   return is_category ? close + 1 : 0;
 }
 
+/// Where case is ignored, only Oniguruma takes ß for "ss", or folds a category. So such a group may hold only
+/// small ASCII letters, and no pair that is also one character.
+inline bool starts_a_plain_caseless_group(std::string_view text) {
+  constexpr std::string_view opening = "(?i:";
+  constexpr std::array ligatures{"ss", "st", "ff", "fi", "fl"};
+  if (!text.starts_with(opening)) return false;
+  const std::string_view body = text.substr(0, text.find(')')).substr(opening.size());
+  return body.find_first_not_of("abcdefghijklmnopqrstuvwxyz'|[]") == std::string_view::npos &&
+         std::ranges::all_of(ligatures,
+                             [&](const char* pair) { return body.find(pair) == std::string_view::npos; });
+}
+
 inline bool starts_a_shared_group(std::string_view text) {
-  constexpr std::array kinds{"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
-  return (!text.starts_with("(?") && !text.starts_with("(*")) ||
+  constexpr std::array kinds{"(?:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
+  return (!text.starts_with("(?") && !text.starts_with("(*")) || starts_a_plain_caseless_group(text) ||
          std::ranges::any_of(kinds, [&](const char* kind) { return text.starts_with(kind); });
 }
 
