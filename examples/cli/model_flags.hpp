@@ -152,10 +152,12 @@ struct NewModelFlags {
   /// A tokenizer is trained only once: after that, it comes from the checkpoint.
   [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::Corpus& corpus,
                                             const std::optional<std::filesystem::path>& checkpoint) const {
-    if (pieces && !checkpoint) note(fmt::format("Training a tokenizer of {} pieces", *pieces));
-    const sy::Tokenizer tokenizer = !pieces      ? open_tokenizer(tokenizer_name)
-                                    : checkpoint ? sy::Tokenizer::from_folder(*checkpoint)
-                                                 : sy::train_tokenizer(corpus, *pieces);
+    const sy::Tokenizer tokenizer = [&] {
+      if (!pieces) return open_tokenizer(tokenizer_name);
+      if (checkpoint) return sy::Tokenizer::from_folder(*checkpoint);
+      note(fmt::format("Training a tokenizer of {} pieces", *pieces));
+      return sy::train_tokenizer(corpus, *pieces);
+    }();
     return family ? tokenizer.for_decoder() : tokenizer;
   }
 

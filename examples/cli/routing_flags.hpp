@@ -136,6 +136,12 @@ struct RoutingFlags {
     });
   }
 
+  /// A new model's family may renormalise its gates, which a single choice cannot.
+  void apply_to_new(sy::RoutingOptions& routing, bool is_top_1) const {
+    if (is_top_1) routing.renormalize = false;
+    apply(routing);
+  }
+
   /// Puts these flags on top of a trained model's routing. False if no gate scale keeps its function.
   template <class Scalar>
   bool apply_to(sy::EncoderDecoder<Scalar>& trained,

@@ -30,6 +30,16 @@ std::string sweep_table(const Json& rows) {
   return table(columns, rows) + "The last two are speed-ups to the first row's final loss.\n";
 }
 
+/// `word` stands for an unset number.
+template <class Number>
+sy::List<std::optional<Number>> numbers_or(const char* word, const std::vector<std::string>& given,
+                                           const char* what) {
+  sy::List<std::optional<Number>> numbers;
+  for (const std::string& text : given)
+    numbers.push_back(text == word ? std::nullopt : std::optional(parse_number<Number>(text, what, word)));
+  return numbers;
+}
+
 struct SweepCommand : Command {
   DataFlags data;
   NewModelFlags model;
@@ -39,6 +49,7 @@ struct SweepCommand : Command {
   std::optional<Index> evaluate_every;
   std::vector<std::string> experts;
   std::vector<std::string> factors{"1.25"};
+  std::vector<std::string> balance_weights{"0.01"};
   OptimizerFlags optimizer{.decay = sy::Schedule::Decay::linear, .rule = sy::Rule::adamw};
 
   void add_options(CLI::App& app) {
@@ -54,7 +65,8 @@ struct SweepCommand : Command {
         ->default_str("");
     vary("--factors", factors, "Capacity factors, or 'dropless'");
     vary("--top-k", grid.top_ks, "Experts for each token");
-    vary("--balance-weight", grid.balance_weights, "Weights of the balancing loss");
+    vary("--balance-weight", balance_weights,
+         "Weights of the balancing loss, or 'bias' for a selection bias in its place");
     add_choice(app, "--precision", grid.precisions,
                {sy::Precision::float32, sy::Precision::selective, sy::Precision::bfloat16},
                "'selective' is bfloat16 with a float32 router")
@@ -80,11 +92,9 @@ struct SweepCommand : Command {
   }
 
   [[nodiscard]] sy::List<sy::Setting> settings() {
-    grid.experts = experts.empty() ? sy::List{sweep.model.block.experts} : sy::List<std::optional<Index>>();
-    for (const std::string& word : experts) {
-      grid.experts.push_back(word == "dense" ? std::nullopt
-                                             : std::optional(parse_number<Index>(word, "experts", "dense")));
-    }
+    grid.experts = experts.empty() ? sy::List{sweep.model.block.experts}
+                                   : numbers_or<Index>("dense", experts, "experts");
+    grid.balance_weights = numbers_or<double>("bias", balance_weights, "balance weight");
     grid.capacities = parse_factors(factors);
     return grid.settings();
   }
@@ -92,10 +102,8 @@ struct SweepCommand : Command {
   void run() {
     launcher::require_one_process("sweep");
     sweep.model = model.options();
-    // A family may renormalise its gates, which only several choices can.
-    if (std::ranges::all_of(grid.top_ks, [](Index k) { return k == 1; }))
-      sweep.model.block.routing.renormalize = false;
-    routing.apply(sweep.model.block.routing);
+    routing.apply_to_new(sweep.model.block.routing,
+                         std::ranges::all_of(grid.top_ks, [](Index k) { return k == 1; }));
     const sy::List<sy::Setting> all = settings();
     if (std::ranges::none_of(all, [](const sy::Setting& setting) { return setting.experts.has_value(); }))
       note("Every setting is dense, so nothing about routing applies to these runs");

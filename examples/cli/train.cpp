@@ -166,7 +166,7 @@ struct TrainCommand : RunCommand {
     sy::ModelOptions model = dense ? new_model.options().dense() : new_model.options();
     refuse_expert_flags(*flags, model);
     model = capacity.applied_to(model);
-    routing.apply(model.block.routing);
+    routing.apply_to_new(model.block.routing, routing.has("top_k") && routing.given.top_k == 1);
     model.validate();
     say_if_looking_ahead(model);
     if (const std::string type = to_json(model)["model_type"]; type != new_model.family.value_or(type))
@@ -201,6 +201,9 @@ struct FinetuneCommand : RunCommand {
 };
 
 struct DistillCommand : RunCommand {
+  static constexpr std::array flags_without_effect{"--expert-dropout", "--balance-weight", "--z-weight",
+                                                   "--jitter", "--selection-bias"};
+
   ModelFlags source;
   double teacher_share = 0.25;
 
@@ -210,11 +213,12 @@ struct DistillCommand : RunCommand {
     app.add_option("--teacher-share", teacher_share,
                    "Weight of the teacher's probabilities. The labels have the rest");
     RunCommand::add_options(app);
+    for (const char* flag : flags_without_effect) app.get_option(flag)->group("");  // left out of the help
   }
 
   void run() {
     start();
-    for (const char* flag : {"--expert-dropout", "--balance-weight", "--z-weight", "--jitter"})
+    for (const char* flag : flags_without_effect)
       sy::require(flags->count(flag) == 0, flag, "the student is dense, and the teacher is not trained");
     train_from(source, [&](auto trained) { return sy::distillation_job(trained, teacher_share, *context); });
   }

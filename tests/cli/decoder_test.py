@@ -10,6 +10,12 @@ NEW = ["train", "--text", "text.txt", *SMALL, "--blocks", 2, "--optimizer", "ada
 
 
 class DecoderOnly(CommandTest):
+    def test_a_family_that_renormalises_its_gates_trains_with_one_choice(self):
+        single = [*NEW, "--family", "mixtral", "--top-k", 1, "--steps", 1, "--out", "run"]
+        self.refuses("renormalize needs top_k above 1", *single, "--renormalize")
+        self.output(*single)
+        self.assertEqual(self.result("info", "run")["top_k"], 1)
+
     def test_from_training_to_text(self):
         run = self.result(*NEW, "--family", "granitemoe", "--kv-heads", 2, "--steps", 150, "--out", "run")
         self.assertLess(run["heldout_loss"], run["initial_loss"] / 3)

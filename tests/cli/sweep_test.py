@@ -41,6 +41,15 @@ class Sweep(CommandTest):
         )
         self.refuses("cannot resume", *SWEEP, "--steps", 20)
 
+    def test_a_selection_bias_is_one_way_to_balance(self):
+        rows = self.result(*SWEEP, "--balance-weight", "0.01,bias,0", "--steps", 20)["settings"]
+        self.assertEqual(
+            [(row["setting"], row["balance_weight"], row["selection_bias"]) for row in rows],
+            [("balance 0.01", 0.01, False), ("balance by bias", 0, True), ("balance 0", 0, False)],
+        )
+        self.assertLess(rows[1]["dropped_share"], rows[2]["dropped_share"])
+        self.refuses("expected a number or 'bias'", *SWEEP, "--balance-weight", "loss")
+
     def test_ctrl_c_saves_and_other_settings_are_refused(self):
         process = self.start(*SWEEP, "--steps", 1_000_000, "--schedule", "constant")
         wait_for(lambda: any(log.stat().st_size > 2000 for log in self.folder.glob("out/runs/*/*/metrics.jsonl")))

@@ -25,7 +25,8 @@ inline nlohmann::ordered_json setting_row(const SettingResult& result, const Set
   nlohmann::ordered_json routing = {{"top_k", setting.top_k},
                                     {"renormalize", result.routing.renormalize},
                                     {"reroute_rounds", result.routing.reroute_rounds},
-                                    {"balance_weight", setting.balance_weight}};
+                                    {"balance_weight", result.routing.balance_weight},
+                                    {"selection_bias", result.routing.selection_bias}};
   routing.update(capacity_figures(setting.capacity, result.routing.group, pooled_routing(result)));
   routing["dropped_share_deviation"] = or_null(over_seeds(result, [](const Evaluation& end) {
                                                  return end.routing.pooled().dropped_share();

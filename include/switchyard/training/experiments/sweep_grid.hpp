@@ -28,7 +28,8 @@ struct Setting {
   std::optional<Index> experts{};
   Capacity capacity = factor(1.25);
   Index top_k = 1;
-  double balance_weight = RoutingOptions{}.balance_weight;
+  /// Unset: a selection bias balances the experts, and no loss does.
+  std::optional<double> balance_weight = RoutingOptions{}.balance_weight;
   Precision precision = Precision::float32;
   double initial_scale = Initialization{}.scale;
 
@@ -40,7 +41,7 @@ struct Setting {
     return {experts ? concat(*experts, " experts") : "dense",
             if_sparse(concat("top-", top_k)),
             if_sparse((capacity.kind() == Capacity::Kind::factor ? "factor " : "") + capacity.label()),
-            if_sparse("balance " + shortest_decimal(balance_weight)),
+            if_sparse("balance " + (balance_weight ? shortest_decimal(*balance_weight) : "by bias")),
             std::string(name_of(precision)),
             "init " + shortest_decimal(initial_scale)};
   }
@@ -52,7 +53,8 @@ struct Setting {
     routing.capacity = capacity;
     routing.evaluation_capacity.reset();
     routing.top_k = top_k;
-    routing.balance_weight = balance_weight;
+    routing.balance_weight = balance_weight.value_or(0);
+    routing.selection_bias = routing.selection_bias || !balance_weight;
     routing.bfloat16_router = precision == Precision::bfloat16;
     // Each of these two applies to one kind of top_k only, and a sweep may have both kinds.
     routing.renormalize = routing.renormalize && top_k > 1;
@@ -66,7 +68,7 @@ struct SweepGrid {
   List<std::optional<Index>> experts{8};  ///< Unset: dense.
   List<Capacity> capacities{Setting{}.capacity};
   List<Index> top_ks{1};
-  List<double> balance_weights{Setting{}.balance_weight};
+  List<std::optional<double>> balance_weights{Setting{}.balance_weight};  ///< Unset: a selection bias.
   List<Precision> precisions{Precision::float32};
   List<double> initial_scales{Setting{}.initial_scale};
   bool equal_slots = false;  ///< Divides each factor by top_k, as the paper's capacity has no k in it.
