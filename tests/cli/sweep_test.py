@@ -39,7 +39,14 @@ class Sweep(CommandTest):
         self.assertEqual(
             self.result(*flags, "--experts", "dense")["settings"][0]["heldout_loss"], dense["heldout_loss"]
         )
+        rows = self.result(*flags, "--experts", 4, "--top-k", "1,2")["settings"]
+        self.assertEqual([row["renormalize"] for row in rows], [False, True])
+        self.assertEqual(rows[0]["heldout_loss"], sparse["heldout_loss"])
         self.refuses("cannot resume", *SWEEP, "--steps", 20)
+
+    def test_runs_with_other_gates_are_not_taken_for_renormalised_ones(self):
+        self.output(*SWEEP, "--top-k", 2, "--steps", 2)
+        self.refuses("renormalize was false", *SWEEP, "--top-k", 2, "--steps", 2, "--renormalize")
 
     def test_a_selection_bias_is_one_way_to_balance(self):
         rows = self.result(*SWEEP, "--balance-weight", "0.01,bias,0", "--steps", 20)["settings"]

@@ -41,7 +41,12 @@ inline std::optional<nlohmann::json> stored_identity(const SweepOptions& sweep) 
 /// Runs that differ in more than their settings and seeds cannot be compared, so they never share a folder.
 inline void claim_folder(const SweepOptions& sweep, const Dataset& data,
                          const std::optional<nlohmann::json>& stored) {
-  nlohmann::json identity = identity_of(sweep.model, sweep.training, data);
+  // Only runs with top-k above 1 renormalise, and each checks that for itself. So a sweep can be widened to
+  // them.
+  ModelOptions other = sweep.model;
+  other.block.routing.renormalize = !other.block.routing.renormalize;
+  const bool began_as_other = stored && stored->value("model", nlohmann::json()) == to_json(other);
+  nlohmann::json identity = identity_of(began_as_other ? other : sweep.model, sweep.training, data);
   identity.update(sweep.run.identity);
   identity["evaluation_examples"] = sweep.run.evaluation_examples;
   identity["format_version"] = checkpoint_format_version;
