@@ -2,14 +2,19 @@
 // all tokens would take more memory than the rest of a pass.
 #pragma once
 
+#include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include <switchyard/kernels/grouped_products.hpp>
 #include <switchyard/layers/cross_entropy.hpp>
 
 namespace switchyard {
 
-inline constexpr Index most_logits_at_once = Index{1} << 24;
+/// 576 rows repay reading the head again, and a small head's logits then stay in the cache.
+inline Index logits_at_once(Index vocabulary) {
+  return std::clamp(576 * vocabulary, Index{1} << 19, Index{1} << 24);
+}
 
 /// A teacher's probabilities p = softmax(states · headᵀ), with a row for each label. The target of the
 /// cross-entropy becomes (1 − share) · the label + share · p.
@@ -54,7 +59,7 @@ Real soft_cross_entropy_row(InstructionSet isa, Real* h, Token label, Real* taug
 template <ActivationScalar Scalar>
 CrossEntropy head_loss(const Tensor& head, In<Scalar> states, std::span<const Token> labels, Context& context,
                        const HeadGradient<Scalar>* gradient = nullptr,
-                       Index most_logits = most_logits_at_once) {
+                       std::optional<Index> most_logits = {}) {
   using Real = RealOf<Scalar>;
   detail::require_labels(labels, {states.rows, head.rows()});
   const Index all_labels = context.group().total(count_labels(labels));
@@ -67,9 +72,8 @@ CrossEntropy head_loss(const Tensor& head, In<Scalar> states, std::span<const To
     require_shape({soft->states.rows, soft->head.rows()}, {states.rows, head.rows()}, "distillation",
                   "the teacher's logits");
 
-  // A small head's logits stay in the cache, where fewer rows would not repay reading the head again.
-  const Index cached_rows = std::max<Index>(576, (Index{1} << 19) / head.rows());
-  const Index room = std::min({states.rows, ceil_div(most_logits, head.rows()), cached_rows});
+  const Index room =
+      std::min(states.rows, ceil_div(most_logits.value_or(logits_at_once(head.rows())), head.rows()));
   Scratch scratch = context.scratch();
   auto* sources = scratch.array<Index>(room);
   auto* losses = scratch.array<Real>(room);

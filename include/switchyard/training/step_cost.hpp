@@ -86,7 +86,7 @@ inline StepCost step_cost(const ModelOptions& options, const OptimizerOptions& o
     }
   }
   cost.activations +=
-      std::min(targets * as_double(options.vocabulary), as_double(most_logits_at_once)) * real;
+      std::min(targets * as_double(options.vocabulary), as_double(logits_at_once(options.vocabulary))) * real;
   if (layout.model > 1) cost.model_sums = summed_rows * d * real;
   return cost;
 }
