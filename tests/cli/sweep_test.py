@@ -44,9 +44,10 @@ class Sweep(CommandTest):
         self.assertEqual(rows[0]["heldout_loss"], sparse["heldout_loss"])
         self.refuses("cannot resume", *SWEEP, "--steps", 20)
 
-    def test_runs_with_other_gates_are_not_taken_for_renormalised_ones(self):
-        self.output(*SWEEP, "--top-k", 2, "--steps", 2)
-        self.refuses("renormalize was false", *SWEEP, "--top-k", 2, "--steps", 2, "--renormalize")
+    def test_only_runs_with_several_choices_renormalise_and_they_resume_only_so(self):
+        rows = self.result(*SWEEP, "--top-k", "1,2", "--steps", 2, "--renormalize")["settings"]
+        self.assertEqual([row["renormalize"] for row in rows], [False, True])
+        self.refuses("renormalize was true", *SWEEP, "--top-k", "1,2", "--steps", 2)
 
     def test_a_selection_bias_is_one_way_to_balance(self):
         rows = self.result(*SWEEP, "--balance-weight", "0.01,bias,0", "--steps", 20)["settings"]

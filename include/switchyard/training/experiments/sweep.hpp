@@ -38,15 +38,19 @@ inline std::optional<nlohmann::json> stored_identity(const SweepOptions& sweep) 
   return latest_checkpoint_of_sweep(sweep.run.folder) ? std::optional(stored.values()) : std::nullopt;
 }
 
+/// Only runs with top-k above 1 renormalise, and each checks that for itself. So the folder leaves it out,
+/// unless it has it stored.
+inline ModelOptions shared_model(ModelOptions model, const std::optional<nlohmann::json>& stored) {
+  RoutingOptions& routing = model.block.routing;
+  routing.renormalize = stored && routing.top_k > 1;
+  if (stored && stored->value("model", nlohmann::json()) != to_json(model)) routing.renormalize = false;
+  return model;
+}
+
 /// Runs that differ in more than their settings and seeds cannot be compared, so they never share a folder.
 inline void claim_folder(const SweepOptions& sweep, const Dataset& data,
                          const std::optional<nlohmann::json>& stored) {
-  // Only runs with top-k above 1 renormalise, and each checks that for itself. So a sweep can be widened to
-  // them.
-  ModelOptions other = sweep.model;
-  other.block.routing.renormalize = !other.block.routing.renormalize;
-  const bool began_as_other = stored && stored->value("model", nlohmann::json()) == to_json(other);
-  nlohmann::json identity = identity_of(began_as_other ? other : sweep.model, sweep.training, data);
+  nlohmann::json identity = identity_of(shared_model(sweep.model, stored), sweep.training, data);
   identity.update(sweep.run.identity);
   identity["evaluation_examples"] = sweep.run.evaluation_examples;
   identity["format_version"] = checkpoint_format_version;
