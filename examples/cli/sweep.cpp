@@ -49,8 +49,8 @@ struct SweepCommand : Command {
   std::optional<Index> evaluate_every;
   std::vector<std::string> experts;
   std::vector<std::string> factors{"1.25"};
-  std::vector<std::string> balance_weights{"0.01"};
-  OptimizerFlags optimizer{.decay = sy::Schedule::Decay::linear, .rule = sy::Rule::adamw};
+  std::vector<std::string> balance_weights{sy::shortest_decimal(sy::RoutingOptions{}.balance_weight)};
+  OptimizerFlags optimizer{.decay = sy::Schedule::Decay::linear};
 
   void add_options(CLI::App& app) {
     data.add_text_to(app)->required();

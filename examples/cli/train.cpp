@@ -213,6 +213,9 @@ struct DistillCommand : RunCommand {
     app.add_option("--teacher-share", teacher_share,
                    "Weight of the teacher's probabilities. The labels have the rest");
     RunCommand::add_options(app);
+    app.add_option("--new-weights-rate", optimizer.new_weights_rate,
+                   "The least rate of the student's new networks (default: that of train)")
+        ->group("Optimization");
     for (const char* flag : flags_without_effect) app.get_option(flag)->group("");  // left out of the help
   }
 

@@ -61,6 +61,21 @@ class Bench(CommandTest):
 
 
 class Training(CommandTest):
+    def test_a_resumed_run_keeps_its_optimizer_and_refuses_another(self):
+        own = ["--optimizer", "adamw", "--learning-rate", 0.003, "--weight-decay", 0.1]
+        self.output(*TRAIN, *own, "--steps", 2, "--out", "halves")
+        again = [*TRAIN, "--steps", 4, "--out", "halves", "--resume"]
+        self.refuses("the run began with adamw", *again, "--optimizer", "adafactor")
+        self.refuses("learning_rate was 0.003", *again, "--learning-rate", 0.004)
+        self.assertEqual(self.result(*again)["loss"], self.result(*TRAIN, *own, "--steps", 4, "--out", "whole")["loss"])
+        self.output(*TRAIN, "--schedule", "linear", "--steps", 2, "--out", "linear")
+        self.refuses("A linear schedule fixes", *TRAIN, "--steps", 4, "--out", "linear", "--resume")
+
+    def test_a_rate_of_a_hundredth_is_the_papers_schedule(self):
+        self.output(*TRAIN, "--learning-rate", 0.01, "--steps", 1, "--out", "run")
+        schedule = json.loads((self.folder / "run/checkpoint-1/training.json").read_text())["recipe"]["schedule"]
+        self.assertEqual((schedule["decay"], schedule["hold"]), ("inverse-sqrt", 10_000))
+
     def test_ctrl_c_saves_and_the_resumed_run_is_the_unbroken_one(self):
         train = [*TRAIN, "--vocab-size", 25, "--dtype", "bfloat16", "--eval-every", 1]
         process = self.start(*train, "--out", "broken", "--steps", 100_000)
@@ -129,6 +144,7 @@ class Training(CommandTest):
         self.assertEqual((tuned["pairs"], tuned["truncated_pairs"]), (200, long_words))
         gentle = self.result("distill", "--teacher", "tuned", *pairs, "--out", "gentle")
         self.assertLess(gentle["heldout_loss"], gentle["initial_loss"])
+        self.refuses("the student is dense", "distill", "--teacher", "tuned", *pairs, "--selection-bias", "--out", "x")
         student = self.result("distill", "--teacher", "tuned", *pairs, "--learning-rate", 0.01, "--out", "student")
         self.assertLess(student["heldout_loss"], 0.8 * student["initial_loss"])
         self.assertEqual(student["parameters"], self.result("info", "dense")["parameters"])

@@ -27,15 +27,49 @@ TEST_CASE("other routing keeps an upcycled model's loss, unless the caller sets 
   CHECK(reroute(model, routing) == GateFit::lost);
 }
 
-TEST_CASE("a run resumes with the AdamW that was usual when it began") {
+TEST_CASE("a run resumes with the optimizer that it began with") {
   const OptimizerOptions began =
-      GENERATE(plain_adamw(16), usual_optimizer(Stage::pretraining, Rule::adamw, 16));
+      GENERATE(plain_adamw(16), usual_optimizer(Stage::pretraining, Rule::adamw, 16),
+               usual_optimizer(Stage::distillation, Rule::adafactor, 16),
+               OptimizerOptions{AdamW{0.5, 0.6, 1e-3}, ending_at(40, 0.1), 0.2, 3, true});
   const TemporaryFolder folder;
   runs::run({.folder = folder.path(), .steps = 1}, {began});
-  const OptimizerOptions usual =
-      usual_optimizer_for_run(Stage::pretraining, Rule::adamw, 16, folder.path() / "checkpoint-1");
-  CHECK(runs::run({.folder = folder.path(), .steps = 2, .if_exists = IfExists::resume}, {usual}).first_step ==
-        1);
+  const OptimizerOptions stored = optimizer_of_run(folder.path() / "checkpoint-1");
+  CHECK(
+      runs::run({.folder = folder.path(), .steps = 2, .if_exists = IfExists::resume}, {stored}).first_step ==
+      1);
+}
+
+TEST_CASE("a narrow model pre-trains at a higher rate, until the paper's schedule falls below that") {
+  const auto rate = [](Index d_model, Index step) {
+    return usual_optimizer(Stage::pretraining, Rule::adafactor, d_model).schedule.at(step);
+  };
+  CHECK(rate(16, 1) == Approx(0.04));
+  CHECK(rate(256, 1) == Approx(0.02));
+  CHECK(rate(256, 2'500) == Approx(0.02));
+  CHECK(rate(256, 6'400) == Approx(1.0 / 80));
+  for (const Index step : {1, 10'000, 40'000}) CHECK(rate(2048, step) == Schedule::paper().at(step));
+}
+
+TEST_CASE("a student's new networks step at the rate of pre-training, and the rest at that of fine-tuning") {
+  const Rule rule = GENERATE(Rule::adafactor, Rule::adamw);
+  Context context;
+  const EncoderDecoder<float> teacher(small_model());
+  const auto after_a_step = [&](const OptimizerOptions& optimizer) {
+    Job<float> job = distillation_job(teacher, 0.25, context);
+    Trainer<float> student(job.model, std::move(*job.weights), {optimizer}, context);
+    student.step(reversals(16));
+    return student.weights();
+  };
+  const ModelWeights usual = after_a_step(usual_optimizer(Stage::distillation, rule, 16));
+  OptimizerOptions one_rate = usual_optimizer(Stage::finetuning, rule, 16);
+  const ModelWeights slow = after_a_step(one_rate);
+  one_rate.schedule.rate = usual_optimizer(Stage::pretraining, rule, 16).schedule.rate;
+  const ModelWeights fast = after_a_step(one_rate);
+  const auto network = [](const ModelWeights& of, Index block) { return of.encoder.blocks[block].dense.wo; };
+  CHECK(difference(network(usual, 0), network(slow, 0)) == 0);
+  CHECK(difference(network(usual, 1), network(fast, 1)) < 1e-6);
+  CHECK(difference(network(slow, 1), network(fast, 1)) > 1e-3);
 }
 
 TEST_CASE("fine-tuning adds dropout to an encoder-decoder alone, and a student has no shared expert") {

@@ -42,15 +42,6 @@ inline void require_same_end(const ModelOptions& model, const Tokenizer& tokeniz
           ", and the model's eos_token_id is ", model.tokens.end);
 }
 
-/// usual_optimizer(), or the one that was usual when the run of `checkpoint` began.
-inline OptimizerOptions usual_optimizer_for_run(Stage stage, Rule rule, Index d_model,
-                                                const std::optional<std::filesystem::path>& checkpoint) {
-  const bool is_plain =
-      checkpoint && stage == Stage::pretraining && rule == Rule::adamw &&
-      !read_checkpoint_notes(*checkpoint).at("recipe").flatten().contains("/optimizer/scales_queries");
-  return is_plain ? plain_adamw(d_model) : usual_optimizer(stage, rule, d_model);
-}
-
 /// What other routing does to the size of a trained model's outputs.
 enum class GateFit : std::uint8_t {
   kept,      ///< Nothing, or what the caller's own gate scale does.
@@ -113,7 +104,7 @@ Job<Scalar> distillation_job(const EncoderDecoder<Scalar>& whole, double teacher
       options, share_of(whole.weights(), partition), partition);
   const Teacher<Scalar> objective = [teacher, teach = distillation(*teacher, teacher_share)](
                                         const Batch& batch, Context& in) { return teach(batch, in); };
-  return {Stage::finetuning,
+  return {Stage::distillation,
           options.dense(),
           student_weights(options, whole.weights()),
           objective,

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
+#include <string>
 #include <variant>
 
 #include <switchyard/training/optimizers/adafactor.hpp>
@@ -21,6 +23,9 @@ struct OptimizerOptions {
   /// The routers start near zero, where Adafactor's relative steps would never move them. They then step as
   /// if their RMS were at least 4 / sqrt(d_model). The trainer sets it for an upcycled model.
   bool has_new_routers = false;
+  /// New weights among trained ones, such as a student's networks, have further to go. They follow the
+  /// schedule as if its rate were at least this.
+  double new_weights_rate = 0;
 
   [[nodiscard]] List<Moment> moments_for(const Piece& weight) const {
     return std::visit([&](const auto& chosen) { return chosen.moments_for(weight); }, rule);
@@ -38,6 +43,7 @@ struct OptimizerOptions {
     schedule.validate();
     require_not_negative(weight_decay, "optimizer", "weight_decay");
     require_not_negative(clip_norm, "optimizer", "clip_norm");
+    require_not_negative(new_weights_rate, "optimizer", "new_weights_rate");
   }
 };
 
@@ -51,10 +57,10 @@ class Optimizer {
   Optimizer(const OptimizerOptions& options, const Weights& gradients)
       : Optimizer(options, gradients, gradients, {}) {}
 
-  /// For one process's share of weights whose shapes are those of `whole`.
+  /// For one process's share of weights whose shapes are those of `whole`. `new_weights` are names.
   template <class Weights>
   Optimizer(const OptimizerOptions& options, const Weights& gradients, const Weights& whole,
-            const Partition& partition)
+            const Partition& partition, const std::set<std::string>& new_weights = {})
       : options_(options) {
     options.validate();
     const List<const Tensor*> slopes = tensors_of(gradients);
@@ -68,6 +74,8 @@ class Optimizer {
       tensor.decays = parameter.is_narrowable() || parameter.role == Role::router;
       if (options.has_new_routers && parameter.role == Role::router)
         tensor.least_size = 4 / std::sqrt(as_double(piece.whole.cols));
+      if (new_weights.contains(tensor.name))
+        tensor.rate_factor = std::max(1.0, options.new_weights_rate / options.schedule.rate);
       tensor.moments = options.moments_for(piece);
       for (Moment& moment : tensor.moments)
         moment.values = Tensor::zeros(moment.piece.rows.size(), moment.piece.cols.size(), dtype_of<Real>());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <string_view>
 
@@ -10,11 +11,15 @@
 
 namespace switchyard {
 
-enum class Stage : std::uint8_t { pretraining, finetuning };
+enum class Stage : std::uint8_t { pretraining, finetuning, distillation };
 
 enum class Rule : std::uint8_t { adafactor, adamw };
 
 constexpr std::string_view name_of(Rule rule) { return rule == Rule::adafactor ? "adafactor" : "adamw"; }
+
+inline Rule rule_of(const OptimizerOptions& options) {
+  return std::holds_alternative<AdamW>(options.rule) ? Rule::adamw : Rule::adafactor;
+}
 
 namespace detail {
 
@@ -25,19 +30,30 @@ inline OptimizerOptions pretraining_adamw(double rate_times_width, Index d_model
           {.rate = rate, .warmup = 100, .decay = Schedule::Decay::inverse_sqrt, .hold = 1000}};
 }
 
+/// Narrow models learn far faster at more than the paper's 0.01. A step is relative to the weights, whose
+/// size goes as 1 / sqrt(d_model), so this rate makes it go as 1 / d_model, like AdamW's.
+inline OptimizerOptions pretraining_adafactor(Index d_model) {
+  const double rate = 0.32 / std::sqrt(as_double(std::clamp<Index>(d_model, 64, 1024)));
+  return {Adafactor{}, Schedule::paper(rate)};
+}
+
 }  // namespace detail
 
 /// For pre-training with one rate for all matrices, which T5's queries keep low.
 inline OptimizerOptions plain_adamw(Index d_model) { return detail::pretraining_adamw(0.1, d_model, false); }
 
-/// No schedule here depends on the length of the run, so a finished run can be extended. Adafactor's rates
-/// are the paper's. Distillation counts as fine-tuning: the rate of pre-training wrecks what a student has
-/// from its teacher.
+/// No schedule here depends on the length of the run, so a finished run can be extended. A student pre-trains
+/// its new networks and fine-tunes the rest, since the rate of pre-training wrecks what it has from a
+/// published teacher.
 inline OptimizerOptions usual_optimizer(Stage stage, Rule rule, Index d_model) {
-  if (rule == Rule::adafactor)
-    return {Adafactor{}, stage == Stage::finetuning ? Schedule{.rate = 1e-3} : Schedule::paper()};
-  if (stage == Stage::finetuning) return {AdamW{}, {.rate = 1e-4}};
-  return detail::pretraining_adamw(0.25, d_model, true);
+  const bool is_adamw = rule == Rule::adamw;
+  const OptimizerOptions pretraining =
+      is_adamw ? detail::pretraining_adamw(0.25, d_model, true) : detail::pretraining_adafactor(d_model);
+  if (stage == Stage::pretraining) return pretraining;
+  OptimizerOptions tuning{AdamW{}, {.rate = 1e-4}};
+  if (!is_adamw) tuning = {Adafactor{}, {.rate = 1e-3}};
+  if (stage == Stage::distillation) tuning.new_weights_rate = pretraining.schedule.rate;
+  return tuning;
 }
 
 /// For a run of known length: the rate holds for half of it, and then falls to zero.

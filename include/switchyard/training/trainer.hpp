@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <span>
+#include <string>
 #include <utility>
 #include <variant>
 
@@ -76,11 +78,13 @@ class Trainer {
       : options_(suited_to(model, validated(options))),
         context_(context),
         frozen_fingerprint_(fingerprint_of_frozen(weights)),
+        new_weights_(names_without_values(weights)),
         master_(master_weights(std::move(weights))),
         model_(model, working_weights(model), Partition::of(context)),
         gradients_(
             model_.zero_gradients([&](const Parameter& parameter) { return options.trains(parameter); })),
-        optimizer_(options_.optimizer, gradients_, Weights::declare(model), Partition::of(context)) {
+        optimizer_(options_.optimizer, gradients_, Weights::declare(model), Partition::of(context),
+                   new_weights_) {
     refresh_working_weights();
   }
   Trainer(const Trainer&) = delete;
@@ -200,6 +204,14 @@ class Trainer {
     return options;
   }
 
+  static std::set<std::string> names_without_values(const Weights& whole) {
+    std::set<std::string> names;
+    for_each_parameter(whole, [&](const Parameter& parameter, const Tensor& tensor) {
+      if (!tensor.has_values()) names.insert(parameter.path.str());
+    });
+    return names;
+  }
+
   [[nodiscard]] std::uint64_t fingerprint_of_frozen(const Weights& whole) const {
     require_unchanged(whole);
     return fingerprint_of(whole, [&](const Parameter& parameter) { return !options_.trains(parameter); });
@@ -314,6 +326,7 @@ class Trainer {
   TrainerOptions options_;
   Context& context_;
   std::uint64_t frozen_fingerprint_;
+  std::set<std::string> new_weights_;
   Weights master_;  // empty unless the model has rounded copies
   Model model_;
   Weights gradients_;

@@ -85,7 +85,7 @@ class AdafactorUpdate {
   void update_weight(Real update_squares) {
     const MatrixView<Real> w = tensor_.weight->template edit<Real>();
     const auto size = static_cast<double>(piece_.whole.rows * piece_.whole.cols);
-    const double rate = step_.rate * std::max(tensor_.least_size, std::sqrt(sums_[0] / size)) /
+    const double rate = step_.rate_of(tensor_) * std::max(tensor_.least_size, std::sqrt(sums_[0] / size)) /
                         std::max(1.0, std::sqrt(update_squares / size));
     const auto shrink = static_cast<Real>(step_.shrink(tensor_));
     if (shrink != 1) kernels::scale_row(isa_, w.data, shrink, w.data, w.rows * w.cols);

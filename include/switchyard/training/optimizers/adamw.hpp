@@ -43,7 +43,7 @@ struct AdamW {
                                             real(beta1),
                                             real(beta2),
                                             real(epsilon),
-                                            real(step.rate * own_rate / (1 - std::pow(beta1, t))),
+                                            real(step.rate_of(tensor) * own_rate / (1 - std::pow(beta1, t))),
                                             real(1 / std::sqrt(1 - std::pow(beta2, t))),
                                             real(step.shrink(tensor))};
       kernels::adamw_update(context.isa(), factors, tensor.gradient->values<Real>().data,

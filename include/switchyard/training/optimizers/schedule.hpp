@@ -23,8 +23,13 @@ struct Schedule {
   Index hold = 1;  ///< The last step at the full rate.
   Index last = 0;
 
-  /// The paper's pre-training rate for Adafactor, 1 / sqrt(max(step, 10⁴)).
-  static Schedule paper() { return {.rate = 0.01, .decay = Decay::inverse_sqrt, .hold = 10'000}; }
+  /// The paper's pre-training rate for Adafactor: 1 / sqrt(step), but at most `highest`.
+  static Schedule paper(double highest = 0.01) {
+    Schedule schedule{.rate = highest, .decay = Decay::inverse_sqrt};
+    schedule.validate();
+    schedule.hold = std::llround(std::clamp(1 / (highest * highest), 1.0, 1e15));
+    return schedule;
+  }
 
   /// Steps count from 1.
   [[nodiscard]] double at(Index step) const {

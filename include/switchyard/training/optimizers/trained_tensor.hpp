@@ -26,6 +26,7 @@ struct TrainedTensor {
   bool decays = false;       ///< Weight decay leaves norms and biases alone.
   double least_size = 1e-3;  ///< Adafactor takes the steps of a weight whose RMS is at least this.
   double initial_gain = 1;   ///< As in Parameter.
+  double rate_factor = 1;    ///< On the schedule's rate.
   List<Moment> moments{};
 
   /// Among the model group, whose other members hold the rest.
@@ -47,8 +48,9 @@ struct UpdateStep {
   /// cache.
   FunctionRef<void(Index)> on_updated{};
 
+  [[nodiscard]] double rate_of(const TrainedTensor& tensor) const { return rate * tensor.rate_factor; }
   [[nodiscard]] double shrink(const TrainedTensor& tensor) const {
-    return tensor.decays ? 1 - rate * weight_decay : 1;
+    return tensor.decays ? 1 - rate_of(tensor) * weight_decay : 1;
   }
 };
 

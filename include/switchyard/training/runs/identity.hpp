@@ -6,6 +6,7 @@
 #include <string>
 
 #include <switchyard/io/families/t5.hpp>
+#include <switchyard/training/runs/optimizer_json.hpp>
 #include <switchyard/training/runs/trainer_state.hpp>
 #include <switchyard/training/runs/version_one.hpp>
 #include <switchyard/training/trainer.hpp>
@@ -16,37 +17,20 @@ namespace switchyard {
 template <class Options>
 nlohmann::json identity_of(const Options& model, const TrainerOptions& options, const Dataset& data) {
   const nlohmann::json described = to_json(model);
-  const Schedule& schedule = options.optimizer.schedule;
-  nlohmann::json optimizer = {{"name", "adafactor"}};
-  if (const auto* adamw = std::get_if<AdamW>(&options.optimizer.rule)) {
-    optimizer = {{"name", "adamw"},
-                 {"beta1", adamw->beta1},
-                 {"beta2", adamw->beta2},
-                 {"epsilon", adamw->epsilon},
-                 {"table_rate", adamw->table_rate}};
-    if (adamw->scales_queries) optimizer["scales_queries"] = true;
-  }
-  optimizer["weight_decay"] = options.optimizer.weight_decay;
-  optimizer["clip_norm"] = options.optimizer.clip_norm;
-  if (options.optimizer.has_new_routers) optimizer["has_new_routers"] = true;
+  nlohmann::json identity = {
+      {"model", described},
+      {"batch_size", options.batch_size},
+      {"accumulation", options.accumulation},
+      {"seed", options.seed},
+      {"initial_scale", options.initial_scale},
+      {"freeze_experts", options.freeze_experts},
+      {"freeze_routers", options.freeze_routers},
+      {"data", {{"examples", data.size}, {"fingerprint", hexadecimal(data.fingerprint)}}}};
+  identity.update(to_json(options.optimizer));
   // The rate counts unless the model says that it has no selection bias.
   if (described.flatten().value("/switchyard/routing/selection_bias", true))
-    optimizer["bias_rate"] = options.bias_rate;
-  return {{"model", described},
-          {"optimizer", optimizer},
-          {"schedule",
-           {{"learning_rate", schedule.rate},
-            {"warmup", schedule.warmup},
-            {"decay", name_of(schedule.decay)},
-            {"hold", schedule.hold},
-            {"last", schedule.last}}},
-          {"batch_size", options.batch_size},
-          {"accumulation", options.accumulation},
-          {"seed", options.seed},
-          {"initial_scale", options.initial_scale},
-          {"freeze_experts", options.freeze_experts},
-          {"freeze_routers", options.freeze_routers},
-          {"data", {{"examples", data.size}, {"fingerprint", hexadecimal(data.fingerprint)}}}};
+    identity["optimizer"]["bias_rate"] = options.bias_rate;
+  return identity;
 }
 
 /// All that decides a run's course.
@@ -56,6 +40,12 @@ nlohmann::json identity_of(const Trainer<Scalar, Model>& trainer, const Dataset&
   identity["dtype"] = name_of(dtype_of<Scalar>());
   identity["frozen_weights"] = hexadecimal(trainer.frozen_fingerprint());
   return identity;
+}
+
+/// The optimizer that the run of `checkpoint` began with. Resume with it, since the usual one may have
+/// changed.
+inline OptimizerOptions optimizer_of_run(const std::filesystem::path& checkpoint) {
+  return optimizer_from(read_checkpoint_notes(checkpoint).object("recipe"));
 }
 
 /// The gate scale of the trained model that the run of `checkpoint` began from: its teacher, if it has one.
