@@ -48,6 +48,16 @@ TEST_CASE("settings that we cannot follow are refused") {
       {"mixtral", "tokenizer.json",
        R"({"normalizer": {"type": "Replace", "pattern": {"String": "#"}, "content": ""}})",
        "Replace by nothing"},
+      {"mixtral", "tokenizer.json",
+       R"({"normalizer": {"type": "Replace", "pattern": {"String": "``"}, "content": "'"}})",
+       "of several characters"},
+      {"mixtral", "tokenizer.json",
+       R"({"normalizer": {"type": "NFKC"}, "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+           {"type": "Digits", "individual_digits": true},
+           {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}]}})",
+       "another pre_tokenizer"},
+      {"mixtral", "tokenizer.json",
+       R"({"decoder": {"type": "Strip", "content": " ", "start": 1, "stop": 0}})", "after Fuse"},
       {"qwen", "config.json", R"({"model_type": "sidings"})", "sidings"},
       {"gpt2", "tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer"})", "needs tokenizer.json"},
       {"byt5", "tokenizer_config.json", R"({"eos_token": {"single_word": true}})", "single_word"},
@@ -66,6 +76,26 @@ TEST_CASE("further special tokens under the newer key of special_tokens_map.json
   copy.write("special_tokens_map.json", R"({"extra_special_tokens": ["<X>", "<W>"]})");
   const Tokenizer tokenizer = copy.read();
   CHECK(tokenizer.encode_bare("<W><X>") == List<Token>{tokenizer.size() - 2, tokenizer.size() - 1});
+}
+
+TEST_CASE("added tokens that the tokenizers library would number otherwise are refused") {
+  const CopiedTokenizer copy("granite");
+  const Token next = copy.read().size();
+  json added = json::parse(contents_of(copy.path() / "tokenizer.json"))["added_tokens"];
+  added.push_back({{"id", next + GENERATE(0, 1)}, {"content", "<X>"}});
+  added.push_back({{"id", next}, {"content", "<Y>"}});
+  patch_json(copy.path() / "tokenizer.json", {{"added_tokens", added}});
+  CHECK_THROWS_WITH(copy.read(), names("is out of order"));
+}
+
+TEST_CASE("a letter in a circle is part of a word") {
+  const detail::TokenFinder finder({{7, {.content = "ab", .single_word = true}}}, false);
+  const auto [text, expected] =
+      GENERATE(table<std::string, int>({{"Ⓐab", 0}, {"abⓩ", 0}, {"🆉ab", 0}, {"©ab", 1}}));
+  int found = 0;
+  finder.split(
+      {text}, detail::SpecialText::recognised, [](detail::Stretch) {}, [&](Token) { ++found; });
+  CHECK(found == expected);
 }
 
 TEST_CASE("a tokenizer that lacks a file is refused") {
@@ -94,6 +124,16 @@ TEST_CASE("a regular expression that PCRE2 might read in another way is refused"
       GENERATE(R"(\w+)", R"(\h)", R"(\p{Han})", R"([\S])", "[a[b]]", "[a-z&&b]", "a{1,3}+", "a{,3}", "(?m:.)",
                "(*ANY)a", "(?i:ss)", R"((?i:[\p{Lu}]))", "(?i:é)", "a*", "(a", "a\\");
   CHECK_THROWS_WITH(detail::Pattern::regex(expression, "rules"), names("rules: ") && names(expression));
+}
+
+TEST_CASE("matches that need a step back, or that start with a look ahead, are found") {
+  const auto [expression, text] = GENERATE(
+      table<std::string, std::string>({{R"(\P{L}+\P{N})", ".."}, {R"(\P{Lu}+\D)", "ab"}, {"(?=a)b?a", "a"}}));
+  std::size_t matched = 0;
+  detail::Pattern::regex(expression, "rules").for_each_match(text, [&](std::size_t begin, std::size_t end) {
+    matched += end - begin;
+  });
+  CHECK(matched == text.size());
 }
 
 TEST_CASE("a match that is too long for the compiled pattern's stack is still found") {

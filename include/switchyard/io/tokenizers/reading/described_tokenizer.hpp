@@ -16,37 +16,62 @@ namespace switchyard::detail {
 /// Whether the decoder of tokenizer.json drops the first space. Its other steps undo those of encoding.
 inline bool drops_first_space(const JsonObject& steps) {
   bool drops = false;
+  bool is_one_text = false;
   for (const JsonObject& step : steps_of(steps, "decoder", "decoders")) {
     const auto type = step.get<std::string>("type");
     if (type == "Metaspace") {
       drops = prepend_scheme_of(step) != "never";
     } else if (type == "Strip") {
       const auto start = step.get<Index>("start");
-      require(step.get<std::string>("content") == " " && start <= 1 && step.get<Index>("stop") == 0,
-              step.source(), "Strip may only take one space from the start");
+      require(step.get<std::string>("content") == " " && start <= 1 && step.get<Index>("stop") == 0 &&
+                  is_one_text,
+              step.source(), "Strip may only take one space from the start, after Fuse");
       drops = start == 1;
     } else if (type == "Replace") {
       require(step.object("pattern").get<std::string>("String", "") == piece_space &&
                   step.get<std::string>("content") == " ",
               step.source(), "Replace may only turn U+2581 into a space");
-    } else if (type != "ByteLevel" && type != "ByteFallback" && type != "Fuse") {
+    } else if (type == "ByteLevel" || type == "Fuse") {
+      is_one_text = true;
+    } else if (type != "ByteFallback") {
       step.refuse("type", "ByteLevel, Metaspace, Replace, ByteFallback, Fuse or Strip");
     }
   }
   return drops;
 }
 
-/// Where a text's first characters are deleted, transformers no longer knows its start, and adds no space.
+/// A prepend_scheme of first marks each word that comes from the original text's first character. That is the
+/// first word alone, unless a normalizer has dropped that character, or has made several words of it.
 inline void require_known_start(const JsonObject& steps) {
-  const auto deletes = [](const JsonObject& step) {
-    return step.at("type") == "Replace" && step.get<std::string>("content").empty();
-  };
-  const auto marks_start = [](const JsonObject& step) {
+  const auto splitters = steps_of(steps, "pre_tokenizer", "pretokenizers");
+  const auto marker = std::ranges::find_if(splitters, [](const JsonObject& step) {
     return step.at("type") == "Metaspace" && prepend_scheme_of(step) == "first";
-  };
-  require(std::ranges::none_of(steps_of(steps, "normalizer", "normalizers"), deletes) ||
-              std::ranges::none_of(steps_of(steps, "pre_tokenizer", "pretokenizers"), marks_start),
-          steps.source(), "a Replace by nothing is not supported before a prepend_scheme of first");
+  });
+  if (marker == splitters.end()) return;
+  for (const JsonObject& step : steps_of(steps, "normalizer", "normalizers")) {
+    require(marker == splitters.begin(), steps.source(),
+            "a normalizer and another pre_tokenizer are not supported before a prepend_scheme of first");
+    if (step.at("type") != "Replace") continue;
+    const auto replaced = step.object("pattern").get<std::string>("String", "");
+    const auto content = step.get<std::string>("content");
+    const bool is_one_character = !replaced.empty() && first_character(replaced).size == replaced.size();
+    require(
+        (is_one_character && !content.empty()) || content.starts_with(' ') ||
+            content.starts_with(piece_space),
+        steps.source(),
+        "a Replace by nothing, or of several characters, is not supported before a prepend_scheme of first");
+  }
+}
+
+/// The tokenizers library numbers the added tokens beyond the vocabulary in the order of the file.
+inline void require_added_in_order(const JsonObject& steps, Token next_id) {
+  if (!steps.has("added_tokens")) return;
+  const Token first = next_id;
+  for (const nlohmann::json& token : array_at(steps, "added_tokens")) {
+    const auto id = JsonObject(token, steps.source()).get<Index>("id");
+    require(id < first || id == next_id++, steps.source(), "the added token with id ", id,
+            " is out of order: transformers would give it another id");
+  }
 }
 
 inline Spellings spellings_of(const JsonObject& steps, const EncodingSteps& encoding,
@@ -126,7 +151,10 @@ inline TokenizerParts described_tokenizer(const Description& description, bool i
   EncodingSteps encoding{nullptr, Normalizer(early_steps), WordSplitter(early_steps)};
   require_known_start(early_steps);
   TokenTable tokens(read_model(description, steps["model"], settings, encoding));
-  if (kind == TokenizerClass::as_written) add_listed_tokens(tokens_listed_in(written), tokens);
+  if (kind == TokenizerClass::as_written) {
+    add_listed_tokens(tokens_listed_in(written), tokens);
+    require_added_in_order(written, tokens.vocabulary().size());
+  }
   add_listed_tokens(settings.listed(tokens_listed_in(written)), tokens);
   add_special_tokens(settings, tokens, kind == TokenizerClass::qwen2);
 

@@ -26,7 +26,9 @@ namespace switchyard::detail {
 class Pattern {
  public:
   static Pattern regex(std::string_view expression, const std::string& source) {
-    return {in_pcre2_syntax(expression, source), PCRE2_UCP | PCRE2_MULTILINE, source};
+    // Two shortcuts of PCRE2 10.42 lose matches, of \P{L}+\P{N} in ".." and of (?=a)b?a in "a".
+    constexpr std::uint32_t no_shortcuts = PCRE2_NO_AUTO_POSSESS | PCRE2_NO_START_OPTIMIZE;
+    return {in_pcre2_syntax(expression, source), PCRE2_UCP | PCRE2_MULTILINE | no_shortcuts, source};
   }
 
   /// {"String": …} or {"Regex": …}

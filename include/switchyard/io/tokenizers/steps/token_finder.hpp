@@ -82,12 +82,14 @@ class TokenFinder {
     return longest;
   }
 
-  /// Letters, marks, digits, connectors such as _, and the two joiners.
+  /// Letters, marks, digits, connectors such as _, the two joiners, and letters in circles or squares.
   static bool is_in_words(utf8proc_int32_t code) {
     if (code < 0) return false;
     const utf8proc_category_t category = utf8proc_category(code);
+    const auto is_in_alphabet = [code](int first) { return code >= first && code < first + 26; };
     return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
-           category == UTF8PROC_CATEGORY_PC || code == 0x200C || code == 0x200D;
+           category == UTF8PROC_CATEGORY_PC || code == 0x200C || code == 0x200D ||
+           std::ranges::any_of(std::array{0x24B6, 0x24D0, 0x1F130, 0x1F150, 0x1F170}, is_in_alphabet);
   }
 
   [[nodiscard]] bool is_space(Character character) const {

@@ -80,6 +80,7 @@ class BytePairModel final : public WordModel {
     std::array<std::string_view, 2> parts;
     if (merge.is_string()) {
       const std::string_view both = merge.get_ref<const std::string&>();
+      if (both.starts_with("#version")) return;  // the tokenizers library takes it for a heading
       if (std::ranges::count(both, ' ') == 1)
         parts = {both.substr(0, both.find(' ')), both.substr(both.find(' ') + 1)};
     } else if (merge.is_array() && merge.size() == 2 && merge[0].is_string() && merge[1].is_string()) {
