@@ -1,3 +1,5 @@
+#include <cfenv>
+
 #include <switchyard/kernels/grouped_products.hpp>
 #include <switchyard/kernels/packed.hpp>
 
@@ -201,6 +203,21 @@ TEST_CASE("int8 sums do not saturate, and an outlier costs only its own run its 
   const Matrix<float> y =
       times(packed_copy(Tensor::borrow(extremes.view()), DType::int8, context), x.view(), context);
   CHECK(std::abs(y(0, 0) - 127 * (depth - 512)) < 0.1);
+}
+
+TEST_CASE("a token's largest value keeps its sign under any rounding mode") {
+  ContextOptions options = each_arithmetic();
+  options.threads = 1;
+  Context context(options);
+  Matrix<float> w(1, 32);
+  Matrix<float> x(64, 32);
+  w(0, 0) = 1;
+  for (Index i = 0; i < x.rows(); ++i) x(i, 0) = static_cast<float>(i + 1);
+  const Tensor weight = packed_copy(Tensor::borrow(w.view()), GENERATE(DType::int8, DType::int4), context);
+  std::fesetround(GENERATE(FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO));
+  const Matrix<float> y = times(weight, x.view(), context);
+  std::fesetround(FE_TONEAREST);
+  for (Index i = 0; i < x.rows(); ++i) CHECK(y(i, 0) == Approx(x(i, 0)).epsilon(0.02));
 }
 
 TEST_CASE("int4 sums do not saturate") {

@@ -1,5 +1,6 @@
 #include <bit>
 
+#include <switchyard/kernels/rows/quantize.hpp>
 #include <switchyard/kernels/rows/sums.hpp>
 
 #include "support/catch.hpp"
@@ -13,6 +14,26 @@ TEST_CASE("the best instruction set is the widest that the processor has") {
   for (const auto set : {InstructionSet::baseline, InstructionSet::avx2, InstructionSet::avx512}) {
     CHECK(is_supported(set) == (set <= best_instruction_set()));
     if (!is_supported(set)) WARN(name_of(set) << " kernels are compiled but not run on this processor");
+  }
+}
+
+#ifdef __x86_64__
+TEST_CASE("we find each instruction set that the compiler finds") {
+  CHECK((is_supported(InstructionSet::avx2) || !__builtin_cpu_supports("avx2")));
+  CHECK((is_supported(InstructionSet::avx512) || !__builtin_cpu_supports("avx512vl")));
+  CHECK((dot_products_of(InstructionSet::avx512).int8 || !__builtin_cpu_supports("avx512vnni")));
+  CHECK((dot_products_of(InstructionSet::avx512).bfloat16 || !__builtin_cpu_supports("avx512bf16")));
+}
+#endif
+
+TEST_CASE("an exact half of a step is rounded away from zero, whatever the scale") {
+  const InstructionSet isa = each_instruction_set();
+  for (int whole = 1; whole < 200; ++whole) {
+    const auto scale = static_cast<float>(whole);
+    const std::array values{0.5F * scale, -0.5F * scale, 1.5F * scale, std::nextafter(1.5F * scale, 0.0F)};
+    std::array<std::int8_t, 4> rounded{};
+    kernels::round_to_int8(isa, values.data(), scale, rounded.data(), 4);
+    CHECK(rounded == std::array<std::int8_t, 4>{1, -1, 2, 1});
   }
 }
 

@@ -19,21 +19,54 @@ constexpr std::string_view name_of(InstructionSet set) {
   return set == InstructionSet::avx512 ? "avx512" : set == InstructionSet::avx2 ? "avx2" : "baseline";
 }
 
+#ifdef __x86_64__
+namespace detail {
+
+/// What CPUID reports, where the system also saves the registers that it needs. The compilers' own test
+/// finds nothing on a processor whose maker is neither Intel nor AMD.
+struct X86Features {
+  bool avx2 = false;    ///< With FMA and F16C.
+  bool avx512 = false;  ///< F, DQ, BW and VL.
+  bool avx_vnni = false;
+  bool avx512_vnni = false;
+  bool avx512_bf16 = false;
+
+  static const X86Features& here() {
+    static const X86Features features = read();
+    return features;
+  }
+
+ private:
+  struct Leaf {
+    Leaf() = default;
+    Leaf(unsigned number, unsigned subleaf) { __get_cpuid_count(number, subleaf, &eax, &ebx, &ecx, &edx); }
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  };
+
+  static X86Features read() {
+    const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+    if (!has(Leaf(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return {};
+    constexpr unsigned ymm_state = 0x06;
+    constexpr unsigned zmm_state = 0xE6;
+    constexpr unsigned avx_vnni_bit = 1U << 4;
+    unsigned saved = 0;
+    __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+    const Leaf first(7, 0);
+    const Leaf second = first.eax >= 1 ? Leaf(7, 1) : Leaf();
+    const bool avx2 = has(saved, ymm_state) && has(first.ebx, bit_AVX2);
+    const bool avx512 = has(first.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
+    return {avx2, avx2 && avx512 && has(saved, zmm_state), has(second.eax, avx_vnni_bit),
+            has(first.ecx, bit_AVX512VNNI), has(second.eax, bit_AVX512BF16)};
+  }
+};
+
+}  // namespace detail
+#endif
+
 inline bool is_supported(InstructionSet set) {
 #ifdef __x86_64__
-  __builtin_cpu_init();
-  // The kernels read float16 through F16C, which a virtual machine may hide. Clang 14's builtin lacks it.
-  static const bool f16c = [] {
-    unsigned unused = 0;
-    unsigned features = 0;
-    return __get_cpuid(1, &unused, &unused, &features, &unused) != 0 && (features & bit_F16C) != 0;
-  }();
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && f16c;
-  if (set == InstructionSet::avx2) return avx2;
-  if (set == InstructionSet::avx512) {
-    return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  }
+  if (set == InstructionSet::avx2) return detail::X86Features::here().avx2;
+  if (set == InstructionSet::avx512) return detail::X86Features::here().avx512;
 #endif
   return set == InstructionSet::baseline;
 }
@@ -52,17 +85,9 @@ struct DotProducts {
 /// Those that go with `set`, which must be supported.
 inline DotProducts dot_products_of([[maybe_unused]] InstructionSet set) {
 #ifdef __x86_64__
-  if (set == InstructionSet::avx512) {
-    const bool bf16 = __builtin_cpu_supports("avx512bf16");
-    const bool vnni = __builtin_cpu_supports("avx512vnni");
-    return {bf16, vnni};
-  }
-  static const bool avx_vnni = [] {
-    unsigned features = 0;
-    unsigned unused = 0;
-    return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & 1U << 4) != 0;
-  }();
-  return {.int8 = set == InstructionSet::avx2 && avx_vnni};
+  const detail::X86Features& features = detail::X86Features::here();
+  if (set == InstructionSet::avx512) return {features.avx512_bf16, features.avx512_vnni};
+  return {.int8 = set == InstructionSet::avx2 && features.avx_vnni};
 #elif defined(__aarch64__) && defined(__linux__)
   // The bits are HWCAP2_BF16 and HWCAP_ASIMDDP, which older C libraries do not name.
   return {(getauxval(AT_HWCAP2) >> 14 & 1) != 0, (getauxval(AT_HWCAP) >> 20 & 1) != 0};

@@ -40,7 +40,8 @@ SWITCHYARD_INLINE inline RunScale round_run(const float* from, Index size, typen
   const float largest =
       largest_magnitude<V>(from, size, 0x1p-100F);  // keeps the scale and its inverse normal
   constexpr auto limit = static_cast<float>(std::numeric_limits<Value>::max());
-  const V steps = V::all(limit / largest);
+  constexpr float below_limit = limit * (1 - 0x1p-21F);  // so that no rounding mode goes past it
+  const V steps = V::all(below_limit / largest);
 
   constexpr float shift = 0x1.8p23F;  // adding it leaves the nearest integer in the lowest bits
   typename V::Words sums{};

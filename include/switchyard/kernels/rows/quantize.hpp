@@ -30,9 +30,10 @@ inline float largest_magnitude(InstructionSet isa, const float* values, Index si
   });
 }
 
-/// to = values / scale, with halves rounded away from zero. In float, the quotient could cross a half.
+/// to = values / scale, with halves rounded away from zero. In float, the quotient could cross a half. The
+/// inverse is raised by a hair, or an exact half could fall short.
 inline void round_to_int8(InstructionSet isa, const float* values, float scale, std::int8_t* to, Index size) {
-  vectorized(isa, [=, half_steps = 2.0 / scale]<class Target>(Target) SWITCHYARD_INLINE {
+  vectorized(isa, [=, half_steps = (2 + 0x1p-49) / scale]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, float>;
     for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
       const auto wide = __builtin_convertvector(load<V>(values + i, count).v, Native<double, V::lanes>);

@@ -1,6 +1,6 @@
 // Instructions that take each 32-bit lane as two or four narrow values, and add their products to one sum.
-// None of them saturates. Most are written in assembly, so that they need no compiler flag and no target of
-// their own, and so that the sums stay in registers.
+// None saturates on our operands. Most are written in assembly, so that they need no compiler flag and no
+// target of their own, and so that the sums stay in registers.
 #pragma once
 
 #include <cstdint>

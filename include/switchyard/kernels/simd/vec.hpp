@@ -136,7 +136,8 @@ struct Vec {
     return reduce([](const Vec& a, const Vec& b) SWITCHYARD_INLINE { return max(a, b); });
   }
 
-  /// e^x for x <= 88, to 2 units in the last place. In float it is 0 below −87, never subnormal.
+  /// e^x for x <= 88, to 2 units in the last place, or 1e-5 under -ffast-math. In float it is 0 below −87,
+  /// never subnormal.
   SWITCHYARD_INLINE friend Vec exp(const Vec& x) {
     Vec out = x;
     if constexpr (std::same_as<Real, double>) {
