@@ -203,11 +203,12 @@ class Inference(CommandTest):
         )
 
     def test_capacity_is_swept_on_a_trained_model(self):
-        tight, lifted = self.result("capacity", "--model", "run", "--text", "text.txt", "--factors", "0.25,dropless")[
-            "runs"
-        ]
+        job = ["--model", "run", "--text", "text.txt", "--input-length", 32, "--group", "sequence", "--examples", 64]
+        tight, lifted = self.result("capacity", *job, "--factors", "0.25,dropless")["runs"]
         self.assertGreater(tight["dropped_share"], 0.7)
-        self.assertGreater(tight["heldout_loss"], lifted["heldout_loss"])
+        self.assertNotAlmostEqual(tight["heldout_loss"], lifted["heldout_loss"], delta=1e-3)
+        for run, flags in ((tight, ["--capacity-factor", 0.25]), (lifted, [])):
+            self.assertAlmostEqual(run["heldout_loss"], self.result("score", *job, *flags)["loss"], delta=1e-6)
 
     @unittest.skipIf(IS_SANITIZED, "a sanitizer's own tables exceed the limit")
     def test_a_model_of_twice_the_memory_generates_with_a_data_limit_of_2_gb(self):

@@ -4,9 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
+#if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
@@ -38,25 +36,34 @@ struct X86Features {
 
  private:
   struct Leaf {
-    Leaf() = default;
-    Leaf(unsigned number, unsigned subleaf) { __get_cpuid_count(number, subleaf, &eax, &ebx, &ecx, &edx); }
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   };
 
+  /// Clang 14's <cpuid.h> does not compile under -masm=intel.
+  static Leaf cpuid(unsigned number, unsigned subleaf = 0) {
+    Leaf leaf;
+    __asm__("cpuid"
+            : "=a"(leaf.eax), "=b"(leaf.ebx), "=c"(leaf.ecx), "=d"(leaf.edx)
+            : "a"(number), "c"(subleaf));
+    return leaf;
+  }
+
   static X86Features read() {
-    const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
-    if (!has(Leaf(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return {};
-    constexpr unsigned ymm_state = 0x06;
-    constexpr unsigned zmm_state = 0xE6;
-    constexpr unsigned avx_vnni_bit = 1U << 4;
+    const auto has = [](unsigned word, auto... bit) { return (((word >> bit & 1U) != 0) && ...); };
+    if (cpuid(0).eax < 7 || !has(cpuid(1).ecx, /*FMA*/ 12, /*OSXSAVE*/ 27, /*AVX*/ 28, /*F16C*/ 29))
+      return {};
     unsigned saved = 0;
     __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
-    const Leaf first(7, 0);
-    const Leaf second = first.eax >= 1 ? Leaf(7, 1) : Leaf();
-    const bool avx2 = has(saved, ymm_state) && has(first.ebx, bit_AVX2);
-    const bool avx512 = has(first.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
-    return {avx2, avx2 && avx512 && has(saved, zmm_state), has(second.eax, avx_vnni_bit),
-            has(first.ecx, bit_AVX512VNNI), has(second.eax, bit_AVX512BF16)};
+    const Leaf first = cpuid(7);
+    const Leaf second = first.eax >= 1 ? cpuid(7, 1) : Leaf();
+    const bool avx2 = has(first.ebx, 5) && has(saved, /*XMM*/ 1, /*YMM*/ 2);
+    const bool avx512 =
+        has(first.ebx, /*F*/ 16, /*DQ*/ 17, /*BW*/ 30, /*VL*/ 31) && has(saved, /*masks*/ 5, /*ZMM*/ 6, 7);
+    return {.avx2 = avx2,
+            .avx512 = avx2 && avx512,
+            .avx_vnni = has(second.eax, 4),
+            .avx512_vnni = has(first.ecx, 11),
+            .avx512_bf16 = has(second.eax, 5)};
   }
 };
 
