@@ -51,6 +51,8 @@ struct OptimizerFlags {
                   "cannot resume: the run began with ", name_of(rule_of(chosen)));
     } else if (learning_rate && stage == sy::Stage::pretraining && rule_of(chosen) == sy::Rule::adafactor) {
       chosen.schedule = sy::Schedule::paper(*learning_rate);
+    } else if (learning_rate) {
+      chosen.new_weights_rate = 0;
     }
     override_with(weight_decay, chosen.weight_decay);
     override_with(clip_norm, chosen.clip_norm);

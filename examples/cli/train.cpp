@@ -214,7 +214,8 @@ struct DistillCommand : RunCommand {
                    "Weight of the teacher's probabilities. The labels have the rest");
     RunCommand::add_options(app);
     app.add_option("--new-weights-rate", optimizer.new_weights_rate,
-                   "The least rate of the student's new networks (default: that of train)")
+                   "The least rate of the student's new networks (default: that of train, unless "
+                   "--learning-rate is given)")
         ->group("Optimization");
     for (const char* flag : flags_without_effect) app.get_option(flag)->group("");  // left out of the help
   }
@@ -223,7 +224,11 @@ struct DistillCommand : RunCommand {
     start();
     for (const char* flag : flags_without_effect)
       sy::require(flags->count(flag) == 0, flag, "the student is dense, and the teacher is not trained");
-    train_from(source, [&](auto trained) { return sy::distillation_job(trained, teacher_share, *context); });
+    train_from(source, [&](auto trained) {
+      sy::require(!optimizer.new_weights_rate || sy::summarize(trained.options()).expert_parameters > 0,
+                  "--new-weights-rate", "the teacher is dense, so the student has no new weights");
+      return sy::distillation_job(trained, teacher_share, *context);
+    });
   }
 };
 

@@ -148,6 +148,9 @@ class Training(CommandTest):
         student = self.result("distill", "--teacher", "tuned", *pairs, "--learning-rate", 0.01, "--out", "student")
         self.assertLess(student["heldout_loss"], 0.8 * student["initial_loss"])
         self.assertEqual(student["parameters"], self.result("info", "dense")["parameters"])
+        self.refuses("no new weights", "distill", "--teacher", "dense", *pairs, "--new-weights-rate", 0.1, "--out", "x")
+        still = self.result("distill", "--teacher", "tuned", *pairs, "--learning-rate", 1e-9, "--out", "still")
+        self.assertAlmostEqual(still["heldout_loss"], still["initial_loss"], delta=1e-3)
 
         again = [*pairs, "--target-length", 6, "--out", "tuned", "--resume"]
         self.output("upcycle", "--model", "dense", "--experts", 4, "--seed", 1, "--out", "other")

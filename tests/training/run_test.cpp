@@ -240,6 +240,11 @@ TEST_CASE("a damaged training.json is refused by name") {
                                                            {"/recipe", nlohmann::json::object()},
                                                            {"/recipe/model/switchyard/format_version", "5"},
                                                            {"/step", 3}};
+  nlohmann::json faster = whole;
+  faster["recipe"]["schedule"]["rate"] = 1;
+  write_json(file, faster);
+  CHECK_THROWS_WITH(optimizer_of_run(file.parent_path()),
+                    names("training.json") && names("recipe is damaged"));
   for (const auto& [place, value] : edits) {
     nlohmann::json damaged = whole;
     damaged[nlohmann::json::json_pointer(place)] = value;

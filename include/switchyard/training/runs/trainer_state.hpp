@@ -12,6 +12,17 @@
 
 namespace switchyard {
 
+namespace detail {
+
+/// A resumed run takes its optimizer from its recipe, so damage there would steer it unnoticed.
+inline std::string recipe_checksum(const nlohmann::json& notes) {
+  Checksum sum;
+  sum.add(notes.value("recipe", nlohmann::json()).dump());
+  return sum.str();
+}
+
+}  // namespace detail
+
 /// Every process calls it, and the first one writes. `notes` go into training.json.
 template <class Scalar, class Model>
 void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Model>& trainer,
@@ -33,6 +44,7 @@ void save_checkpoint(const std::filesystem::path& folder, Trainer<Scalar, Model>
   if (tokenizer != nullptr) tokenizer->save(folder);
   notes["format_version"] = checkpoint_format_version;
   notes["checksums"] = detail::CheckpointFolder::checksums_in(folder);
+  notes["recipe_checksum"] = detail::recipe_checksum(notes);
   notes["step"] = trainer.steps();
   notes["examples_seen"] = trainer.examples_seen();
   write_json(folder / RunFolder::state_file, notes);
@@ -63,6 +75,9 @@ inline JsonObject read_checkpoint_notes(const std::filesystem::path& folder) {
   }
   if (notes.get<Index>("step") < 0) notes.refuse("step", "at least 0");
   require_readable_identity(notes.object("recipe"));
+  const std::string found = detail::recipe_checksum(notes.values());
+  require(notes.get<std::string>("recipe_checksum", found) == found, notes.source(),
+          "its recipe is damaged, or was edited");
   return notes;
 }
 
