@@ -32,11 +32,18 @@ TEST_CASE("GELU and its slope match the tanh formula, out to huge inputs") {
   CHECK(difference(d, slopes) < 4e-6);
 }
 
-TEST_CASE("ReLU cuts off negative values and does not hide a NaN") {
-  List<float> h{not_a_number, -2, 0, 3};
-  kernels::relu_row(each_instruction_set(), h.data(), {}, h.size());
-  CHECK(std::isnan(h[0]));
-  CHECK(values_of(std::span(h).subspan(1)) == Values{0, 0, 3});
+TEMPLATE_TEST_CASE("ReLU cuts off negative values and does not hide a NaN", "", float, bfloat16) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  const std::array values{not_a_number, -not_a_number, -2.0F, 0.0F, 3.0F, -infinity, -0x1p-130F};
+  Matrix<TestType> h(2, 7 * 5 + 1);
+  for (Index j = 0; j < h.cols(); ++j) h(0, j) = h(1, j) = TestType(values[j % 7]);
+  h(0, 35) = TestType(-1);
+  kernels::relu_rows(each_instruction_set(), h.view().block({0, 2}, {0, 35}));
+  for (Index j = 0; j < 35; ++j) {
+    const auto got = static_cast<float>(h(1, j));
+    CHECK((j % 7 < 2 ? std::isnan(got) : got == (j % 7 == 4 ? 3 : 0)));
+  }
+  CHECK(static_cast<float>(h(0, 35)) == -1);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <cstring>
 #include <vector>
 
+#include <switchyard/kernels/convert.hpp>
 #include <switchyard/kernels/grouped_products.hpp>
 
 #include "support/catch.hpp"
@@ -111,6 +112,32 @@ const List<Problem>& problems() {
                                  {{0, 0}, 4, 4},       {{577}, 3, 5},       {every_tile, 19, 8},
                                  {{33, 290}, 18, 530}, {{2, 97}, 9, 1600}};
   return all;
+}
+
+TEST_CASE("bfloat16's own instructions round float operands, in any orientation and at odd sizes") {
+  Context context({.threads = 1, .instruction_set = each_instruction_set()});
+  const auto [rows, cols] = GENERATE(Shape{1, 1}, Shape{7, 67}, Shape{40, 130});
+  const Index depth = GENERATE(1, 33, 200, 531);
+  const bool turns_a = GENERATE(false, true);
+  const bool turns_b = GENERATE(false, true);
+  const bool b_is_float = GENERATE(false, true);
+  Framed<float> a(random_matrix<float>(turns_a ? depth : rows, turns_a ? rows : depth, 1), not_a_number);
+  const Shape of_b = turns_b ? Shape{cols, depth} : Shape{depth, cols};
+  const Tensor b = mapped_weight(of_b, b_is_float ? DType::float32 : DType::bfloat16, 5);
+  const auto as_multiplied = [&](const TensorView& values) {
+    return convert(Tensor::shared(values, nullptr),
+                   context.dot_products().bfloat16 ? DType::bfloat16 : DType::float32, context);
+  };
+  Matrix<double> expected(rows, cols);
+  add_plain_product({as_multiplied(TensorView::of(a.view())).view(), turns_a},
+                    {as_multiplied(b.view()).view(), turns_b}, expected.view());
+
+  Scratch scratch = context.scratch();
+  kernels::Multiplier<float, bfloat16> multiply(context, scratch);
+  if (b_is_float) multiply.round_both_operands();
+  Matrix<float> c(rows, cols);
+  multiply({TensorView::of(a.view()), turns_a}, {b.view(), turns_b}, c.view(), Write::replace, 0);
+  CHECK(difference(c, expected) < 4e-5);
 }
 
 enum class Direction : std::uint8_t { forward, input_gradient };

@@ -1,6 +1,7 @@
 #include <cfenv>
 
 #include <switchyard/kernels/grouped_products.hpp>
+#include <switchyard/kernels/matmul/pair_kernel.hpp>
 #include <switchyard/kernels/packed.hpp>
 
 #include "support/catch.hpp"
@@ -55,7 +56,7 @@ TEST_CASE("a packed product is exact on whole numbers, at every edge of a tile, 
   Context context(each_arithmetic());
   const DType dtype = each_packed_type();
   const auto [outputs, depth] =
-      GENERATE(Shape{1, 1}, Shape{17, 7}, Shape{65, 130}, Shape{270, 3}, Shape{33, 1031});
+      GENERATE(Shape{1, 1}, Shape{17, 7}, Shape{65, 130}, Shape{270, 3}, Shape{33, 1031}, Shape{64, 1100});
   // Each run and each row holds its type's largest value, so no scale rounds anything.
   const bool has_wide_tokens =
       dtype == DType::int8 && !context.dot_products().int8 && kernels::has_int16_pairs;
@@ -183,6 +184,62 @@ TEST_CASE("a token's packed product is the same in any batch and on any number o
   const Matrix<float> all = times(weight, x.view(), three);
   for (const Range rows : {Range{0, 1}, Range{5, 7}, Range{186, 197}})
     CHECK(difference(times(weight, x.view().slice(rows), alone), all.view().slice(rows)) == 0);
+}
+
+TEST_CASE("int8 weights that are read in place give the product of their packed copy") {
+  ContextOptions options = each_arithmetic();
+  options.threads = 2;
+  Context context(options);
+  const auto [outputs, depth] = GENERATE(Shape{1, 1}, Shape{17, 7}, Shape{128, 130}, Shape{333, 1031});
+  const Tensor weight = quantize(tensor_of(uneven_matrix(outputs, depth, 1)), context);
+  const Tensor copy = packed_copy(weight, DType::int8, context);
+  const Matrix<float> x = uneven_matrix(13, depth, 2);
+  for (const Index rows : {1, 2, 13}) {
+    const auto some = x.view().slice({0, rows});
+    CHECK(difference(times(weight, some, context), times(copy, some, context)) == 0);
+  }
+  // A process's share of a weight has gaps between its rows.
+  const Range across{depth / 3, depth};
+  const Tensor share = Tensor::shared(weight, {outputs / 2, outputs}, across);
+  CHECK(difference(
+            times(share, x.view().block({0, 13}, across), context),
+            times(packed_copy(share, DType::int8, context), x.view().block({0, 13}, across), context)) == 0);
+}
+
+TEMPLATE_TEST_CASE("bfloat16 weights in place round the tokens once they are asked to", "", float, bfloat16) {
+  Context context(each_arithmetic());
+  const auto [outputs, depth] = GENERATE(Shape{3, 2}, Shape{1100, 70}, Shape{50, 1602});
+  const Tensor plain = convert(tensor_of(random_matrix<float>(outputs, depth, 1)), DType::bfloat16, context);
+  const Tensor weight = kernels::rounding_tokens(plain);
+  const Matrix<float> x = random_matrix<float>(7, depth, 2);
+  const Matrix<float> expected = times(packed_copy(plain, DType::bfloat16, context), x.view(), context);
+  Matrix<TestType> y(x.rows(), outputs);
+  kernels::linear_forward(weight, x.view(), y.view(), context);
+  CHECK(difference(y, expected) < (std::same_as<TestType, float> ? 4e-6 : 0x1p-8) * magnitude(expected));
+}
+
+TEST_CASE("a router's product rounds no token, even on int8 weights") {
+  Context context(each_arithmetic());
+  const Tensor weight = quantize(tensor_of(random_matrix<float>(5, 200, 1)), context);
+  const Matrix<float> x = random_matrix<float>(7, 200, 2);
+  Matrix<float> y(7, 5);
+  kernels::full_precision_forward(weight, x.view(), y.view(), context);
+  CHECK(difference(y, times(convert(weight, DType::float32, context), x.view(), context)) < 1e-5);
+}
+
+TEST_CASE("borrowed int8 weights are multiplied where they lie") {
+  Context context(each_arithmetic());
+  Matrix<std::int8_t> values(2, 3);
+  std::ranges::copy(std::array<std::int8_t, 6>{1, 2, 3, -128, 0, 127}, values.row(0));
+  const std::array scales{0.5F, 2.0F};
+  const Tensor weight = borrow_int8(values.view(), scales);
+  Matrix<float> x(1, 3);
+  fill(x.view(), 4);
+  CHECK(difference(times(weight, x.view(), context), Values{12, -8}) < 1e-4);
+  values(0, 0) = 11;
+  CHECK(difference(times(weight, x.view(), context), Values{32, -8}) < 1e-4);
+  CHECK_THROWS_WITH(borrow_int8(values.view(), std::span(scales).first(1)),
+                    names("a scale for each of 2 rows"));
 }
 
 TEST_CASE("int8 sums do not saturate, and an outlier costs only its own run its precision") {

@@ -25,8 +25,8 @@ struct ContextOptions {
   Index threads = available_threads();  ///< The calling thread is one of them.
   InstructionSet instruction_set = best_instruction_set();
   Team team{};  ///< Set where other processes hold the rest of the batch or of the weights.
-  /// Whether to use the processor's own instructions for bfloat16 and int8. With packed weights, they round
-  /// the tokens to that type too. Otherwise tokens keep at least 16 bits, except against int4 weights.
+  /// Whether to use the processor's own instructions for bfloat16 and int8, for which tokens may be rounded
+  /// to that type. Otherwise tokens keep at least 16 bits, except against int4 weights.
   bool dot_products = true;
   /// If set, the context starts no threads. It hands its work to this, in up to `threads` calls at a time.
   ParallelFor parallel_for{};

@@ -142,6 +142,10 @@ class Tensor {
 
   /// Null unless the values are packed.
   [[nodiscard]] const PackedWeight* packed() const { return packed_; }
+  /// Null where the general products serve.
+  [[nodiscard]] const WeightKernel* kernel() const {
+    return packed_ != nullptr ? &packed_->kernel() : view_.kernel;
+  }
 
   [[nodiscard, gnu::noinline]] const TensorView& view() const {
     require(packed_ == nullptr, "Tensor",

@@ -13,6 +13,7 @@
 #include <switchyard/io/formats/json.hpp>
 #include <switchyard/io/formats/safetensors_writer.hpp>
 #include <switchyard/io/formats/stored_tensor.hpp>
+#include <switchyard/kernels/packed/panel_kernel.hpp>
 
 namespace switchyard {
 
@@ -91,9 +92,8 @@ inline Tensor matrix_with_scales(const StoredTensor& stored, const StoredTensors
     fail(stored.source(), "int8 values need ", stored.name, scales_suffix, ", of F32 [", values.rows(), "]");
   }
   const auto both = std::make_shared<std::pair<Tensor, Tensor>>(std::move(values), found->second.matrix());
-  TensorView view = both->first.view();
-  view.row_scales = both->second.view().data;
-  return Tensor::shared(view, both, both->first.origin());
+  return Tensor::shared(kernels::scaled_bytes(both->first.view(), both->second.view().data), both,
+                        both->first.origin());
 }
 
 inline void write_tensors(const std::filesystem::path& path,

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 #include <memory>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -14,6 +15,7 @@
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/parameters.hpp>
 #include <switchyard/core/tensor.hpp>
+#include <switchyard/kernels/packed/panel_kernel.hpp>
 #include <switchyard/kernels/rows/quantize.hpp>
 #include <switchyard/kernels/rows/sums.hpp>
 
@@ -174,8 +176,10 @@ inline Tensor naming_errors(const std::string& name, const Tensor& tensor, Funct
 
 }  // namespace detail
 
-/// A read-only int8 copy, symmetric, with one scale a row: the row's largest magnitude becomes 127.
-inline Tensor quantize(const Tensor& tensor, Context& context) {
+/// A read-only int8 copy, symmetric, with one scale a row: the row's largest magnitude becomes 127. This and
+/// convert() are templates only so that a program which calls neither compiles no int8 kernel.
+template <class Byte = std::int8_t>
+Tensor quantize(const Tensor& tensor, Context& context) {
   const auto [rows, cols] = tensor.shape();
   const auto memory = std::make_shared<detail::Memory>(tensor.size() + checked_product(rows, sizeof(float)));
   auto* values = reinterpret_cast<std::int8_t*>(memory->data());
@@ -184,13 +188,24 @@ inline Tensor quantize(const Tensor& tensor, Context& context) {
     const float scale = converter.write(i, values + i * tensor.cols());
     std::memcpy(scales + i * Index{sizeof scale}, &scale, sizeof scale);
   });
-  return Tensor::shared({memory->data(), DType::int8, rows, cols, cols, scales}, memory);
+  return Tensor::shared(kernels::scaled_bytes<Byte>({memory->data(), DType::int8, rows, cols}, scales),
+                        memory);
+}
+
+/// A read-only int8 weight in the caller's memory, which must outlive it: W(i, j) = scales[i] · values(i, j).
+template <class Byte = std::int8_t>
+Tensor borrow_int8(std::type_identity_t<MatrixView<const Byte>> values, std::span<const float> scales) {
+  require(std::ssize(scales) == values.rows, "borrow_int8", "expected a scale for each of ", values.rows,
+          " rows, got ", scales.size());
+  return Tensor::shared(
+      kernels::scaled_bytes<Byte>(Tensor::borrow(values).view(), std::as_bytes(scales).data()), nullptr);
 }
 
 /// An owned, writable copy, rounded to nearest, also of a packed tensor. For int8 it is quantize(), whose
 /// result is read-only. A finite value that is too large for `dtype` is refused.
-inline Tensor convert(const Tensor& tensor, DType dtype, Context& context) {
-  if (dtype == DType::int8) return quantize(tensor, context);
+template <class Byte = std::int8_t>
+Tensor convert(const Tensor& tensor, DType dtype, Context& context) {
+  if (dtype == DType::int8) return quantize<Byte>(tensor, context);
   Tensor copy = Tensor::unset(tensor.rows(), tensor.cols(), dtype);
   with_type(dtype, [&]<class T>(std::type_identity<T>) {
     detail::convert_rows(tensor, context,
@@ -209,13 +224,15 @@ inline DType stored_type(const Parameter& parameter, DType dtype) {
 }
 
 /// As convert(), with `name` in front of any error about the values.
-inline Tensor convert(const std::string& name, const Tensor& tensor, DType dtype, Context& context) {
-  return detail::naming_errors(name, tensor, [&] { return convert(tensor, dtype, context); });
+template <class Byte = std::int8_t>
+Tensor convert(const std::string& name, const Tensor& tensor, DType dtype, Context& context) {
+  return detail::naming_errors(name, tensor, [&] { return convert<Byte>(tensor, dtype, context); });
 }
 
 /// As convert(), to stored_type(). An error gives the name that the tensor has in its file, or else its own.
-inline Tensor convert(const Parameter& parameter, const Tensor& tensor, DType dtype, Context& context) {
-  return convert(detail::source_of(parameter, tensor), tensor, stored_type(parameter, dtype), context);
+template <class Byte = std::int8_t>
+Tensor convert(const Parameter& parameter, const Tensor& tensor, DType dtype, Context& context) {
+  return convert<Byte>(detail::source_of(parameter, tensor), tensor, stored_type(parameter, dtype), context);
 }
 
 /// Owned copies of all tensors, in stored_type(). Move the weights in, and each is freed once it is copied.

@@ -81,11 +81,12 @@ void grouped_forward(const Multiplier<Y>& multiply, const TensorView& x, Offsets
 template <class X, class Y>
 void grouped_forward(MatrixView<X> x, Offsets offsets, WeightOf weight_of, MatrixView<Y> y, Context& context,
                      Write write = Write::replace, Epilogue epilogue = {}) {
-  Index packed_workspace = 0;
+  Index kernel_workspace = 0;  // for any number of rows, since a later call may fill more slots
   for (Index group = 0; group < groups_in(offsets); ++group)
-    packed_workspace = std::max(packed_workspace, Multiplier<Y>::workspace_for(weight_of(group), x.rows));
+    kernel_workspace =
+        std::max(kernel_workspace, Multiplier<Y>::workspace_for(weight_of(group), most_forward_rows));
   Scratch scratch = context.scratch();
-  grouped_forward(Multiplier<Y>(context, scratch, packed_workspace), TensorView::of(x), offsets, weight_of, y,
+  grouped_forward(Multiplier<Y>(context, scratch, kernel_workspace), TensorView::of(x), offsets, weight_of, y,
                   context, write, epilogue);
 }
 
@@ -150,19 +151,21 @@ struct Projection {
 };
 
 /// y = x · Wᵀ for each. They are shared out as one product, with their outputs side by side.
-template <class Y>
-void linear_forward(const TensorView& x, std::span<const Projection<Y>> projections, Context& context) {
-  const auto width_of = [](const Projection<Y>& each) { return round_up(each.y.cols, PackedWeight::strip); };
+template <class Y, class X>
+void linear_forward(MatrixView<X> tokens, std::type_identity_t<std::span<const Projection<Y>>> projections,
+                    Context& context) {
+  const TensorView x = TensorView::of(tokens);
+  const auto width_of = [](const Projection<Y>& each) { return round_up(each.y.cols, WeightKernel::strip); };
   Index outputs = 0;
-  Index packed_workspace = 0;
+  Index kernel_workspace = 0;
   for (const Projection<Y>& each : projections) {
     require_shape(each.weight.shape(), {each.y.cols, x.cols}, "linear_forward", "a weight");
     require_shape(each.y.shape(), {x.rows, each.y.cols}, "linear_forward", "a result");
     outputs += width_of(each);
-    packed_workspace = std::max(packed_workspace, Multiplier<Y>::workspace_for(each.weight, x.rows));
+    kernel_workspace = std::max(kernel_workspace, Multiplier<Y>::workspace_for(each.weight, x.rows));
   }
   Scratch scratch = context.scratch();
-  const Multiplier<Y> multiply(context, scratch, packed_workspace);
+  const Multiplier<Y, std::remove_const_t<X>> multiply(context, scratch, kernel_workspace);
   const auto compute = [&](Index /*product*/, Range rows, Range cols, Index worker) {
     for (const Projection<Y>& each : projections) {
       const Range own{std::max<Index>(cols.begin, 0), std::min(cols.end, each.y.cols)};
@@ -179,7 +182,17 @@ void linear_forward(const TensorView& x, std::span<const Projection<Y>> projecti
 /// y = x · Wᵀ
 template <class X, class Y>
 void linear_forward(const Tensor& weight, MatrixView<X> x, MatrixView<Y> y, Context& context) {
-  linear_forward<Y>(TensorView::of(x), std::array{Projection<Y>{weight, y}}, context);
+  linear_forward<Y>(x, std::array{Projection<Y>{weight, y}}, context);
+}
+
+/// y = x · Wᵀ with no narrow arithmetic, whatever the types of the tokens and the weight.
+template <class X, class Real>
+void full_precision_forward(const Tensor& weight, MatrixView<X> x, MatrixView<Real> y, Context& context) {
+  TensorView values = weight.view();
+  values.kernel = nullptr;
+  const Tensor plain = Tensor::shared(values, nullptr);
+  grouped_forward(
+      x, std::array{Index{0}, x.rows}, [&](Index) -> const Tensor& { return plain; }, y, context);
 }
 
 /// dW += dyᵀ · x and dx (+)= dy · W

@@ -14,8 +14,11 @@ template <class Scalar>
 struct ExpertTraffic {
   FunctionRef<Range(Index expert)> rows_of;
   FunctionRef<const Scalar*(Index row)> input_of;
-  FunctionRef<void(Index row, const Scalar* result)> deliver;  ///< Called from any thread.
-  FunctionRef<RandomStream(Index row)> stream_of;              ///< For dropout.
+  /// Give one of these two: where an expert's results lie together, or what takes each. Any thread calls
+  /// them.
+  FunctionRef<MatrixView<Scalar>(Index expert, Range rows)> results_of{};
+  FunctionRef<void(Index row, const Scalar* result)> deliver{};
+  FunctionRef<RandomStream(Index row)> stream_of;  ///< For dropout.
 };
 
 namespace detail {
@@ -57,17 +60,18 @@ class ExpertStream {
         first_unit_(options.dropout > 0 ? context.group(&Team::model).total_before(experts[0].wi.rows()) : 0),
         room_(std::min(options.most_rows, kernels::most_forward_rows)),
         sources_(scratch.array<Index>(context.threads() * room_)),
-        values_(scratch.matrix<Scalar>(context.threads() * room_, width)),
-        hidden_(scratch.matrix<Scalar>(values_.rows, experts[0].wi.rows())),
-        linear_(scratch.matrix<Scalar>(values_.rows, is_gated(options.activation) ? hidden_.cols : 0)),
-        multiply_(context, scratch, packed_workspace(tasks)) {}
+        values_(lined_up(scratch, width)),
+        hidden_(lined_up(scratch, experts[0].wi.rows())),
+        linear_(lined_up(scratch, is_gated(options.activation) ? hidden_.cols : 0)),
+        multiply_(context, scratch, kernel_workspace(tasks)) {}
 
   /// Each task runs on one thread.
   void run_apart(std::span<const ExpertTask> tasks) const {
     context_.parallel_for(std::ssize(tasks), [&](Index i, Index worker) {
       const ExpertTask& task = tasks.data()[i];
       multiply_.forget_tokens(worker);
-      run(gather(task, worker * room_),
+      const Range own = gather(task, worker * room_);
+      run(own, traffic_.results_of ? traffic_.results_of(task.expert, task.rows) : values_.slice(own),
           [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
             const Tensor& weight = experts_.data()[task.expert].*matrix;
             require_shape(weight.shape(), {to.cols, from.cols}, "experts", "a weight");
@@ -76,6 +80,7 @@ class ExpertStream {
                                 if (epilogue) epilogue({0, to.rows}, cols);
                               });
           });
+      if (traffic_.deliver) hand_over(task, own.begin);
     });
   }
 
@@ -88,7 +93,8 @@ class ExpertStream {
     offsets(0, 0) = 0;
     multiply_.forget_tokens();
     for (Index i = 1; i < offsets.cols; ++i) offsets(0, i) = gather(task(i - 1), offsets(0, i - 1)).end;
-    run({0, offsets(0, offsets.cols - 1)},
+    const Range all{0, offsets(0, offsets.cols - 1)};
+    run(all, values_.slice(all),
         [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
           const auto weight_of = [&](Index i) -> const Tensor& {
             return experts_.data()[task(i).expert].*matrix;
@@ -96,11 +102,19 @@ class ExpertStream {
           kernels::grouped_forward(multiply_, TensorView::of(from), {offsets.row(0), offsets.row(1)},
                                    weight_of, to, context_, kernels::Write::replace, epilogue);
         });
+    for (Index i = 0; i < std::ssize(tasks); ++i) hand_over(task(i), offsets(0, i));
   }
 
  private:
+  /// Each row starts a cache line. Their number is odd, so that the rows fall into different sets.
+  MatrixView<Scalar> lined_up(Scratch& scratch, Index cols) const {
+    constexpr Index line = cache_line / sizeof(Scalar);
+    const auto rows = scratch.matrix<Scalar>(context_.threads() * room_, (ceil_div(cols, line) | 1) * line);
+    return rows.block({0, rows.rows}, {0, cols});
+  }
+
   /// The first expert always counts, so that a call with no task needs the same scratch memory.
-  [[nodiscard]] Index packed_workspace(std::span<const ExpertTask> tasks) const {
+  [[nodiscard]] Index kernel_workspace(std::span<const ExpertTask> tasks) const {
     Index most = 0;
     const auto count = [&](const FeedForwardWeights& expert) {
       for (const Tensor* weight : {&expert.wi, &expert.wi_linear, &expert.wo})
@@ -119,16 +133,21 @@ class ExpertStream {
     return {first, first + task.rows.size()};
   }
 
-  void run(Range own, ExpertProduct<Scalar> multiply) const {
+  void hand_over(const ExpertTask& task, Index first) const {
+    const MatrixView<const Scalar> results = values_.slice({first, first + task.rows.size()});
+    if (traffic_.results_of) return copy<Scalar>(results, traffic_.results_of(task.expert, task.rows));
+    for (Index i = 0; i < results.rows; ++i) traffic_.deliver(task.rows.begin + i, results.row(i));
+  }
+
+  void run(Range own, Out<Scalar> y, ExpertProduct<Scalar> multiply) const {
     const auto noise = [&](Index i, Index unit) {
       const RandomStream stream =
           options_.dropout > 0 ? traffic_.stream_of(sources_[own.begin + i]) : RandomStream();
       return kernels::dropout(options_.dropout, stream, first_unit_ + unit);
     };
     feed<Scalar>(options_.activation, values_.slice(own),
-                 {hidden_.slice(own), hidden_.slice(own), linear_.slice(own)}, values_.slice(own),
-                 context_.isa(), noise, multiply);
-    for (Index i = own.begin; i < own.end; ++i) traffic_.deliver(sources_[i], values_.row(i));
+                 {hidden_.slice(own), hidden_.slice(own), linear_.slice(own)}, y, context_.isa(), noise,
+                 multiply);
   }
 
   std::span<const FeedForwardWeights> experts_;

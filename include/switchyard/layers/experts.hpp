@@ -117,18 +117,23 @@ template <class Scalar>
 void feed(Activation activation, In<Scalar> x, const HiddenRows<Scalar>& h, Out<Scalar> y, InstructionSet isa,
           FunctionRef<kernels::Noise(Index row, Index unit)> noise, ExpertProduct<Scalar> multiply) {
   const bool gated = is_gated(activation);
-  if (gated) multiply(&FeedForwardWeights::wi_linear, x, h.linear, {});
-  multiply(&FeedForwardWeights::wi, x, h.before, [&](Range rows, Range cols) {
+  const auto activate = [&](Range rows, Range cols) {
+    if (activation == Activation::relu) kernels::relu_rows(isa, h.hidden.block(rows, cols));
     for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
       if (activation == Activation::relu) {
-        kernels::relu_row(isa, &h.hidden(i, j), noise(i, j), cols.size());
+        const kernels::Noise dropout = noise(i, j);
+        if (dropout.rate == 0) return;
+        kernels::noisy_row(isa, &h.hidden(i, j), dropout, &h.hidden(i, j), cols.size());
       } else {
         kernels::ramp_row<Scalar>(isa, ramp_of(activation), &h.before(i, j),
                                   gated ? &h.linear(i, j) : nullptr, noise(i, j), &h.hidden(i, j),
                                   cols.size());
       }
     }
-  });
+  };
+  // The matrices go in the order in which they lie in memory, so that each fetches the start of the next.
+  multiply(&FeedForwardWeights::wi, x, h.before, gated ? kernels::Epilogue() : activate);
+  if (gated) multiply(&FeedForwardWeights::wi_linear, x, h.linear, activate);
   multiply(&FeedForwardWeights::wo, h.hidden, y, {});
 }
 

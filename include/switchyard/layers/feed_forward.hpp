@@ -23,16 +23,15 @@ void feed_forward(const FeedForwardWeights& weights, Activation activation, doub
     return experts_forward({&weights, 1}, options, x, std::array{Index{0}, x.rows}, y, pass, context,
                            stream_of);
   pass.hidden.reuse_as(0, 0);  // so that a backward pass is refused
-  stream_experts<Scalar>(
-      {&weights, 1}, options, x.cols,
-      {.rows_of =
-           [&](Index) {
-             return Range{0, x.rows};
-           },
-       .input_of = [&](Index row) { return x.row(row); },
-       .deliver = [&](Index row, const Scalar* result) { std::copy_n(result, y.cols, y.row(row)); },
-       .stream_of = stream_of},
-      context);
+  stream_experts<Scalar>({&weights, 1}, options, x.cols,
+                         {.rows_of =
+                              [&](Index) {
+                                return Range{0, x.rows};
+                              },
+                          .input_of = [&](Index row) { return x.row(row); },
+                          .results_of = [&](Index /*expert*/, Range rows) { return y.slice(rows); },
+                          .stream_of = stream_of},
+                         context);
   kernels::sum_over_model(y, context);
 }
 

@@ -2,6 +2,7 @@
 // that follows a norm meets a stray NaN.
 #pragma once
 
+#include <switchyard/core/basics/keep.hpp>
 #include <switchyard/core/context.hpp>
 #include <switchyard/core/gradient.hpp>
 #include <switchyard/core/token_layout.hpp>
@@ -18,17 +19,17 @@ struct NormPass {
 /// `weight` is [1, d_model]. `y` may be the same memory as `x`.
 template <ActivationScalar Scalar>
 void norm_forward(const Tensor& weight, double epsilon, In<Scalar> x, const TokenLayout& layout,
-                  Out<Scalar> y, NormPass<Scalar>& pass, Context& context) {
+                  Out<Scalar> y, NormPass<Scalar>& pass, Context& context, Keep keep = Keep::activations) {
   using Real = RealOf<Scalar>;
   require_shape(x.shape(), {layout.rows(), weight.cols()}, "norm", "tokens");
   require_shape(y.shape(), x.shape(), "norm", "an output");
   Scratch scratch = context.scratch();
   const Real* w = kernels::read_vector<Real>(context.isa(), weight, x.cols, scratch, "norm", "a weight");
-  const MatrixView<Scalar> saved = pass.x.reuse_as(x.rows, x.cols);
+  const MatrixView<Scalar> saved = pass.x.reuse_as(keep == Keep::activations ? x.rows : 0, x.cols);
   pass.inverse_rms.resize(x.rows);
   context.for_each_row(x.rows, x.cols, [&](Index row) {
     if (!layout.is_real(row)) return fill(y.slice({row, row + 1}), Scalar(0));
-    std::copy_n(x.row(row), x.cols, saved.row(row));
+    if (saved.rows > 0) std::copy_n(x.row(row), x.cols, saved.row(row));
     pass.inverse_rms[row] =
         kernels::rms_norm_row(context.isa(), x.row(row), w, static_cast<Real>(epsilon), y.row(row), x.cols);
   });

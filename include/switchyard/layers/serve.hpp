@@ -74,27 +74,43 @@ void serve_streaming(std::span<const FeedForwardWeights> experts, const ExpertOp
       k == 1 ? x.rows : std::min(x.rows, ceil_div(context.threads() * waiting_values, k * x.cols));
   Scratch scratch = context.scratch();
   const auto waiting = scratch.matrix<Scalar>(k == 1 ? 0 : wave * k, x.cols);
+  auto* slots = scratch.array<Range>(plan.experts());
+  auto* slots_before = scratch.array<Index>(plan.experts());  // of a wave's experts, and so in `waiting`
+
+  const auto waiting_rows = [&](Index expert, Range own) {
+    const Index first = slots_before[expert] + own.begin - slots[expert].begin;
+    return waiting.slice({first, first + own.size()});
+  };
+  const auto waiting_for = [&](Index choice) {
+    return waiting_rows(plan.expert[choice], {plan.slot[choice], plan.slot[choice] + 1}).data;
+  };
+  const auto input_of = [&](Index slot) {
+    if (slot + 2 < plan.slots()) kernels::prefetch_row(x, plan.choice_in_slot[slot + 2] / k);
+    return x.row(plan.choice_in_slot[slot] / k);
+  };
+  const auto deliver = [&](Index slot, const Scalar* result) {
+    const Index token = plan.choice_in_slot[slot];
+    if (slot + 2 < plan.slots()) kernels::prefetch_row(y, plan.choice_in_slot[slot + 2]);
+    kernels::scale_row(context.isa(), result, gate_of<Scalar>(pass.gates, token), y.row(token), y.cols);
+  };
+  using Traffic = ExpertTraffic<Scalar>;
 
   for (Index first = 0; first < x.rows; first += wave) {
     const Range tokens = run_from(first, wave, x.rows);
-    const auto waiting_for = [&](Index choice) { return waiting.row(choice - first * k); };
     // An expert's slots are in the order of their tokens.
     const auto first_slot = [&, choices = plan.choice_in_slot.data()](Index expert, Index token) {
       return std::lower_bound(choices + plan.offsets[expert], choices + plan.offsets[expert + 1], token * k) -
              choices;
     };
-    const auto deliver = [&](Index slot, const Scalar* result) {
-      const Index choice = plan.choice_in_slot[slot];
-      if (k > 1) return void(std::copy_n(result, x.cols, waiting_for(choice)));
-      kernels::scale_row(context.isa(), result, gate_of<Scalar>(pass.gates, choice), y.row(choice), y.cols);
-    };
+    for (Index e = 0, count = 0; e < plan.experts(); ++e) {
+      slots[e] = {first_slot(e, tokens.begin), first_slot(e, tokens.end)};
+      slots_before[e] = std::exchange(count, count + slots[e].size());
+    }
     stream_experts<Scalar>(experts, options, x.cols,
-                           {.rows_of =
-                                [&](Index e) {
-                                  return Range{first_slot(e, tokens.begin), first_slot(e, tokens.end)};
-                                },
-                            .input_of = [&](Index slot) { return x.row(plan.choice_in_slot[slot] / k); },
-                            .deliver = deliver,
+                           {.rows_of = [&](Index e) { return slots[e]; },
+                            .input_of = input_of,
+                            .results_of = k > 1 ? waiting_rows : decltype(Traffic::results_of)(),
+                            .deliver = k == 1 ? deliver : decltype(Traffic::deliver)(),
                             .stream_of = [&](Index slot) { return pass.stream_of(slot, site); }},
                            context);
     context.for_each_row(tokens.size(), k == 1 ? 1 : k * x.cols, [&](Index i) {

@@ -40,7 +40,8 @@ void shared_expert_forward(const SharedExpertWeights& weights, Activation activa
   copy_without_padding(x, layout, input, context);
   pass.gates.reset(x.rows, 1);
   if (weights.gate.exists()) {
-    kernels::linear_forward(weights.gate, input, MatrixView<Real>{pass.gates.data(), x.rows, 1}, context);
+    kernels::full_precision_forward(weights.gate, input, MatrixView<Real>{pass.gates.data(), x.rows, 1},
+                                    context);
     for (Real& gate : pass.gates) gate = 1 / (1 + std::exp(std::min<Real>(-gate, 80)));
   }
   feed_forward(weights.network, activation, dropout_rate, input, layout, mode, output, pass.network, context,

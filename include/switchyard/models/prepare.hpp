@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include <switchyard/kernels/matmul/pair_kernel.hpp>
 #include <switchyard/kernels/packed.hpp>
 #include <switchyard/models/summary.hpp>
 
@@ -40,8 +41,8 @@ inline bool repays_packing(const ModelSummary& model, DType dtype, const Workloa
                            double memory = detail::allowed_memory()) {
   // Nanoseconds of two cores for each weight. Most of the copy's time goes on fresh memory.
   constexpr double to_pack = 0.4;
-  const double saved_on_token = dtype == DType::int8 ? 0.002 : 0.001;
-  const double saved_in_call = 10 * saved_on_token;
+  const double saved_on_token = dtype == DType::int8 ? 0.0002 : 0.001;
+  constexpr double saved_in_call = 0.01;
   const double saved =
       as_double(model.active_parameters) * (work.calls * saved_in_call + work.tokens * saved_on_token);
   return as_double(model.bytes_as(dtype)) < 0.6 * memory && saved > as_double(model.parameters) * to_pack;
@@ -67,6 +68,9 @@ EncoderDecoder<Scalar> prepared(EncoderDecoder<Scalar> whole, const WeightForm& 
     weights = packed(std::move(weights), type, context);
   } else if (form.dtype) {
     weights = in_type(std::move(weights), type, context);
+    for_each_parameter(weights, [](const Parameter& /*parameter*/, Tensor& tensor) {
+      if (tensor.dtype() == DType::bfloat16) tensor = kernels::rounding_tokens(std::move(tensor));
+    });
   }
   return {whole.options(), std::move(weights), partition};
 }

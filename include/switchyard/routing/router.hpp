@@ -85,9 +85,10 @@ void router_forward(const RouterWeights& weights, In<Scalar> x, const TokenLayou
   const MatrixView<Real> logits = pass.logits.reuse_as(x.rows, experts);
   if (keep == Keep::results && pass.jitter == 0 && !in_bfloat16) {
     pass.input.reuse_as(0, 0);  // so that a backward pass is refused
-    kernels::linear_forward(weight, x, logits, context);
+    kernels::full_precision_forward(weight, x, logits, context);
   } else {
-    kernels::linear_forward(weight, detail::router_input<Scalar>(x, layout, pass, context), logits, context);
+    kernels::full_precision_forward(weight, detail::router_input<Scalar>(x, layout, pass, context), logits,
+                                    context);
   }
   score_experts(
       pass, layout, context,

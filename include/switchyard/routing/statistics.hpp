@@ -121,10 +121,10 @@ void measure_scores(const RouterPass<Real>& router, const Shortlists& lists, Rou
     out.probability.reset(lists.width);
     out.entropy = out.logsumexp_squared = 0;
   }
+  kernels::add_rows<Real>(isa, router.probabilities.view(), out.probability.data());  // padding has zeros
   for (Index i = 0; i < router.logits.rows(); ++i) {
     if (lists.expert(router.first_row + i, 0) == no_expert) continue;
     const auto logsumexp = static_cast<double>(router.logsumexp[i]);
-    kernels::add_row(isa, router.probabilities.row(i), out.probability.data(), lists.width);
     out.entropy += entropy_of(router, i, isa);
     out.logsumexp_squared += logsumexp * logsumexp;
   }

@@ -10,6 +10,8 @@
 
 namespace switchyard {
 
+class WeightKernel;
+
 /// What kernels read. Nothing needs to be aligned, since a mapped file promises no alignment.
 struct TensorView {
   const std::byte* data = nullptr;
@@ -18,10 +20,17 @@ struct TensorView {
   Index cols = 0;
   Index stride = cols;                    ///< Elements from one row to the next.
   const std::byte* row_scales = nullptr;  ///< int8 only: one float32 a row; value = scale · stored.
+  const WeightKernel* kernel = nullptr;   ///< If set, it multiplies these values in their own type.
 
   template <class T>
   static TensorView of(MatrixView<T> view) {
     return {reinterpret_cast<const std::byte*>(view.data), dtype_of<T>(), view.rows, view.cols, view.stride};
+  }
+
+  /// The values, which the caller knows to be aligned and of type T.
+  template <class T>
+  [[nodiscard]] MatrixView<const T> as() const {
+    return {reinterpret_cast<const T*>(data), rows, cols, stride};
   }
 
   [[nodiscard]] Shape shape() const { return {rows, cols}; }
@@ -36,8 +45,13 @@ struct TensorView {
     if (down.size() == 0) return {data, dtype, 0, across.size(), stride};
     const std::byte* scales =
         row_scales == nullptr ? nullptr : row_scales + down.begin * Index{sizeof(float)};
-    return {
-        row(down.begin) + across.begin * size_of(dtype), dtype, down.size(), across.size(), stride, scales};
+    return {row(down.begin) + across.begin * size_of(dtype),
+            dtype,
+            down.size(),
+            across.size(),
+            stride,
+            scales,
+            kernel};
   }
   [[nodiscard]] TensorView slice(Range down) const { return block(down, {0, cols}); }
 

@@ -139,7 +139,7 @@ class InnerBlock {
         lanes_(lanes_of<float>(isa)),
         streams_(vectorized(isa, []<class Target>(Target) SWITCHYARD_INLINE { return inner_cols<Target>; })),
         widens_in_tiles_(
-            w.dtype != DType::float64 &&
+            size_of(w.dtype) == 2 &&
             vectorized(isa, []<class Target>(Target) SWITCHYARD_INLINE { return Target::widens_quickly; })),
         rows_(a.rows),
         depth_(depth),
@@ -252,9 +252,7 @@ class InnerBlock {
         }
       } else if (!is_float) {
         done = std::min<Index>(rows_, inner_rows);
-        const auto tiles = w_.dtype == DType::bfloat16 ? inner_tiles<bfloat16>
-                           : w_.dtype == DType::int8   ? inner_tiles<std::int8_t>
-                                                       : inner_tiles<float16>;
+        const auto tiles = w_.dtype == DType::bfloat16 ? inner_tiles<bfloat16> : inner_tiles<float16>;
         tiles(isa_, a, {0, done}, column, sums);
       }
       for (Index q = 0; q < streams_ && (is_ragged || !is_float); ++q) {

@@ -50,13 +50,9 @@ struct Bfloat16Words {
                        reinterpret_cast<typename V::Words>(b.v));
   }
 
-  /// Whether a · b can be taken in words. An operand that has k along its stored rows must hold whole ones.
-  static bool suit(const Operand& a, const Operand& b) {
-    const auto fits = [](const TensorView& stored, bool k_is_stored_across) {
-      return stored.dtype == DType::bfloat16 &&
-             (!k_is_stored_across || (stored.cols % 2 == 0 && stored.stride % 2 == 0));
-    };
-    return fits(a.stored, !a.is_transposed) && fits(b.stored, b.is_transposed);
+  /// Whether in_rows() can take these values.
+  static bool are_words(const TensorView& values) {
+    return values.dtype == DType::bfloat16 && values.cols % 2 == 0 && values.stride % 2 == 0;
   }
 
   /// Neighbours in a row are words already.
@@ -64,38 +60,72 @@ struct Bfloat16Words {
     return {values.data, DType::float32, values.rows, values.cols / 2, values.stride / 2};
   }
 
-  /// `strip` has room for 32 stored rows, each rounded up to 16 values.
+  /// `from` is bfloat16, or float that is rounded here. `strip` has room for 32 stored rows, each rounded up
+  /// to 16 values.
   static void pack(InstructionSet isa, const Operand& from, bool k_runs_across, const Panels<float>& to,
                    float* strip) {
-    if (k_runs_across != from.is_transposed)
-      return Numbers::pack(isa, {in_rows(from.stored), from.is_transposed}, k_runs_across, to, strip);
-    if (!from.is_transposed) return pair_rows(isa, from.stored, to);
-    const Index stride = round_up(from.stored.cols, transposed_strip);
-    for (Index first = 0; first < from.stored.rows; first += 2 * transposed_strip) {
-      const TensorView rows = from.stored.slice(run_from(first, 2 * transposed_strip, from.stored.rows));
-      pair_rows(isa, rows, Panels<float>::row_major(strip, stride));
-      transpose_to_panels(
-          isa, TensorView::of(MatrixView<float>{strip, ceil_div(rows.rows, 2), rows.cols, stride}),
-          Panels<float>::row_major(to.data + first / 2, to.row_stride), strip + transposed_strip * stride);
+    const TensorView& stored = from.stored;
+    const bool pairs_columns = k_runs_across != from.is_transposed;
+    if (pairs_columns && are_words(stored))
+      return Numbers::pack(isa, {in_rows(stored), from.is_transposed}, k_runs_across, to, strip);
+    const auto pair = stored.dtype == DType::bfloat16
+                          ? (pairs_columns ? pair_columns<bfloat16> : pair_rows<bfloat16>)
+                          : (pairs_columns ? pair_columns<float> : pair_rows<float>);
+    if (!from.is_transposed) return pair(isa, stored, to);
+    const Index down = pairs_columns ? 1 : 2;  // stored rows for each row of words
+    const Index words = pairs_columns ? ceil_div(stored.cols, 2) : stored.cols;
+    const Index stride = round_up(words, transposed_strip);
+    for (Index first = 0; first < stored.rows; first += down * transposed_strip) {
+      const TensorView rows = stored.slice(run_from(first, down * transposed_strip, stored.rows));
+      pair(isa, rows, Panels<float>::row_major(strip, stride));
+      transpose_to_panels(isa,
+                          TensorView::of(MatrixView<float>{strip, ceil_div(rows.rows, down), words, stride}),
+                          to.from_column(first / down), strip + transposed_strip * stride);
     }
   }
 
  private:
+  /// to(i, j) is the word of from(i, 2j) and from(i, 2j + 1). A last odd column is paired with zeros.
+  template <class Stored>
+  static void pair_columns(InstructionSet isa, const TensorView& from, const Panels<float>& to) {
+    vectorized(isa, [from, to]<class Target>(Target) SWITCHYARD_INLINE {
+      if constexpr (runs_on<Target>) {
+        using V = Vec<Target, float>;
+        for (Index i = 0; i < from.rows; ++i) {
+          const std::byte* const row = from.data + i * from.stride * Index{sizeof(Stored)};
+          to.fill_row<V>(i, ceil_div(from.cols, 2), [&](Index j, Index /*count*/) SWITCHYARD_INLINE {
+            return load_pairs<V, Stored>(row + 2 * j * Index{sizeof(Stored)}, from.cols - 2 * j);
+          });
+        }
+      }
+    });
+  }
+
   /// to(i, j) is the word of from(2i, j) and from(2i + 1, j). A last odd row is paired with zeros.
+  template <class Stored>
   static void pair_rows(InstructionSet isa, const TensorView& from, const Panels<float>& to) {
     vectorized(isa, [from, to]<class Target>(Target) SWITCHYARD_INLINE {
       if constexpr (runs_on<Target>) {
         using V = Vec<Target, float>;
         using Bits = typename V::Words;
+        const Index row_bytes = from.stride * Index{sizeof(Stored)};
         for (Index i = 0; i < from.rows; i += 2) {
-          const std::byte* const row = from.row(i);
-          const Index below = i + 1 < from.rows ? from.row_bytes() : 0;
-          const std::uint32_t kept = below > 0 ? ~0U : 0;
+          const std::byte* const row = from.data + i * row_bytes;
+          const Index below = i + 1 < from.rows ? row_bytes : 0;
+          const std::uint32_t kept = below > 0 ? ~0U : 0xFFFFU;
           to.fill_row<V>(i / 2, from.cols, [&](Index j, Index count) SWITCHYARD_INLINE {
-            const auto low = reinterpret_cast<Bits>(V::template load<bfloat16>(row + 2 * j, count).v);
-            const auto high =
-                reinterpret_cast<Bits>(V::template load<bfloat16>(row + below + 2 * j, count).v);
-            return V{reinterpret_cast<typename V::Reals>(low >> 16 | (high & kept))};
+            const V low = V::template load<Stored>(row + j * Index{sizeof(Stored)}, count);
+            const V high = V::template load<Stored>(row + below + j * Index{sizeof(Stored)}, count);
+            Bits pairs;
+            if constexpr (std::same_as<Stored, bfloat16>) {
+              pairs = reinterpret_cast<Bits>(low.v) >> 16 | reinterpret_cast<Bits>(high.v);
+            } else {
+              using Halves = Vec<Target, std::uint16_t>;
+              round_to_pairs(pairs, low, high);
+              pairs =
+                  reinterpret_cast<Bits>(Halves{reinterpret_cast<typename Halves::Reals>(pairs)}.zipped().v);
+            }
+            return V{reinterpret_cast<typename V::Reals>(pairs & kept)};
           });
         }
       }

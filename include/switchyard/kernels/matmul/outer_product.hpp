@@ -124,8 +124,8 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
   });
   const bool is_aligned = reinterpret_cast<std::uintptr_t>(c.data) % 64 == 0 && c.stride % 16 == 0;
   if (write == Write::stream && (k > depth || !is_aligned)) write = Write::replace;
-  const bool a_is_ready = !a.is_transposed && a.stored.dtype == dtype_of<Real>();
-  const bool b_is_ready = has_few_rows && b.stored.dtype == dtype_of<Real>();
+  const bool a_is_ready = Lanes::per_lane == 1 && !a.is_transposed && a.stored.dtype == dtype_of<Real>();
+  const bool b_is_ready = Lanes::per_lane == 1 && has_few_rows && b.stored.dtype == dtype_of<Real>();
   for (Index i0 = 0; i0 < c.rows; i0 += staged_rows) {
     const Range down = run_from(i0, staged_rows, c.rows);
     const Index tiles_down = ceil_div(down.size(), detail::tile_rows);

@@ -19,6 +19,11 @@ struct Panels {
   /// An ordinary row-major matrix is one wide panel.
   static Panels row_major(Real* data, Index stride) { return {data, stride, stride, 0}; }
 
+  /// For 16 columns from `first` on, which is a multiple of 16.
+  [[nodiscard]] Panels from_column(Index first) const {
+    return {data + first / width * panel_stride + first % width, width, row_stride, panel_stride};
+  }
+
   /// Stores `values_at(j, count)` for each vector of row i.
   template <class V>
   SWITCHYARD_INLINE void fill_row(Index i, Index cols, const auto& values_at) const {

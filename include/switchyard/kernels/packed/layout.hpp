@@ -16,7 +16,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include <switchyard/core/basics/packed_weight.hpp>
+#include <switchyard/core/basics/weight_kernel.hpp>
 
 namespace switchyard::kernels {
 
@@ -24,7 +24,7 @@ inline constexpr Index word_bytes = 4;
 inline constexpr Index line_words = 16;
 inline constexpr Index line_bytes = line_words * word_bytes;
 inline constexpr Index panel_lines = 256;
-inline constexpr Index block_panels = PackedWeight::strip / line_words;
+inline constexpr Index block_panels = WeightKernel::strip / line_words;
 
 /// Stands for int4 where a stored type is needed.
 struct Nibbles {
@@ -66,7 +66,7 @@ class PackedLayout {
 
   [[nodiscard]] Shape shape() const { return shape_; }
   [[nodiscard]] DType dtype() const { return dtype_; }
-  [[nodiscard]] Index strips() const { return ceil_div(shape_.rows, PackedWeight::strip); }
+  [[nodiscard]] Index strips() const { return ceil_div(shape_.rows, WeightKernel::strip); }
   [[nodiscard]] Index strip_blocks() const { return ceil_div(row_words_, block_words_); }
   /// Of a row. The last block may be short.
   [[nodiscard]] Range words_of(Index block) const {
@@ -75,15 +75,15 @@ class PackedLayout {
 
   /// A whole number of lines.
   [[nodiscard]] Index bytes() const {
-    return checked_product(strips() * PackedWeight::strip * word_bytes,
+    return checked_product(strips() * WeightKernel::strip * word_bytes,
                            row_words_ + (dtype_ == DType::int8 ? 1 : 0));
   }
 
   /// Where a row's first word in `block` lies. The next ones follow a line apart.
   [[nodiscard]] Index offset_of(Index row, Index block) const {
     const Range words = words_of(block);
-    const Index panel = row % PackedWeight::strip / line_words;
-    return row / PackedWeight::strip * strip_bytes() +
+    const Index panel = row % WeightKernel::strip / line_words;
+    return row / WeightKernel::strip * strip_bytes() +
            (words.begin * block_panels + panel * words.size()) * line_bytes + row % line_words * word_bytes;
   }
 

@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include <switchyard/kernels/convert.hpp>
-#include <switchyard/kernels/matmul/panels.hpp>
 #include <switchyard/kernels/packed/nibbles.hpp>
+#include <switchyard/kernels/packed/rows_to_lines.hpp>
 
 namespace switchyard::kernels {
 namespace detail {
@@ -16,17 +16,14 @@ namespace detail {
 /// Packs on one thread.
 class Packer {
  public:
-  static Index space_for(Index cols) {
-    return (line_words + 1) * stride_for(cols) + line_words * panel_lines;
-  }
+  static Index space_for(Index cols) { return (line_words + 1) * stride_for(cols); }
 
   Packer(const Tensor& from, const PackedLayout& layout, std::byte* to, InstructionSet isa, float* space)
       : layout_(layout),
         to_(to),
         isa_(isa),
         plain_{space, line_words, stride_for(from.cols())},
-        converter_(from, isa, plain_.row(line_words)),
-        spare_(plain_.row(line_words + 1)) {}
+        converter_(from, isa, plain_.row(line_words)) {}
 
   /// Packs the 16 rows from `first` on.
   template <class Stored>
@@ -39,12 +36,12 @@ class Packer {
         for (Index line = 0; line < words.size(); line += Nibbles::pair_lines) {
           const Index column = (words.begin + line) / Nibbles::pair_lines * Nibbles::pair;
           alignas(line_bytes) float columns[Nibbles::pair * line_words];
-          transpose({column, column + Nibbles::pair}, columns);
+          rows_to_lines(isa_, plain_rows(DType::float32, {column, column + Nibbles::pair}),
+                        reinterpret_cast<std::byte*>(columns));
           pack_nibbles(isa_, columns, panel + line * line_bytes);
         }
       } else {
-        transpose(words, reinterpret_cast<float*>(panel));  // it only moves words, whatever they hold
-        if constexpr (std::same_as<Stored, std::int8_t>) add_128(panel, words.size());
+        rows_to_lines(isa_, plain_rows(layout_.dtype(), words), panel);
       }
     }
   }
@@ -70,15 +67,10 @@ class Packer {
     }
   }
 
-  void transpose(Range words, float* lines) const {
-    transpose_to_panels(isa_, TensorView::of(plain_.block({0, line_words}, words)),
-                        Panels<float>::row_major(lines, line_words), spare_);
-  }
-
-  static void add_128(std::byte* line, Index lines) {
-    for (Index i = 0; i < lines; ++i, line += line_bytes) {
-      for (Index j = 0; j < line_bytes; ++j) line[j] ^= std::byte{0x80};
-    }
+  [[nodiscard]] TensorView plain_rows(DType dtype, Range words) const {
+    const Index per_word = word_bytes / size_of(dtype);
+    return {reinterpret_cast<const std::byte*>(&plain_(0, words.begin)), dtype, line_words,
+            words.size() * per_word, plain_.stride * per_word};
   }
 
   const PackedLayout& layout_;
@@ -86,7 +78,6 @@ class Packer {
   InstructionSet isa_;
   MatrixView<float> plain_;  // 16 rows of words, in the type to be stored, or as floats for int4
   switchyard::detail::RowConverter converter_;
-  float* spare_;
 };
 
 }  // namespace detail
@@ -100,7 +91,7 @@ inline void pack(const Tensor& from, const PackedLayout& layout, std::byte* to, 
     const detail::Packer packer(from, layout, to, context.isa(), space.row(worker));
     for (Index panel = 0; panel < block_panels; ++panel) {
       with_packed_type(layout.dtype(), [&]<class Stored>(Stored) {
-        packer.pack_panels<Stored>(strip * PackedWeight::strip + panel * line_words);
+        packer.pack_panels<Stored>(strip * WeightKernel::strip + panel * line_words);
       });
     }
   });

@@ -11,15 +11,21 @@
 namespace switchyard::kernels {
 
 /// The sums of four strips wait together, so that whoever receives them gets rows worth a call.
-inline constexpr Index summed_outputs = 4 * PackedWeight::strip;
+inline constexpr Index summed_outputs = 4 * WeightKernel::strip;
 inline constexpr Index sums_stride = summed_outputs + line_words;  // a power of two would share cache sets
+
+/// After each run of integers, its sums are scaled and added to float totals. Where runs are short, storing
+/// 512-bit totals would take as long as the products, so the totals get half of the tile's registers.
+template <class Arithmetic, class Target>
+inline constexpr bool holds_totals = Arithmetic::run <= 32 && Target::bytes == 64;
 
 /// Sums fill three quarters of the registers. One or two rows get a wider tile, or they would wait on their
 /// own sums.
-template <class Target>
+template <class Arithmetic, class Target>
 constexpr int packed_tile_vectors(Index rows) {
-  constexpr int in_strip = PackedWeight::strip * word_bytes / Target::bytes;
-  return std::min(in_strip, rows == 1 ? 8 : rows == 2 ? 4 : Target::registers / 8);
+  constexpr int in_strip = WeightKernel::strip * word_bytes / Target::bytes;
+  constexpr int usual = Target::registers / (holds_totals<Arithmetic, Target> ? 16 : 8);
+  return std::min(in_strip, rows == 1 ? 8 : rows == 2 ? 4 : usual);
 }
 
 /// One tile's part of a block of weights.
@@ -27,12 +33,17 @@ struct PackedTile {
   const std::byte* weights;  ///< Its first word.
   Index lane;                ///< That word's place in its line.
   Index lines;               ///< In each of the block's panels.
-  float* sums;               ///< [rows, sums_stride]
+  float* sums;               ///< [rows, sums_stride] Those of the earlier blocks.
   bool adds;                 ///< False in a strip's first block.
+  float* result;             ///< Gets the new sums, and may be `sums`.
+  Index result_stride;
+  const std::byte* scales;  ///< Unless it is null, `result` gets each sum times its output's float from here.
   /// The tiles of a block share the work of fetching the next block, as two streams in turn, which memory
   /// serves faster than one. These are not pointers, since they run past the last block.
   std::pair<std::uintptr_t, std::uintptr_t> ahead;
   std::uintptr_t ahead_step;  ///< For each line that the tile reads.
+  std::uintptr_t
+      displacement;  ///< A tile of one row fetches its own next lines, or those that are this far off.
 };
 
 /// From the tile's first output to another, where a line has a T for each.
@@ -76,98 +87,148 @@ SWITCHYARD_INLINE inline void add_line(Sums (&sums)[Rows][Vectors], const std::b
   }
 }
 
-/// sums [Rows, the tile's width] (+)= rows · weightsᵀ
-template <class Arithmetic, int Rows>
+/// Where a tile is in its weights, which it fetches ahead of.
+template <int Rows, int Panels>
+struct LineCursor {
+  SWITCHYARD_INLINE explicit LineCursor(const PackedTile& tile)
+      : line(tile.weights),
+        panel_bytes(tile.lines * line_bytes),
+        ahead(tile.ahead),
+        ahead_step(tile.ahead_step),
+        displacement(tile.displacement),
+        turn(reinterpret_cast<std::uintptr_t>(line + panel_bytes) - lead) {}
+
+  /// For a single row, each panel is a stream that is fetched a few lines ahead, and on into the next block.
+  SWITCHYARD_INLINE void advance() {
+    if constexpr (Rows > 1) {
+      SWITCHYARD_UNROLL for (Index i = 0; i < Panels; ++i)
+          prefetch(ahead.first + static_cast<std::uintptr_t>(i * line_bytes));
+      ahead.first = std::exchange(ahead.second, ahead.first + ahead_step);
+    } else {
+      const auto here = reinterpret_cast<std::uintptr_t>(line);
+      const Index first = lead + (here >= turn ? (block_panels - 1) * panel_bytes : 0);
+      SWITCHYARD_UNROLL for (Index i = 0; i < Panels; ++i)
+          prefetch<1>(here + displacement + static_cast<std::uintptr_t>(first + i * panel_bytes));
+    }
+    line += line_bytes;
+  }
+
+  static constexpr Index lead = 6 * line_bytes;
+  const std::byte* line;
+  Index panel_bytes;
+  std::pair<std::uintptr_t, std::uintptr_t> ahead;
+  std::uintptr_t ahead_step;
+  std::uintptr_t displacement;
+  std::uintptr_t turn;
+};
+
+/// result [Rows, the tile's width] = sums + rows · weightsᵀ. A half tile exists for 512-bit vectors only.
+template <class Arithmetic, int Rows, bool IsHalf = false>
 void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, PackedTile& tile) {
   vectorized(isa, [rows, &tile]<class Target>(Target) SWITCHYARD_INLINE {
-    if constexpr (Arithmetic::template runs_on<Target>) {
+    if constexpr (Arithmetic::template runs_on<Target> && (!IsHalf || Target::bytes == 64)) {
       using V = Vec<Target, float>;
-      using Vector = typename V::Words;
       using Sums = SumsOf<Arithmetic, Target>;
       constexpr bool is_integer = IntegerArithmetic<Arithmetic>;
-      constexpr int vectors = packed_tile_vectors<Target>(Rows);
-      constexpr int panels = std::max<int>(1, vectors * V::lanes / line_words);
+      constexpr bool holds = holds_totals<Arithmetic, Target>;
+      constexpr int vectors = packed_tile_vectors<Arithmetic, Target>(Rows) / (IsHalf ? 2 : 1);
       constexpr Index run_lines = Arithmetic::run / PreparedRow<Arithmetic>::per_word;
-      const Index lines = tile.lines;
-      const Index panel_bytes = lines * line_bytes;
-      const std::byte* line = tile.weights;
+      const Index lines = HasGroups<Arithmetic> ? tile.lines - tile.lines / Nibbles::pair_lines : tile.lines;
+      LineCursor<Rows, std::max<int>(1, vectors * V::lanes / line_words)> at(tile);
       const auto* x = reinterpret_cast<const std::byte*>(rows->values);
-      const std::uintptr_t ahead_step = tile.ahead_step;
-      std::uintptr_t ahead = tile.ahead.first;
-      std::uintptr_t other_ahead = tile.ahead.second;
-      // For a single row, each panel is a stream that is fetched a few lines ahead, and on into the next
-      // block.
-      constexpr Index lead = 6 * line_bytes;
-      const auto turn = reinterpret_cast<std::uintptr_t>(line + panel_bytes) - lead;
-      const auto fetch_ahead = [&]() SWITCHYARD_INLINE {
-        if constexpr (Rows > 1) {
-          SWITCHYARD_UNROLL for (Index i = 0; i < panels; ++i)
-              prefetch(ahead + static_cast<std::uintptr_t>(i * line_bytes));
-          ahead = std::exchange(other_ahead, ahead + ahead_step);
-        } else {
-          const auto here = reinterpret_cast<std::uintptr_t>(line);
-          const Index first = lead + (here >= turn ? (block_panels - 1) * panel_bytes : 0);
-          SWITCHYARD_UNROLL for (Index i = 0; i < panels; ++i)
-              prefetch<1>(here + static_cast<std::uintptr_t>(first + i * panel_bytes));
+      const std::byte* group_scales = at.line;
+
+      const auto for_each_sum = [](const auto& body) SWITCHYARD_INLINE {
+        SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
+          SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) body(i, j);
         }
       };
-      const Index weight_lines = HasGroups<Arithmetic> ? lines - lines / Nibbles::pair_lines : lines;
-      const std::byte* group_scales = line;
+      const auto stored = [corner = tile.sums](int i, int j)
+                              SWITCHYARD_INLINE { return corner + i * sums_stride + j * V::lanes; };
+      const auto earlier = [&](int i, int j, bool adds)
+                               SWITCHYARD_INLINE { return adds ? load<V>(stored(i, j)) : V{}; };
 
-      for (Index run = 0; run * run_lines < weight_lines; ++run) {
-        if constexpr (HasGroups<Arithmetic>) {
-          group_scales += line_bytes / 2;
-          if (run % 2 == 0) {
-            group_scales = std::exchange(line, line + line_bytes) - tile.lane * Index{sizeof(bfloat16)};
-            fetch_ahead();
-          }
-        }
-        const bool adds = tile.adds || run > 0;
-        const auto stored = [corner = tile.sums](int i, int j)
-                                SWITCHYARD_INLINE { return corner + i * sums_stride + j * V::lanes; };
-        Sums sums[Rows][vectors];
-        SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-          SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
-            if constexpr (is_integer) {
-              Vector start;
-              Target::broadcast(start, rows[i].runs[run].start);
-              sums[i][j] = reinterpret_cast<Sums>(start);
-            } else {
-              sums[i][j] = (adds ? load<V>(stored(i, j)) : V{}).v;
-            }
-          }
-        }
-
-        const Index count = HasGroups<Arithmetic> ? run_lines : std::min(run_lines, lines - run * run_lines);
-        if (count < 1) __builtin_unreachable();  // or g++ 12 keeps the first sums in registers too
-        _Pragma("GCC unroll 2") for (Index k = 0; k < count; ++k, line += line_bytes) {
-          fetch_ahead();
+      const auto add_lines = [&](Sums(&sums)[Rows][vectors], auto count) SWITCHYARD_INLINE {
+        const auto add_next = [&]() SWITCHYARD_INLINE {
           SWITCHYARD_UNROLL for (int part = 0; part < Arithmetic::parts; ++part, x += word_bytes) {
             // Each part loads its words anew, since no register is free to hold them.
-            const std::byte* words = line;
+            const std::byte* words = at.line;
             if (part > 0) __asm__("" : "+r"(words));
-            add_line<Arithmetic, Target>(sums, x, words, panel_bytes, part);
+            add_line<Arithmetic, Target>(sums, x, words, at.panel_bytes, part);
           }
+          at.advance();
+        };
+        if constexpr (holds && !std::integral<decltype(count)>) {
+          SWITCHYARD_UNROLL for (Index k = 0; k < run_lines; ++k) add_next();
+        } else {
+          const Index end = count;
+          if (end < 1) __builtin_unreachable();  // or g++ 12 keeps the first sums in registers too
+          _Pragma("GCC unroll 2") for (Index k = 0; k < end; ++k) add_next();
         }
+      };
 
-        SWITCHYARD_UNROLL for (int j = 0; j < vectors; ++j) {
-          V group_scale{};
-          if constexpr (HasGroups<Arithmetic>)
-            group_scale = V::template load<bfloat16>(group_scales +
-                                                     offset_in_tile<bfloat16>(j * V::lanes, panel_bytes));
-          SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-            if constexpr (std::same_as<Arithmetic, NibblePairs>) join_halves(sums[i][j]);
-            V total{__builtin_convertvector(sums[i][j], typename V::Reals)};
-            if constexpr (is_integer) {
-              const V whole = HasGroups<Arithmetic> ? total * group_scale : total;
-              total = adds ? load<V>(stored(i, j)) : V{};
-              total.add_product(whole, V::all(rows[i].runs[run].scale));
-            }
-            total.store(stored(i, j));
+      const auto finish = [&](const auto& total) SWITCHYARD_INLINE {
+        for_each_sum([&, result = tile.result, stride = tile.result_stride, scales = tile.scales](
+                         int i, int j) SWITCHYARD_INLINE {
+          V sum = total(i, j);
+          if (std::same_as<typename Arithmetic::Stored, std::int8_t> && scales != nullptr) {
+            sum = V{};  // as in scale_columns(), which never gives −0
+            sum.add_product(total(i, j), V::template load<float>(scales + j * Target::bytes));
           }
+          sum.store(result + i * stride + j * V::lanes);
+        });
+      };
+
+      if constexpr (!is_integer) {
+        Sums sums[Rows][vectors];
+        for_each_sum([&](int i, int j) SWITCHYARD_INLINE { sums[i][j] = earlier(i, j, tile.adds).v; });
+        add_lines(sums, lines);
+        finish([&](int i, int j) SWITCHYARD_INLINE { return V{sums[i][j]}; });
+      } else {
+        V totals[Rows][vectors];
+        if constexpr (holds)
+          for_each_sum([&](int i, int j) SWITCHYARD_INLINE { totals[i][j] = earlier(i, j, tile.adds); });
+        const auto add_run = [&](Index run, auto count) SWITCHYARD_INLINE {
+          if constexpr (HasGroups<Arithmetic>) {
+            group_scales += line_bytes / 2;
+            if (run % 2 == 0) {
+              group_scales = at.line - tile.lane * Index{sizeof(bfloat16)};
+              at.advance();
+            }
+          }
+          Sums sums[Rows][vectors];
+          for_each_sum([&](int i, int j) SWITCHYARD_INLINE {
+            typename V::Words start;
+            Target::broadcast(start, rows[i].starts[run]);
+            sums[i][j] = reinterpret_cast<Sums>(start);
+          });
+          add_lines(sums, count);
+          V group_scale{};
+          for_each_sum([&, adds = tile.adds || run > 0](int i, int j) SWITCHYARD_INLINE {
+            if constexpr (std::same_as<Arithmetic, NibblePairs>) join_halves(sums[i][j]);
+            V sum{__builtin_convertvector(sums[i][j], typename V::Reals)};
+            if constexpr (HasGroups<Arithmetic>) {
+              if (i == 0)
+                group_scale = V::template load<bfloat16>(
+                    group_scales + offset_in_tile<bfloat16>(j * V::lanes, at.panel_bytes));
+              sum = sum * group_scale;
+            }
+            if constexpr (!holds) totals[i][j] = earlier(i, j, adds);
+            totals[i][j].add_product(sum, V::all(rows[i].scales[run]));
+            if constexpr (!holds) totals[i][j].store(stored(i, j));
+          });
+        };
+        // Short runs are whole, but for an int8 row's last. With a constant length, they need no loop.
+        Index run = 0;
+        if constexpr (holds || HasGroups<Arithmetic>) {
+          for (; run < lines / run_lines; ++run) add_run(run, std::integral_constant<Index, run_lines>{});
         }
+        if constexpr (!HasGroups<Arithmetic>) {
+          for (; run * run_lines < lines; ++run) add_run(run, std::min(run_lines, lines - run * run_lines));
+        }
+        finish([&](int i, int j) SWITCHYARD_INLINE { return holds ? totals[i][j] : earlier(i, j, true); });
       }
-      tile.ahead = {ahead, other_ahead};
+      tile.ahead = at.ahead;
     }
   });
 }

@@ -24,14 +24,27 @@ inline constexpr SmoothRamp silu{};
 /// The tanh form, since (1 + tanh v) / 2 = sigmoid(2v). The first number is 2 · sqrt(2/π).
 inline constexpr SmoothRamp gelu{1.5957691216057307, 1.5957691216057307 * 0.044715};
 
-/// h = noise ⊙ max(h, 0), in place. A NaN stays a NaN.
+/// h = max(h, 0), in place. A NaN stays a NaN. A bfloat16 needs no widening: as a signed integer, it is below
+/// −127 just where it is negative and no NaN.
 template <class Scalar>
-void relu_row(InstructionSet isa, Scalar* h, const Noise& noise, Index size) {
-  vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+void relu_rows(InstructionSet isa, MatrixView<Scalar> h) {
+  vectorized(isa, [h]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, RealOf<Scalar>>;
-    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
-      (max(V{}, load<V>(h + i, count)) * noise.factors<V>(i)).store(h + i, count);
-    });
+    constexpr Index per_vector = Target::bytes / sizeof(Scalar);
+    for (Index i = 0; i < h.rows; ++i) {
+      for (Index j = 0; j < h.cols; j += per_vector) {
+        const Index bytes = (h.cols - j) * Index{sizeof(Scalar)};
+        V values = V::load_bytes(&h(i, j), bytes);
+        if constexpr (std::same_as<Scalar, bfloat16>) {
+          const auto bits = reinterpret_cast<Native<std::int16_t, per_vector>>(values.v);
+          values.v = reinterpret_cast<typename V::Reals>(bits < -127 ? 0 : bits);
+        } else {
+          values = max(V{}, values);
+        }
+        bytes < Target::bytes ? Target::store_first(&h(i, j), values.v, bytes)
+                              : V::store_lanes(&h(i, j), values.v, V::lanes);
+      }
+    }
   });
 }
 

@@ -22,7 +22,7 @@ void bias_backward(MatrixView<Y> dy, Tensor& gradient, Context& context) {
   if (!gradient.has_values()) return;
   require_shape(gradient.shape(), {1, dy.cols}, "backward", "a bias gradient");
   auto* sums = Gradient(gradient).to_add_to<RealOf<Y>>().data;
-  for (Index row = 0; row < dy.rows; ++row) add_row(context.isa(), dy.row(row), sums, dy.cols);
+  add_rows<std::remove_const_t<Y>>(context.isa(), dy, sums);
 }
 
 }  // namespace switchyard::kernels

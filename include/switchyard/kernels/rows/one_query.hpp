@@ -84,20 +84,6 @@ struct HeadRows {
   }
 };
 
-namespace detail {
-
-/// Leaves the sum of vector i in lane i of the first.
-template <int Block, class V>
-SWITCHYARD_INLINE inline void sum_each(V (&vectors)[V::lanes]) {
-  SWITCHYARD_UNROLL for (int i = 0; i < Block; ++i) {
-    V::template swap_blocks<Block>(vectors[i], vectors[i + Block]);
-    vectors[i] = vectors[i] + vectors[i + Block];
-  }
-  if constexpr (Block > 1) sum_each<Block / 2>(vectors);
-}
-
-}  // namespace detail
-
 /// scores(h, j) = query h · key j. The queries are split. The rows of `scores` have room up to a multiple
 /// of 16.
 template <class Key, class Real = RealOf<Key>>
@@ -120,7 +106,7 @@ void score_one_query(InstructionSet isa, MatrixView<Real> queries, const HeadRow
             SWITCHYARD_UNROLL for (int p = 0; p < parts; ++p) sums[i].add_product(query[p], key[p]);
           }
         });
-        detail::sum_each<V::lanes / 2>(sums);
+        V::reduce_each(sums, [](const V& a, const V& b) SWITCHYARD_INLINE { return a + b; });
         sums[0].store(&scores(head, first));
       }
     });

@@ -8,25 +8,23 @@
 
 namespace switchyard::kernels {
 
-/// The largest of `least` and the magnitudes, or a NaN if there is one. It reads whole vectors.
+/// The larger of each two magnitudes, or a NaN. Without their signs, floats have the order of their bits, in
+/// which NaN comes last. `a` has no sign.
 template <class V>
-SWITCHYARD_INLINE inline float largest_magnitude(const float* values, Index size, float least) {
-  // Without their signs, floats have the order of their bits, in which NaN comes last.
+SWITCHYARD_INLINE inline V larger_magnitude(const V& a, const V& b) {
   using Integers = typename V::Integers;
-  auto largest = reinterpret_cast<Integers>(V::all(least).v);
-  for (Index i = 0; i < size; i += V::lanes) {
-    const Integers bits = reinterpret_cast<Integers>(load<V>(values + i).v) & 0x7FFF'FFFF;
-    largest = bits > largest ? bits : largest;
-  }
-  return V{reinterpret_cast<typename V::Reals>(largest)}.reduce([](const V& a, const V& b) SWITCHYARD_INLINE {
-    return V{reinterpret_cast<Integers>(a.v) > reinterpret_cast<Integers>(b.v) ? a.v : b.v};
-  });
+  const auto first = reinterpret_cast<Integers>(a.v);
+  const Integers second = reinterpret_cast<Integers>(b.v) & 0x7FFF'FFFF;
+  return {reinterpret_cast<typename V::Reals>(second > first ? second : first)};
 }
 
-/// Zeros must follow `values`, up to a multiple of 16.
+/// The largest magnitude, or a NaN if there is one. Zeros must follow `values`, up to a multiple of 16.
 inline float largest_magnitude(InstructionSet isa, const float* values, Index size) {
   return vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
-    return largest_magnitude<Vec<Target, float>>(values, size, 0);
+    using V = Vec<Target, float>;
+    V largest{};
+    for (Index i = 0; i < size; i += V::lanes) largest = larger_magnitude(largest, load<V>(values + i));
+    return largest.reduce([](const V& a, const V& b) SWITCHYARD_INLINE { return larger_magnitude(a, b); });
   });
 }
 

@@ -19,22 +19,25 @@ template <class Real>
 Real softmax_row(InstructionSet isa, const Real* h, Real* p, Index size) {
   return vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, Real>;
-    V largest = V::all(h[0]);
-    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
-      largest = max(largest, load<V>(h + i, count).first(count, h[0]));
-    });
+    // The last vector, whole or not, stays in a register: a load waits long for a partial store.
+    const Index last = (size - 1) / V::lanes * V::lanes;
+    const V end = load<V>(h + last, size - last).first(size - last, h[0]);
+    V largest = end;
+    for (Index i = 0; i < last; i += V::lanes) largest = max(largest, load<V>(h + i));
     const Real shift = largest.largest();
     V sum{};
-    for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
-      const V power = exp(load<V>(h + i, count) - shift).first(count, 0);
-      if (p != nullptr) power.store(p + i, count);
+    for (Index i = 0; i < last; i += V::lanes) {
+      const V power = exp(load<V>(h + i) - shift);
+      if (p != nullptr) power.store(p + i);
       sum = sum + power;
-    });
-    const Real total = sum.sum();
-    const Real inverse = 1 / total;
-    for_each_vector<V>(p != nullptr ? size : 0, [&](Index i, Index count) SWITCHYARD_INLINE {
-      (load<V>(p + i, count) * inverse).store(p + i, count);
-    });
+    }
+    const V end_power = exp(end - shift).first(size - last, 0);
+    const Real total = (sum + end_power).sum();
+    if (p != nullptr) {
+      const Real inverse = 1 / total;
+      for (Index i = 0; i < last; i += V::lanes) (load<V>(p + i) * inverse).store(p + i);
+      (end_power * inverse).store(p + last, size - last);
+    }
     return shift + std::log(total);
   });
 }

@@ -32,6 +32,7 @@ void scale_columns(InstructionSet isa, MatrixView<const float> x, const std::byt
   vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, float>;
     for (Index i = 0; i < x.rows; ++i) {
+      prefetch_row(y, i + 3);
       for_each_vector<V>(x.cols, [&, from = x.row(i), to = y.row(i)](Index j, Index count) SWITCHYARD_INLINE {
         V sum = write == Write::add ? load<V>(to + j, count) : V{};
         sum.add_product(load<V>(from + j, count),
@@ -57,6 +58,22 @@ void scale_rows(double scale, MatrixView<T> x, Context& context) {
 template <class X, class Y>
 void add_row(InstructionSet isa, const X* x, Y* y, Index size) {
   scale_row(isa, x, 1, y, size, Write::add);
+}
+
+/// y += each row of x, in their order.
+template <class X, class Y>
+void add_rows(InstructionSet isa, MatrixView<const X> x, Y* y) {
+  vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, Y>;
+    constexpr Index run = 16;  // of rows that stay in the cache
+    for (Index first = 0; first < x.rows; first += run) {
+      for_each_vector<V>(x.cols, [&](Index j, Index count) SWITCHYARD_INLINE {
+        V sum = load<V>(y + j, count);
+        for (Index i = first; i < std::min(first + run, x.rows); ++i) sum = sum + load<V>(&x(i, j), count);
+        sum.store(y + j, count);
+      });
+    }
+  });
 }
 
 template <class X, class Y>

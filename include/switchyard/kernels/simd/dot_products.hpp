@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include <switchyard/kernels/simd/targets.hpp>
+#include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
 
@@ -108,7 +108,24 @@ SWITCHYARD_AVX512 inline void add_bfloat16_pairs(Native<float, 16>& sum, const W
   sum = held;
 }
 
+/// Both vectors as bfloat16, one after the other. Subnormals become zeros, as add_bfloat16_pairs() takes
+/// them.
+SWITCHYARD_AVX512 inline void round_to_pairs(Words<16>& pairs, const Vec<Avx512, float>& first,
+                                             const Vec<Avx512, float>& second) {
+  Words<16> held;
+  __asm__("vcvtne2ps2bf16 {%1, %2, %0|%0, %2, %1}" : "=v"(held) : "v"(first.v), "v"(second.v));
+  pairs = held;
+}
+
 #else
+
+template <class V>
+SWITCHYARD_INLINE inline void round_to_pairs(Words<4>& pairs, const V& first, const V& second) {
+  bfloat16 both[8];
+  first.store(both);
+  second.store(both + 4);
+  std::memcpy(&pairs, both, sizeof pairs);
+}
 
 inline constexpr bool quads_are_unsigned = false;
 inline constexpr bool has_int16_pairs = false;
@@ -146,5 +163,18 @@ template <class Target>
 inline constexpr bool has_bfloat16_pairs = has_byte_quads<Target>;
 
 #endif
+
+/// Up to two values for each lane, of float or bfloat16, as words of bfloat16. Zeros follow them.
+template <class V, class Stored>
+SWITCHYARD_INLINE inline V load_pairs(const std::byte* from, Index count) {
+  if constexpr (std::same_as<Stored, bfloat16>) {
+    return V::load_bytes(from, count * Index{sizeof(Stored)});
+  } else {
+    typename V::Words pairs;
+    round_to_pairs(pairs, V::template load<float>(from, count),
+                   count > V::lanes ? V::template load<float>(from + sizeof(V), count - V::lanes) : V{});
+    return {reinterpret_cast<typename V::Reals>(pairs)};
+  }
+}
 
 }  // namespace switchyard::kernels

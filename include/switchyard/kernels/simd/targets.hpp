@@ -72,12 +72,25 @@ struct Portable {
     std::memcpy(to, &value, sizeof value);
   }
 
-  /// The first `count` floats, of any alignment, and zeros. `count` is below the number of lanes.
+  /// The first `bytes` bytes, of any alignment, and zeros. They are fewer than the vector has.
   template <class Vector>
-  SWITCHYARD_INLINE static void load_first(Vector& out, const void* from, Index count) {
+  SWITCHYARD_INLINE static void load_first(Vector& out, const void* from, Index bytes) {
     Vector padded{};
-    if (count > 0) std::memcpy(&padded, from, static_cast<std::size_t>(count) * sizeof(float));
+    if (bytes > 0) std::memcpy(&padded, from, static_cast<std::size_t>(bytes));
     out = padded;
+  }
+  template <class Vector>
+  SWITCHYARD_INLINE static void store_first(void* to, const Vector& value, Index bytes) {
+    const Vector spilled = value;  // only this branch then needs the value in memory
+    if (bytes > 0) std::memcpy(to, &spilled, static_cast<std::size_t>(bytes));
+  }
+
+  /// Cuts each word down to a T. g++ 12 narrows by halves only.
+  template <class T, class Vector>
+  SWITCHYARD_INLINE static void store_low_bits(T* to, const Vector& words) {
+    const auto halves = __builtin_convertvector(words, Native<std::uint16_t, Bytes / 4>);
+    const auto narrow = __builtin_convertvector(halves, Native<std::make_unsigned_t<T>, Bytes / 4>);
+    std::memcpy(to, &narrow, sizeof narrow);
   }
 
   /// Reads one vector's worth of Stored values from memory of any alignment.
@@ -123,7 +136,8 @@ struct Baseline : Portable<16, 16> {
 // Fused multiply-adds are spelled out: left to the compiler, they would depend on the host's -ffp-contract.
 struct Avx2 : Portable<32, 16> {
   using Floats = Native<float, 8>;
-  using Portable::add_product, Portable::broadcast, Portable::stream, Portable::take_root, Portable::widen;
+  using Portable::add_product, Portable::broadcast, Portable::load_first, Portable::stream,
+      Portable::take_root, Portable::widen;
 
   SWITCHYARD_AVX2 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
     sum = _mm256_fmadd_ps(a, b, sum);
@@ -141,9 +155,9 @@ struct Avx2 : Portable<32, 16> {
     words = held;
   }
   SWITCHYARD_AVX2 static void stream(float* to, const Floats& value) { _mm256_stream_ps(to, value); }
-  SWITCHYARD_AVX2 static void load_first(Floats& out, const void* from, Index count) {
-    const __m256i wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
-                                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  SWITCHYARD_AVX2 static void load_first(Floats& out, const void* from, Index bytes) {
+    const __m256i wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(bytes)),
+                                              _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
     out = _mm256_maskload_ps(static_cast<const float*>(from), wanted);
   }
   SWITCHYARD_AVX2 static void take_root(Floats& value) { value = _mm256_sqrt_ps(value); }
@@ -166,7 +180,8 @@ struct Avx2 : Portable<32, 16> {
 // The zero-masked forms with every lane on are the plain instructions, less g++ 12's false warnings.
 struct Avx512 : Portable<64, 32> {
   using Floats = Native<float, 16>;
-  using Portable::add_product, Portable::broadcast, Portable::stream, Portable::take_root, Portable::widen;
+  using Portable::add_product, Portable::broadcast, Portable::store_low_bits, Portable::stream,
+      Portable::take_root, Portable::widen;
   static constexpr __mmask16 all = 0xFFFF;
 
   SWITCHYARD_AVX512 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
@@ -178,8 +193,32 @@ struct Avx512 : Portable<64, 32> {
     value = held;
   }
   SWITCHYARD_AVX512 static void stream(float* to, const Floats& value) { _mm512_stream_ps(to, value); }
-  SWITCHYARD_AVX512 static void load_first(Floats& out, const void* from, Index count) {
-    out = _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << std::max<Index>(count, 0)) - 1), from);
+  static std::uint64_t first_bits(Index count) { return (std::uint64_t{1} << std::max<Index>(count, 0)) - 1; }
+  template <class Vector>
+  SWITCHYARD_AVX512 static void load_first(Vector& out, const void* from, Index bytes) {
+    if constexpr (sizeof out == 64) {
+      out = reinterpret_cast<Vector>(_mm512_maskz_loadu_epi8(first_bits(bytes), from));
+    } else if constexpr (sizeof out == 32) {
+      out =
+          reinterpret_cast<Vector>(_mm256_maskz_loadu_epi8(static_cast<__mmask32>(first_bits(bytes)), from));
+    } else {
+      Portable::load_first(out, from, bytes);
+    }
+  }
+  template <class Vector>
+  SWITCHYARD_AVX512 static void store_first(void* to, const Vector& value, Index bytes) {
+    if constexpr (sizeof value == 64) {
+      _mm512_mask_storeu_epi8(to, first_bits(bytes), reinterpret_cast<__m512i>(value));
+    } else if constexpr (sizeof value == 32) {
+      _mm256_mask_storeu_epi8(to, static_cast<__mmask32>(first_bits(bytes)),
+                              reinterpret_cast<__m256i>(value));
+    } else {
+      Portable::store_first(to, value, bytes);
+    }
+  }
+  SWITCHYARD_AVX512 static void store_low_bits(std::int8_t* to, const Native<std::uint32_t, 16>& words) {
+    _mm_storeu_si128(reinterpret_cast<__m128i_u*>(to),
+                     _mm512_maskz_cvtepi32_epi8(all, reinterpret_cast<__m512i>(words)));
   }
   SWITCHYARD_AVX512 static void take_root(Floats& value) { value = _mm512_maskz_sqrt_ps(all, value); }
   SWITCHYARD_AVX512 static void broadcast(Floats& out, float value) { out = _mm512_set1_ps(value); }
@@ -221,6 +260,13 @@ template <int Level = 2>
 SWITCHYARD_INLINE inline void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
+}
+
+/// Starts to bring a row into L1, if the matrix has it. The processor finds short, distant rows too late.
+SWITCHYARD_INLINE inline void prefetch_row(const auto& matrix, Index i) {
+  if (i >= matrix.rows) return;
+  const auto end = reinterpret_cast<std::uintptr_t>(matrix.row(i) + matrix.cols);
+  for (auto at = reinterpret_cast<std::uintptr_t>(matrix.row(i)); at < end; at += 64) prefetch<1>(at);
 }
 
 /// Makes what this thread has streamed visible to the others.

@@ -38,14 +38,28 @@ struct Vec {
   template <class Stored>
   SWITCHYARD_INLINE static Vec load(const void* from, Index count) {
     if (count >= lanes) return load<Stored>(from);
-    if constexpr (std::same_as<Stored, float> && std::same_as<Real, float>) {
-      Vec out;
-      Target::load_first(out.v, from, count);
-      return out;
+    std::conditional_t<std::same_as<Stored, float>, Native<float, lanes>,
+                       Native<char, lanes * sizeof(Stored)>>
+        padded;
+    Target::load_first(padded, from, count * Index{sizeof(Stored)});
+    return load<Stored>(&padded);
+  }
+
+  /// Up to a vector of bytes as they are, and then zeros.
+  SWITCHYARD_INLINE static Vec load_bytes(const void* from, Index bytes) {
+    if (bytes >= Target::bytes) return load<Real>(from);
+    Native<char, Target::bytes> padded;
+    Target::load_first(padded, from, bytes);
+    return {reinterpret_cast<Reals>(padded)};
+  }
+
+  /// The first `count` lanes of a vector of any type, as they are.
+  template <class Vector>
+  SWITCHYARD_INLINE static void store_lanes(void* to, const Vector& from, Index count) {
+    if (count >= lanes) {
+      std::memcpy(to, &from, sizeof from);
     } else {
-      std::byte padded[lanes * sizeof(Stored)] = {};
-      if (count > 0) std::memcpy(padded, from, static_cast<std::size_t>(count) * sizeof(Stored));
-      return load<Stored>(padded);
+      Target::store_first(to, from, count * Index{sizeof from[0]});
     }
   }
 
@@ -58,10 +72,10 @@ struct Vec {
           reinterpret_cast<Words>(reinterpret_cast<Integers>(0x7F80'0000 - (bits & 0x7FFF'FFFF)) >> 31);
       const Words rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
       const auto narrow = __builtin_convertvector(rounded | is_nan, Native<std::uint16_t, lanes>);
-      store_bytes<sizeof(Stored)>(to, narrow, count);
+      store_lanes(to, narrow, count);
     } else {
       const auto converted = __builtin_convertvector(v, Native<Stored, lanes>);
-      store_bytes<sizeof(Stored)>(to, converted, count);
+      store_lanes(to, converted, count);
     }
   }
 
@@ -118,6 +132,14 @@ struct Vec {
     (std::make_integer_sequence<int, lanes>{});
   }
 
+  /// The lanes of the two halves in turn.
+  [[nodiscard]] SWITCHYARD_INLINE Vec zipped() const {
+    return [&]<int... Lane>(std::integer_sequence<int, Lane...>) SWITCHYARD_INLINE {
+      return pick<(Lane / 2 + Lane % 2 * lanes / 2)...>(*this, *this);
+    }
+    (std::make_integer_sequence<int, lanes>{});
+  }
+
   template <int Block = lanes / 2, class Combine>
   [[nodiscard]] SWITCHYARD_INLINE Real reduce(const Combine& combine) const {
     Vec a = *this;
@@ -134,6 +156,16 @@ struct Vec {
   }
   [[nodiscard]] SWITCHYARD_INLINE Real largest() const {
     return reduce([](const Vec& a, const Vec& b) SWITCHYARD_INLINE { return max(a, b); });
+  }
+
+  /// Leaves what `combine` makes of the lanes of vector i in lane i of the first.
+  template <int Block = lanes / 2, class Combine>
+  SWITCHYARD_INLINE static void reduce_each(Vec (&vectors)[lanes], const Combine& combine) {
+    SWITCHYARD_UNROLL for (int i = 0; i < Block; ++i) {
+      swap_blocks<Block>(vectors[i], vectors[i + Block]);
+      vectors[i] = combine(vectors[i], vectors[i + Block]);
+    }
+    if constexpr (Block > 1) reduce_each<Block / 2>(vectors, combine);
   }
 
   /// e^x for x <= 88, to 2 units in the last place, or 1e-5 under -ffast-math. In float it is 0 below −87,
@@ -165,16 +197,6 @@ struct Vec {
   }
 
  private:
-  template <std::size_t Size, class Vector>
-  SWITCHYARD_INLINE static void store_bytes(void* to, const Vector& from, Index count) {
-    if (count >= lanes) {
-      std::memcpy(to, &from, sizeof from);
-    } else if (count > 0) {
-      const Vector spilled = from;  // only this branch then needs the value in memory
-      std::memcpy(to, &spilled, static_cast<std::size_t>(count) * Size);
-    }
-  }
-
   template <int Block, int... Lane>
   SWITCHYARD_INLINE static void swap_blocks(Vec& a, Vec& b, std::integer_sequence<int, Lane...> /*lanes*/) {
     const Vec upper = pick<((Lane & Block) != 0 ? lanes + Lane - Block : Lane)...>(a, b);

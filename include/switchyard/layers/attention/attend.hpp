@@ -25,10 +25,16 @@ struct AttendOptions {
   MatrixView<const Real> bias{};  ///< From position_bias_forward(), or empty.
   double dropout = 0;             ///< On the probabilities.
   Mode mode{};
-  Index window = 0;  ///< Above 0, a causal query sees only this many keys, its own included.
+  Index window = 0;          ///< Above 0, a causal query sees only this many keys, its own included.
+  bool in_bfloat16 = false;  ///< Products round their operands to that, where the processor is then faster.
 };
 
 namespace detail {
+
+/// Float queries may meet bfloat16 keys too.
+template <class Result>
+using AttentionMultiplier =
+    kernels::Multiplier<Result, std::conditional_t<std::same_as<Result, double>, double, bfloat16>>;
 
 template <class Scalar>
 class Attender {
@@ -56,6 +62,7 @@ class Attender {
             "attention", seen.keys.count, " heads of keys of width ", seen.keys.first.cols, " do not fit ",
             options.heads, " heads of ", queries.cols, " columns in all");
     require(options.window == 0 || options.causal, "attention", "a window needs causal attention");
+    if (options.in_bfloat16) multiply_.round_both_operands();
     if (options.mode.noise(options.dropout) > 0)
       first_head_ = context.group(&Team::model).total_before(options.heads);
     for (Index s = 0; s < layout.sequences(); ++s) {
@@ -250,7 +257,7 @@ class Attender {
   SeenKeys seen_;
   const AttendOptions<Real>& options_;
   InstructionSet isa_;
-  kernels::Multiplier<Real, Scalar> multiply_;
+  AttentionMultiplier<Real> multiply_;
   Index first_head_ = 0;  // where processes share the heads
   Index most_keys_ = 0;
   Index most_queries_ = 0;
@@ -282,7 +289,8 @@ void attend_forward(In<Scalar> queries, const TokenLayout& layout, const SeenKey
   }
   if (lone == layout.sequences()) return;
 
-  const kernels::Multiplier<Scalar> multiply(context, scratch);
+  detail::AttentionMultiplier<Scalar> multiply(context, scratch);
+  if (options.in_bfloat16) multiply.round_both_operands();
   const auto space = attender.score_space(context, scratch);
   const Index blocks = attender.most_blocks();
   context.parallel_for(layout.sequences() * options.heads * blocks, [&](Index task, Index worker) {

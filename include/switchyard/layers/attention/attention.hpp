@@ -42,8 +42,7 @@ void project(Projected which, const AttentionWeights& weights,
   const auto keys = has_keys ? pass.seen.keys.reuse_as(x.rows, weights.k.rows()) : MatrixView<Scalar>{};
   const auto values = has_keys ? pass.seen.values.reuse_as(x.rows, weights.k.rows()) : MatrixView<Scalar>{};
   const kernels::Projection<Scalar> all[] = {{weights.q, queries}, {weights.k, keys}, {weights.v, values}};
-  kernels::linear_forward<Scalar>(TensorView::of(x), {all + (has_queries ? 0 : 1), all + (has_keys ? 3 : 1)},
-                                  context);
+  kernels::linear_forward<Scalar>(x, {all + (has_queries ? 0 : 1), all + (has_keys ? 3 : 1)}, context);
 
   if (has_queries) {
     kernels::bias_forward(weights.q_bias, queries, context);
@@ -67,7 +66,9 @@ void attention_forward(const AttentionWeights& weights, const AttentionOptions<R
                        const TokenLayout& layout, const SeenKeys& seen, Out<Scalar> y,
                        AttentionPass<Scalar>& pass, Context& context) {
   const auto mixed = pass.mixed.reuse_as(y.rows, weights.q.rows());
-  attend_forward<Scalar>(pass.queries, layout, seen, options, mixed, context);
+  AttendOptions<RealOf<Scalar>> how = options;
+  how.in_bfloat16 |= weights.is_packed_narrow();
+  attend_forward<Scalar>(pass.queries, layout, seen, how, mixed, context);
   kernels::linear_forward(weights.o, mixed, y, context);
   kernels::sum_over_model(y, context);
   kernels::bias_forward(weights.o_bias, y, context);

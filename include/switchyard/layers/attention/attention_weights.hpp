@@ -69,6 +69,9 @@ struct AttentionWeights {
   /// How many query heads share a head of keys. Model parallelism keeps them together.
   [[nodiscard]] Index sharing() const { return k.exists() ? q.rows() / k.rows() : 1; }
 
+  /// Such weights ask for speed, so their keys and values may be rounded to bfloat16.
+  [[nodiscard]] bool is_packed_narrow() const { return k.packed() != nullptr && k.dtype() != DType::float32; }
+
   static AttentionWeights declare(Index d_model, Index heads, Index d_kv, const AttentionForm& form = {}) {
     const Index queries = checked_product(heads, d_kv);
     const Index keys = form.kv_heads.value_or(heads) * d_kv;

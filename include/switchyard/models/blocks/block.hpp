@@ -73,11 +73,12 @@ struct Residual {
   const BlockOptions& options;
   const TokenLayout& layout;
   Context& context;
+  Keep keep = Keep::activations;
 
   /// saved.x = norm(x)
   void normalize(const Tensor& weight, Normed<Scalar>& saved) const {
     norm_forward(weight, options.norm_epsilon, values, layout, saved.x.reuse_as(values.rows, values.cols),
-                 saved.norm, context);
+                 saved.norm, context, keep);
   }
   /// dx += norm′(d_normed)
   void normalize_backward(const Tensor& weight, const Normed<Scalar>& saved, In<Scalar> d_normed,
@@ -108,7 +109,7 @@ void block_forward(const BlockWeights& weights, const BlockOptions& options,
                    BlockCache* cache = nullptr) {
   const TokenLayout& layout = *inputs.layout;
   const detail::Sublayers<RealOf<Scalar>> sublayers(weights, options, *inputs.positions, mode);
-  const detail::Residual<Scalar> residual{x, options, layout, context};
+  const detail::Residual<Scalar> residual{x, options, layout, context, keep};
   Scratch scratch = context.scratch();
   const MatrixView<Scalar> branch = scratch.matrix<Scalar>(x.rows, x.cols);
   pass.mode = mode;

@@ -89,7 +89,7 @@ void stack_forward(const StackWeights& weights, const BlockOptions& options,
     routing.block = i;
     routing.statistics = block.sparse.routing;
   }
-  norm_forward(weights.final_norm, options.norm_epsilon, x, layout, x, pass.final_norm, context);
+  norm_forward(weights.final_norm, options.norm_epsilon, x, layout, x, pass.final_norm, context, keep);
   dropout(options.dropout, x, layout, mode.at("output"), x, context);
 }
 

@@ -61,11 +61,9 @@ class Decoding {
   [[nodiscard]] const List<LayerRouting>& prompt_routing() const { return prompt_routing_; }
 
  private:
-  /// Each step reads all keys and values. So weights that are packed in a narrow type get narrow ones too.
   static KeyForm key_form(const AttentionWeights& attention) {
-    const bool is_narrow = attention.k.packed() != nullptr && attention.k.dtype() != DType::float32;
     return {attention.k.rows() / attention.d_kv, attention.d_kv,
-            is_narrow ? DType::bfloat16 : dtype_of<Scalar>()};
+            attention.is_packed_narrow() ? DType::bfloat16 : dtype_of<Scalar>()};
   }
 
   void encode() {

@@ -1,0 +1,212 @@
+// The product of tokens with a weight in the packed order. An int8 weight that lies in rows is put in that
+// order one block at a time, as it is needed, and so gives the same result as its packed copy.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include <switchyard/core/basics/compiled.hpp>
+#include <switchyard/core/tensor.hpp>
+#include <switchyard/kernels/packed/rows_to_lines.hpp>
+#include <switchyard/kernels/packed/tile.hpp>
+
+namespace switchyard::kernels {
+namespace detail {
+
+/// Hands out a weight's blocks in the packed order.
+class Blocks {
+ public:
+  static constexpr Index most_words = panel_lines * block_panels * line_words;
+
+  /// `space` has room for `most_words`, if the weight is not packed.
+  Blocks(InstructionSet isa, const Tensor& weight, float* space)
+      : isa_(isa),
+        layout_(weight.shape(), weight.dtype()),
+        packed_(weight.packed() != nullptr ? weight.packed()->bytes().data() : nullptr),
+        plain_(packed_ == nullptr ? weight.view() : TensorView{}),
+        space_(reinterpret_cast<std::byte*>(space)) {}
+
+  struct Block {
+    const std::byte* data;
+    Index lines;  ///< In each panel.
+    std::uintptr_t
+        later;  ///< As many bytes to fetch meanwhile. It is no pointer, since it runs past the end.
+    bool is_copy = false;
+  };
+
+  [[nodiscard]] Index in_strip() const { return layout_.strip_blocks(); }
+
+  /// A block of the strip that starts at row `first`. It lasts until the next call.
+  [[nodiscard]] Block get(Index first, Index block, bool fetches) const {
+    const Range words = layout_.words_of(block);
+    const auto past = [](const std::byte* place, Index bytes) {
+      return reinterpret_cast<std::uintptr_t>(place) + static_cast<std::uintptr_t>(bytes);
+    };
+    const Index panel_bytes = words.size() * line_bytes;
+    if (packed_ != nullptr) {
+      const std::byte* data = packed_ + layout_.offset_of(first, block);
+      return {data, words.size(), past(data, block_panels * panel_bytes)};
+    }
+    const Index next_strip = WeightKernel::strip * (plain_.stride + words.begin * word_bytes);
+    const Range columns = run_from(words.begin * word_bytes, words.size() * word_bytes, plain_.cols);
+    for (Index panel = 0; panel < block_panels && first + panel * line_words < plain_.rows; ++panel) {
+      rows_to_lines(isa_,
+                    plain_.block(run_from(first + panel * line_words, line_words, plain_.rows), columns),
+                    space_ + panel * panel_bytes,
+                    fetches ? past(plain_.row(first), next_strip + panel * panel_bytes / 2) : 0);
+    }
+    return {space_, words.size(), past(plain_.row(first), next_strip), true};
+  }
+
+  /// Of the rows from `first` on, or null if the type has none.
+  [[nodiscard]] const std::byte* scales_from(Index first) const {
+    if (layout_.dtype() != DType::int8) return nullptr;
+    return packed_ != nullptr ? packed_ + layout_.scale_offset(first)
+                              : plain_.row_scales + first * word_bytes;
+  }
+
+ private:
+  InstructionSet isa_;
+  PackedLayout layout_;
+  const std::byte* packed_;
+  TensorView plain_;
+  std::byte* space_;
+};
+
+/// Where the product with a block starts and ends, as in PackedTile. Both are [rows, up to a strip].
+struct BlockSums {
+  MatrixView<float> sums;
+  bool adds;
+  MatrixView<float> result = sums;
+  const std::byte* scales = nullptr;
+};
+
+template <class Arithmetic>
+void multiply_block(InstructionSet isa, const PreparedRow<Arithmetic>* rows, const Blocks::Block& block,
+                    const BlockSums& to) {
+  const auto& [sums, adds, result, scales] = to;
+  constexpr Index strip = WeightKernel::strip;
+  // Rows are dealt out evenly: a last tile of one or two rows would wait on its own sums.
+  const Index tiles = ceil_div(sums.rows, Arithmetic::most_rows);
+  const Index height = sums.rows / tiles;
+  const Index taller = sums.rows % tiles;
+  const Index width = vectorized(isa, [height]<class Target>(Target) SWITCHYARD_INLINE {
+    return Index{packed_tile_vectors<Arithmetic, Target>(height)} * Vec<Target, float>::lanes;
+  });
+  const auto ahead_step = static_cast<std::uintptr_t>(ceil_div(width * word_bytes, tiles));
+  const Index panel_bytes = block.lines * line_bytes;
+  for (Index j = 0; j < sums.cols; j += width) {
+    const auto later = [&](Index half) {
+      return block.later +
+             static_cast<std::uintptr_t>((half * strip + j) * block_panels * panel_bytes / (2 * strip));
+    };
+    PackedTile tile{
+        .weights = block.data + offset_in_tile<float>(j, panel_bytes),
+        .lane = j % line_words,
+        .lines = block.lines,
+        .sums = sums.data + j,
+        .adds = adds,
+        .result = result.data + j,
+        .result_stride = result.stride,
+        .scales = scales == nullptr ? nullptr : scales + j * word_bytes,
+        .ahead = {later(0), later(1)},
+        .ahead_step = ahead_step,
+        .displacement = block.is_copy ? block.later - reinterpret_cast<std::uintptr_t>(block.data) : 0};
+    // A tall tile that spans a strip would waste much on a weight's last few outputs.
+    const bool is_half = width == strip && sums.cols <= strip / 2 && height >= 5;
+    for (Index t = 0, row = 0; t < tiles; ++t) {
+      const Index count = height + (t < taller ? 1 : 0);
+      with_count<Arithmetic::most_rows>(count, [&]<int Rows>(std::integral_constant<int, Rows>) {
+        constexpr bool has_half = Rows >= 5 && Arithmetic::run > 32;
+        (is_half ? multiply_tile<Arithmetic, Rows, has_half>
+                 : multiply_tile<Arithmetic, Rows>)(isa, rows + row, tile);
+      });
+      row += count;
+      tile.sums += count * sums_stride;
+      tile.result += count * result.stride;
+    }
+  }
+}
+
+/// A workspace has the sums [rows, sums_stride], the prepared rows [blocks, rows], and then a spare block.
+template <class Stored>
+class PanelKernel final : public WeightKernel {
+ public:
+  [[nodiscard]] Index workspace(const Tensor& weight, Index rows) const override {
+    return before_spare(weight.cols(), rows) + (weight.packed() == nullptr ? Blocks::most_words : 0);
+  }
+
+  void prepare(InstructionSet isa, DotProducts dot_products, const TensorView& x,
+               float* workspace) const override {
+    with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
+      auto* rows = prepared_in<Arithmetic>(workspace, x.rows);
+      for (Index first = 0; first < x.cols; first += depth, rows += x.rows) {
+        const TensorView part = x.block({0, x.rows}, run_from(first, depth, x.cols));
+        x.dtype == DType::bfloat16 ? prepare_rows(isa, part.as<bfloat16>(), rows)
+                                   : prepare_rows(isa, part.as<float>(), rows);
+      }
+    });
+  }
+
+  void multiply(InstructionSet isa, DotProducts dot_products, const Tensor& weight, Index rows, Range outputs,
+                float* workspace, MatrixView<float> place, Receiver receive) const override {
+    const Blocks blocks(isa, weight, workspace + before_spare(weight.cols(), rows));
+    for (Index first = outputs.begin; first < outputs.end; first += summed_outputs) {
+      const Range summed = run_from(first, summed_outputs, outputs.end);
+      const MatrixView<float> sums{workspace, rows, summed.size(), sums_stride};
+      const std::byte* scales = blocks.scales_from(first);
+      for (Index j = 0; j < sums.cols && scales != nullptr; j += line_words)
+        prefetch(reinterpret_cast<std::uintptr_t>(scales + j * word_bytes));
+      const bool is_placed = place.rows > 0 && sums.cols % strip == 0;
+      for (Index j = 0; j < sums.cols; j += strip) {
+        for (Index number = 0; number < blocks.in_strip(); ++number) {
+          BlockSums to{sums.block({0, rows}, run_from(j, strip, sums.cols)), number > 0};
+          if (is_placed && number + 1 == blocks.in_strip()) {
+            to.result = place.block({0, rows}, {first + j, first + j + strip});
+            to.scales = blocks.scales_from(first + j);
+          }
+          // With few rows, copying takes as long as multiplying, and so does half of the fetching.
+          const Blocks::Block block = blocks.get(first + j, number, rows <= 4);
+          with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
+            multiply_block(isa, prepared_in<Arithmetic>(workspace, rows) + number * rows, block, to);
+          });
+        }
+      }
+      receive(summed, is_placed ? MatrixView<float>{} : sums, scales);
+    }
+  }
+
+ private:
+  static constexpr Index depth = values_in_block<Stored>;
+  static constexpr Index prepared_floats = depth + line_words;  // a float for each value, and a line
+
+  static Index before_spare(Index cols, Index rows) {
+    return rows * (sums_stride + ceil_div(cols, depth) * prepared_floats);
+  }
+
+  template <class Arithmetic>
+  static PreparedRow<Arithmetic>* prepared_in(float* workspace, Index rows) {
+    static_assert(sizeof(PreparedRow<Arithmetic>) <= prepared_floats * sizeof(float));
+    return reinterpret_cast<PreparedRow<Arithmetic>*>(workspace + rows * sums_stride);
+  }
+};
+
+}  // namespace detail
+
+template <class Stored>
+const WeightKernel& panel_kernel() {
+  static constexpr detail::PanelKernel<Stored> kernel{};
+  return kernel;
+}
+
+/// `values` with a scale for each row, and with the kernel that multiplies them as integers.
+template <class Stored = std::int8_t>
+TensorView scaled_bytes(TensorView values, const std::byte* row_scales) {
+  values.row_scales = row_scales;
+  values.kernel = &panel_kernel<Stored>();
+  return values;
+}
+
+SWITCHYARD_COMPILED(panel_kernel<std::int8_t>);
+
+}  // namespace switchyard::kernels
