@@ -77,7 +77,7 @@ TEST_CASE("a packed product is exact on whole numbers, at every edge of a tile, 
     }
   }
   const Tensor weight = packed_copy(tensor_of(w), dtype, context);
-  for (const Index rows : {1, 2, 3, 4, 5, 6, 13}) {
+  for (const Index rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13}) {
     // Only sums beyond 2²⁴ are rounded.
     CHECK(difference(times(weight, x.view().slice({0, rows}), context), expected.view().slice({0, rows})) <=
           (has_wide_tokens ? 8 : 0));
@@ -182,7 +182,7 @@ TEST_CASE("a token's packed product is the same in any batch and on any number o
   const Tensor weight = packed_copy(tensor_of(random_matrix<float>(140, 270, 1)), each_packed_type(), alone);
   const Matrix<bfloat16> x = random_matrix<bfloat16>(kernels::most_forward_rows + 5, 270, 2);
   const Matrix<float> all = times(weight, x.view(), three);
-  for (const Range rows : {Range{0, 1}, Range{5, 7}, Range{186, 197}})
+  for (const Range rows : {Range{0, 1}, Range{5, 7}, Range{20, 26}, Range{186, 197}})
     CHECK(difference(times(weight, x.view().slice(rows), alone), all.view().slice(rows)) == 0);
 }
 
@@ -194,7 +194,7 @@ TEST_CASE("int8 weights that are read in place give the product of their packed 
   const Tensor weight = quantize(tensor_of(uneven_matrix(outputs, depth, 1)), context);
   const Tensor copy = packed_copy(weight, DType::int8, context);
   const Matrix<float> x = uneven_matrix(13, depth, 2);
-  for (const Index rows : {1, 2, 13}) {
+  for (const Index rows : {1, 2, 9, 13}) {
     const auto some = x.view().slice({0, rows});
     CHECK(difference(times(weight, some, context), times(copy, some, context)) == 0);
   }

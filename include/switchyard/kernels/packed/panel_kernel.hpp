@@ -86,20 +86,28 @@ void multiply_block(InstructionSet isa, const PreparedRow<Arithmetic>* rows, con
                     const BlockSums& to) {
   const auto& [sums, adds, result, scales] = to;
   constexpr Index strip = WeightKernel::strip;
+  struct Tiling {
+    Index tiles;
+    Index width;
+    bool has_two_streams;  // which memory serves faster than one, except on processors with 512-bit vectors
+  };
+  const Tiling tiling = vectorized(isa, [count = sums.rows]<class Target>(Target) SWITCHYARD_INLINE {
+    const Index needed =
+        count <= most_lone_rows<Arithmetic, Target> ? 1 : ceil_div(count, Arithmetic::most_rows);
+    return Tiling{needed, packed_tile_vectors<Arithmetic, Target>(count / needed) * Vec<Target, float>::lanes,
+                  Target::bytes < 64};
+  });
+  const auto [tiles, width, has_two_streams] = tiling;
   // Rows are dealt out evenly: a last tile of one or two rows would wait on its own sums.
-  const Index tiles = ceil_div(sums.rows, Arithmetic::most_rows);
   const Index height = sums.rows / tiles;
   const Index taller = sums.rows % tiles;
-  const Index width = vectorized(isa, [height]<class Target>(Target) SWITCHYARD_INLINE {
-    return Index{packed_tile_vectors<Arithmetic, Target>(height)} * Vec<Target, float>::lanes;
-  });
   const auto ahead_step = static_cast<std::uintptr_t>(ceil_div(width * word_bytes, tiles));
   const Index panel_bytes = block.lines * line_bytes;
   for (Index j = 0; j < sums.cols; j += width) {
-    const auto later = [&](Index half) {
-      return block.later +
-             static_cast<std::uintptr_t>((half * strip + j) * block_panels * panel_bytes / (2 * strip));
-    };
+    const auto share = static_cast<std::uintptr_t>(j * block_panels * panel_bytes / strip);
+    const std::uintptr_t later = block.later + (has_two_streams ? share / 2 : share);
+    const auto apart =
+        has_two_streams ? static_cast<std::uintptr_t>(block_panels * panel_bytes / 2) : ahead_step;
     PackedTile tile{
         .weights = block.data + offset_in_tile<float>(j, panel_bytes),
         .lane = j % line_words,
@@ -109,18 +117,19 @@ void multiply_block(InstructionSet isa, const PreparedRow<Arithmetic>* rows, con
         .result = result.data + j,
         .result_stride = result.stride,
         .scales = scales == nullptr ? nullptr : scales + j * word_bytes,
-        .ahead = {later(0), later(1)},
-        .ahead_step = ahead_step,
+        .ahead = {later, later + apart},
+        .ahead_step = has_two_streams ? ahead_step : 2 * ahead_step,
         .displacement = block.is_copy ? block.later - reinterpret_cast<std::uintptr_t>(block.data) : 0};
     // A tall tile that spans a strip would waste much on a weight's last few outputs.
     const bool is_half = width == strip && sums.cols <= strip / 2 && height >= 5;
     for (Index t = 0, row = 0; t < tiles; ++t) {
       const Index count = height + (t < taller ? 1 : 0);
-      with_count<Arithmetic::most_rows>(count, [&]<int Rows>(std::integral_constant<int, Rows>) {
-        constexpr bool has_half = Rows >= 5 && Arithmetic::run > 32;
-        (is_half ? multiply_tile<Arithmetic, Rows, has_half>
-                 : multiply_tile<Arithmetic, Rows>)(isa, rows + row, tile);
-      });
+      with_count<most_lone_rows<Arithmetic, Portable<64, 32>>>(
+          count, [&]<int Rows>(std::integral_constant<int, Rows>) {
+            constexpr bool has_half = Rows >= 5 && Rows <= Arithmetic::most_rows && Arithmetic::run > 32;
+            (is_half ? multiply_tile<Arithmetic, Rows, has_half>
+                     : multiply_tile<Arithmetic, Rows>)(isa, rows + row, tile);
+          });
       row += count;
       tile.sums += count * sums_stride;
       tile.result += count * result.stride;

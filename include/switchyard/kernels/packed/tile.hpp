@@ -19,13 +19,18 @@ inline constexpr Index sums_stride = summed_outputs + line_words;  // a power of
 template <class Arithmetic, class Target>
 inline constexpr bool holds_totals = Arithmetic::run <= 32 && Target::bytes == 64;
 
+/// Up to this many rows go through one tile, which then reads each weight just once, straight from memory.
+template <class Arithmetic, class Target>
+inline constexpr int most_lone_rows =
+    Target::bytes == 64 && Arithmetic::parts == 1 ? 12 : Arithmetic::most_rows;
+
 /// Sums fill three quarters of the registers. One or two rows get a wider tile, or they would wait on their
 /// own sums.
 template <class Arithmetic, class Target>
 constexpr int packed_tile_vectors(Index rows) {
   constexpr int in_strip = WeightKernel::strip * word_bytes / Target::bytes;
   constexpr int usual = Target::registers / (holds_totals<Arithmetic, Target> ? 16 : 8);
-  return std::min(in_strip, rows == 1 ? 8 : rows == 2 ? 4 : usual);
+  return std::min(in_strip, rows == 1 ? 8 : rows == 2 ? 4 : rows > Arithmetic::most_rows ? usual / 2 : usual);
 }
 
 /// One tile's part of a block of weights.
@@ -38,12 +43,12 @@ struct PackedTile {
   float* result;             ///< Gets the new sums, and may be `sums`.
   Index result_stride;
   const std::byte* scales;  ///< Unless it is null, `result` gets each sum times its output's float from here.
-  /// The tiles of a block share the work of fetching the next block, as two streams in turn, which memory
-  /// serves faster than one. These are not pointers, since they run past the last block.
+  /// The tiles of a block share the work of fetching the next block, from two places in turn. These are not
+  /// pointers, since they run past the last block.
   std::pair<std::uintptr_t, std::uintptr_t> ahead;
   std::uintptr_t ahead_step;  ///< For each line that the tile reads.
-  std::uintptr_t
-      displacement;  ///< A tile of one row fetches its own next lines, or those that are this far off.
+  /// A tile that is alone in its block fetches its own next lines instead, or those that are this far off.
+  std::uintptr_t displacement;
 };
 
 /// From the tile's first output to another, where a line has a T for each.
@@ -88,7 +93,7 @@ SWITCHYARD_INLINE inline void add_line(Sums (&sums)[Rows][Vectors], const std::b
 }
 
 /// Where a tile is in its weights, which it fetches ahead of.
-template <int Rows, int Panels>
+template <class Target, bool IsAlone, int Panels>
 struct LineCursor {
   SWITCHYARD_INLINE explicit LineCursor(const PackedTile& tile)
       : line(tile.weights),
@@ -98,22 +103,24 @@ struct LineCursor {
         displacement(tile.displacement),
         turn(reinterpret_cast<std::uintptr_t>(line + panel_bytes) - lead) {}
 
-  /// For a single row, each panel is a stream that is fetched a few lines ahead, and on into the next block.
+  /// For a lone tile, each panel is a stream that is fetched a few lines ahead, and on into the next tile's.
   SWITCHYARD_INLINE void advance() {
-    if constexpr (Rows > 1) {
+    if constexpr (!IsAlone) {
       SWITCHYARD_UNROLL for (Index i = 0; i < Panels; ++i)
           prefetch(ahead.first + static_cast<std::uintptr_t>(i * line_bytes));
       ahead.first = std::exchange(ahead.second, ahead.first + ahead_step);
     } else {
       const auto here = reinterpret_cast<std::uintptr_t>(line);
-      const Index first = lead + (here >= turn ? (block_panels - 1) * panel_bytes : 0);
+      const Index first = lead + (here >= turn ? (streams - 1) * panel_bytes : 0);
       SWITCHYARD_UNROLL for (Index i = 0; i < Panels; ++i)
           prefetch<1>(here + displacement + static_cast<std::uintptr_t>(first + i * panel_bytes));
     }
     line += line_bytes;
   }
 
-  static constexpr Index lead = 6 * line_bytes;
+  /// Processors with wider vectors also keep more lines in flight.
+  static constexpr Index lead = (Target::bytes == 64 ? 96 / Panels : 6) * line_bytes;
+  static constexpr Index streams = Target::bytes == 64 ? Panels : block_panels;
   const std::byte* line;
   Index panel_bytes;
   std::pair<std::uintptr_t, std::uintptr_t> ahead;
@@ -126,7 +133,8 @@ struct LineCursor {
 template <class Arithmetic, int Rows, bool IsHalf = false>
 void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, PackedTile& tile) {
   vectorized(isa, [rows, &tile]<class Target>(Target) SWITCHYARD_INLINE {
-    if constexpr (Arithmetic::template runs_on<Target> && (!IsHalf || Target::bytes == 64)) {
+    if constexpr (Arithmetic::template runs_on<Target> && Rows <= most_lone_rows<Arithmetic, Target> &&
+                  (!IsHalf || Target::bytes == 64)) {
       using V = Vec<Target, float>;
       using Sums = SumsOf<Arithmetic, Target>;
       constexpr bool is_integer = IntegerArithmetic<Arithmetic>;
@@ -134,7 +142,9 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       constexpr int vectors = packed_tile_vectors<Arithmetic, Target>(Rows) / (IsHalf ? 2 : 1);
       constexpr Index run_lines = Arithmetic::run / PreparedRow<Arithmetic>::per_word;
       const Index lines = HasGroups<Arithmetic> ? tile.lines - tile.lines / Nibbles::pair_lines : tile.lines;
-      LineCursor<Rows, std::max<int>(1, vectors * V::lanes / line_words)> at(tile);
+      constexpr bool is_alone =
+          Rows == 1 || (Target::bytes == 64 && (Rows == 2 || Rows > Arithmetic::most_rows));
+      LineCursor<Target, is_alone, std::max<int>(1, vectors * V::lanes / line_words)> at(tile);
       const auto* x = reinterpret_cast<const std::byte*>(rows->values);
       const std::byte* group_scales = at.line;
 
@@ -158,8 +168,12 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
           }
           at.advance();
         };
-        if constexpr (holds && !std::integral<decltype(count)>) {
+        if constexpr (!std::integral<decltype(count)>) {
           SWITCHYARD_UNROLL for (Index k = 0; k < run_lines; ++k) add_next();
+        } else if constexpr (is_alone && !is_integer) {
+          // Each kind of tile has the form of loop in which g++ 12 leaves its sums in their registers.
+          const std::byte* const end = at.line + Index{count} * line_bytes;
+          _Pragma("GCC unroll 2") while (at.line != end) add_next();
         } else {
           const Index end = count;
           if (end < 1) __builtin_unreachable();  // or g++ 12 keeps the first sums in registers too
