@@ -34,7 +34,7 @@ TEST_CASE("GELU and its slope match the tanh formula, out to huge inputs") {
 
 TEMPLATE_TEST_CASE("ReLU cuts off negative values and does not hide a NaN", "", float, bfloat16) {
   constexpr float infinity = std::numeric_limits<float>::infinity();
-  const std::array values{not_a_number, -not_a_number, -2.0F, 0.0F, 3.0F, -infinity, -0x1p-130F};
+  const List<float> values{not_a_number, -not_a_number, -2.0F, 0.0F, 3.0F, -infinity, -0x1p-130F};
   Matrix<TestType> h(2, 7 * 5 + 1);
   for (Index j = 0; j < h.cols(); ++j) h(0, j) = h(1, j) = TestType(values[j % 7]);
   h(0, 35) = TestType(-1);

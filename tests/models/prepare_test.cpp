@@ -34,6 +34,15 @@ TEST_CASE("weights are packed if they are converted anyway, or the work repays i
   CHECK_THROWS_WITH(form(plain, {DType::float16, true}), names("got float16"));
 }
 
+TEST_CASE("bfloat16 weights that stay in place multiply in that type only if it is asked for") {
+  Context context;
+  const EncoderDecoder<float> plain(small_decoder());
+  const EncoderDecoder<float> stored(plain.options(), converted(plain.weights(), DType::bfloat16, context));
+  CHECK(prepared(stored, {}, context).weights().head().kernel() == nullptr);
+  const EncoderDecoder<float> asked = prepared(stored, {DType::bfloat16, false}, context);
+  CHECK((asked.weights().head().kernel() != nullptr && !is_packed(asked.weights())));
+}
+
 TEST_CASE("a model that would crowd the memory stays mapped") {
   const ModelSummary model = summarize(preset("switch-base-128"));
   CHECK(repays_packing(model, DType::bfloat16, {}, 32e9));

@@ -3,7 +3,7 @@
 //
 //   Stored, Value   the types of the weights, and of the tokens as they are prepared for it
 //   parts           the multiply instructions that one word of weights takes
-//   most_rows       the tile's height
+//   most_rows       the height of a tile that shares its weights with others
 //   run             the values of a token that a tile sums in its registers
 //   runs_on         the targets that have those instructions
 //   part(w, p)      turns a word into the weights that instruction p reads

@@ -22,8 +22,8 @@ struct alignas(line_bytes) PreparedRow {
   typename Arithmetic::Value values[size];
   // These turn each run's integer sums back into floats. They also spread the rows over the cache's sets.
   float scales[runs];
-  std::uint32_t
-      starts[runs];  ///< −offset · Σ values, modulo 2³². A sum that starts here ends without the offset.
+  /// −offset · Σ values, modulo 2³². A sum that starts here ends without the offset.
+  std::uint32_t starts[runs];
 };
 
 namespace detail {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <switchyard/kernels/packed/prepared_rows.hpp>
+#include <switchyard/kernels/packed/tile_place.hpp>
 
 namespace switchyard::kernels {
 
@@ -32,24 +33,6 @@ constexpr int packed_tile_vectors(Index rows) {
   constexpr int usual = Target::registers / (holds_totals<Arithmetic, Target> ? 16 : 8);
   return std::min(in_strip, rows == 1 ? 8 : rows == 2 ? 4 : rows > Arithmetic::most_rows ? usual / 2 : usual);
 }
-
-/// One tile's part of a block of weights.
-struct PackedTile {
-  const std::byte* weights;  ///< Its first word.
-  Index lane;                ///< That word's place in its line.
-  Index lines;               ///< In each of the block's panels.
-  float* sums;               ///< [rows, sums_stride] Those of the earlier blocks.
-  bool adds;                 ///< False in a strip's first block.
-  float* result;             ///< Gets the new sums, and may be `sums`.
-  Index result_stride;
-  const std::byte* scales;  ///< Unless it is null, `result` gets each sum times its output's float from here.
-  /// The tiles of a block share the work of fetching the next block, from two places in turn. These are not
-  /// pointers, since they run past the last block.
-  std::pair<std::uintptr_t, std::uintptr_t> ahead;
-  std::uintptr_t ahead_step;  ///< For each line that the tile reads.
-  /// A tile that is alone in its block fetches its own next lines instead, or those that are this far off.
-  std::uintptr_t displacement;
-};
 
 /// From the tile's first output to another, where a line has a T for each.
 template <class T>
@@ -91,43 +74,6 @@ SWITCHYARD_INLINE inline void add_line(Sums (&sums)[Rows][Vectors], const std::b
     }
   }
 }
-
-/// Where a tile is in its weights, which it fetches ahead of.
-template <class Target, bool IsAlone, int Panels>
-struct LineCursor {
-  SWITCHYARD_INLINE explicit LineCursor(const PackedTile& tile)
-      : line(tile.weights),
-        panel_bytes(tile.lines * line_bytes),
-        ahead(tile.ahead),
-        ahead_step(tile.ahead_step),
-        displacement(tile.displacement),
-        turn(reinterpret_cast<std::uintptr_t>(line + panel_bytes) - lead) {}
-
-  /// For a lone tile, each panel is a stream that is fetched a few lines ahead, and on into the next tile's.
-  SWITCHYARD_INLINE void advance() {
-    if constexpr (!IsAlone) {
-      SWITCHYARD_UNROLL for (Index i = 0; i < Panels; ++i)
-          prefetch(ahead.first + static_cast<std::uintptr_t>(i * line_bytes));
-      ahead.first = std::exchange(ahead.second, ahead.first + ahead_step);
-    } else {
-      const auto here = reinterpret_cast<std::uintptr_t>(line);
-      const Index first = lead + (here >= turn ? (streams - 1) * panel_bytes : 0);
-      SWITCHYARD_UNROLL for (Index i = 0; i < Panels; ++i)
-          prefetch<1>(here + displacement + static_cast<std::uintptr_t>(first + i * panel_bytes));
-    }
-    line += line_bytes;
-  }
-
-  /// Processors with wider vectors also keep more lines in flight.
-  static constexpr Index lead = (Target::bytes == 64 ? 96 / Panels : 6) * line_bytes;
-  static constexpr Index streams = Target::bytes == 64 ? Panels : block_panels;
-  const std::byte* line;
-  Index panel_bytes;
-  std::pair<std::uintptr_t, std::uintptr_t> ahead;
-  std::uintptr_t ahead_step;
-  std::uintptr_t displacement;
-  std::uintptr_t turn;
-};
 
 /// result [Rows, the tile's width] = sums + rows · weightsᵀ. A half tile exists for 512-bit vectors only.
 template <class Arithmetic, int Rows, bool IsHalf = false>
@@ -218,7 +164,8 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
           });
           add_lines(sums, count);
           V group_scale{};
-          for_each_sum([&, adds = tile.adds || run > 0](int i, int j) SWITCHYARD_INLINE {
+          [[maybe_unused]] const bool adds = tile.adds || run > 0;
+          for_each_sum([&](int i, int j) SWITCHYARD_INLINE {
             if constexpr (std::same_as<Arithmetic, NibblePairs>) join_halves(sums[i][j]);
             V sum{__builtin_convertvector(sums[i][j], typename V::Reals)};
             if constexpr (HasGroups<Arithmetic>) {
