@@ -218,6 +218,16 @@ TEMPLATE_TEST_CASE("bfloat16 weights in place round the tokens once they are ask
   CHECK(difference(y, expected) < (std::same_as<TestType, float> ? 4e-6 : 0x1p-8) * magnitude(expected));
 }
 
+TEST_CASE("a share of such a weight may have an odd width") {
+  Context context(each_arithmetic());
+  const Range across = GENERATE(Range{0, 35}, Range{35, 70}, Range{3, 9});
+  const Tensor plain = convert(tensor_of(random_matrix<float>(20, 70, 1)), DType::bfloat16, context);
+  const Matrix<float> x = random_matrix<float>(7, across.size(), 2);
+  const Matrix<float> expected = times(Tensor::shared(plain, {0, 20}, across), x.view(), context);
+  const Tensor share = Tensor::shared(kernels::rounding_tokens(plain), {0, 20}, across);
+  CHECK(difference(times(share, x.view(), context), expected) < 0x1p-8 * magnitude(expected));
+}
+
 TEST_CASE("a router's product rounds no token, even on int8 weights") {
   Context context(each_arithmetic());
   const Tensor weight = quantize(tensor_of(random_matrix<float>(5, 200, 1)), context);

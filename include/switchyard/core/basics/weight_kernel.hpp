@@ -23,7 +23,9 @@ class WeightKernel {
   using Receiver = FunctionRef<void(Range outputs, MatrixView<const float> sums, const std::byte* scales)>;
 
   /// If not, the general products serve.
-  [[nodiscard]] virtual bool runs_with(DotProducts /*dot_products*/) const { return true; }
+  [[nodiscard]] virtual bool serves(const Tensor& /*weight*/, DotProducts /*dot_products*/) const {
+    return true;
+  }
 
   /// Floats, starting on a cache line, that a product with this many rows needs.
   [[nodiscard]] virtual Index workspace(const Tensor& weight, Index rows) const = 0;

@@ -14,7 +14,10 @@ namespace detail {
 template <class Pairs>
 class PairKernel final : public WeightKernel {
  public:
-  [[nodiscard]] bool runs_with(DotProducts dot_products) const override { return dot_products.bfloat16; }
+  /// A block of a weight keeps its kernel, and may end in half a pair.
+  [[nodiscard]] bool serves(const Tensor& weight, DotProducts dot_products) const override {
+    return dot_products.bfloat16 && Pairs::are_words(weight.view());
+  }
 
   [[nodiscard]] Index workspace(const Tensor& weight, Index rows) const override {
     return product_workspace + rows * (summed_outputs + stride_for(weight.cols()));

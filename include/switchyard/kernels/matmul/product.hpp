@@ -52,7 +52,7 @@ class Multiplier {
   void forward(const TensorView& x, const Tensor& weight, Range outputs, MatrixView<Result> y, Write write,
                Index worker, FunctionRef<void(Range outputs)> finished) const {
     const WeightKernel* kernel = kernel_of(weight);
-    if (kernel == nullptr || !kernel->runs_with(dot_products_)) {
+    if (kernel == nullptr || !kernel->serves(weight, dot_products_)) {
       forget_tokens(worker);
       (*this)({x}, {weight.view().slice(outputs), true}, y.block({0, y.rows}, outputs), write, worker);
       return finished(outputs);
