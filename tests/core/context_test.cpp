@@ -1,3 +1,4 @@
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <optional>
@@ -109,6 +110,23 @@ TEST_CASE("after a fork, a context works in both processes, and can be destroyed
   CHECK(status == 0);
   CHECK(adds_up());
 }
+
+#ifdef __linux__
+TEST_CASE("a worker that has slept may use all the caller's processors again") {
+  const List<Index> allowed = detail::allowed_processors();
+  Context context({.threads = 2});
+  for (int call = 0; call < 3; ++call) {
+    std::array<List<Index>, 2> seen;
+    std::atomic<int> started = 0;
+    context.parallel_for(2, [&](Index task, Index /*worker*/) {
+      seen.data()[task] = detail::allowed_processors();
+      for (++started; started < 2;) std::this_thread::yield();  // so that each thread takes one task
+    });
+    CHECK(seen == std::array{allowed, allowed});
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+  }
+}
+#endif
 
 TEST_CASE("a context refuses a bad thread count") {
   CHECK_THROWS_WITH(Context({.threads = 0}), names("threads must be from 1 to 4096, got 0"));

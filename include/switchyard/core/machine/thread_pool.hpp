@@ -9,11 +9,11 @@
 #include <system_error>
 #include <thread>
 #include <tuple>
-#include <vector>
 
 #include <unistd.h>
 
 #include <switchyard/core/basics/size.hpp>
+#include <switchyard/core/machine/steering.hpp>
 #include <switchyard/core/machine/task_list.hpp>
 
 namespace switchyard::detail {
@@ -21,21 +21,21 @@ namespace switchyard::detail {
 /// Threads that share out the tasks of one job after another. The caller is worker 0.
 class Workers {
  public:
-  explicit Workers(Index threads) : threads_(threads) {}
+  explicit Workers(Index threads)
+      : threads_(threads), workers_(std::make_unique<Worker[]>(static_cast<std::size_t>(threads))) {}
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
   ~Workers() {
     announce(stopped);
-    for (std::thread& worker : workers_) worker.join();
+    for (Index i = 1; i < started_; ++i) worker(i).thread.join();
   }
 
   void drain(TaskList& job) {
-    while (std::ssize(workers_) + 1 < threads_) {
+    for (; started_ < threads_; ++started_) {
       try {
-        workers_.emplace_back([this, worker = std::ssize(workers_) + 1] { serve(worker); });
+        worker(started_).thread = std::thread([this, number = started_] { serve(number); });
       } catch (const std::system_error& error) {
-        fail("Context", "could start only ", workers_.size() + 1, " of ", threads_,
-             " threads: ", error.what());
+        fail("Context", "could start only ", started_, " of ", threads_, " threads: ", error.what());
       }
     }
     job_ = &job;
@@ -47,11 +47,18 @@ class Workers {
   }
 
  private:
+  struct Worker {
+    std::thread thread;
+    Steering steering;
+    bool is_asleep = true;  // under the mutex
+  };
+
   static constexpr std::int64_t none = 0;
   static constexpr std::int64_t stopped = -1;
   static constexpr Index quick_polls = 500;  // about ten microseconds: the gaps within a decoding step
-  static constexpr Index polls_before_sleep =
-      quick_polls + 2000;  // about a millisecond: those within a training step
+  static constexpr Index polls_before_sleep = 2500;  // about a millisecond: those within a training step
+
+  Worker& worker(Index number) { return workers_.get()[number]; }
 
   /// Yielding lets a thread run that has no processor of its own, but each call takes a microsecond.
   static void pause(Index poll) {
@@ -63,41 +70,48 @@ class Workers {
 #endif
   }
 
+  /// It ends every sleep, even if the job closes before a worker is up: more are likely to follow.
   void announce(std::int64_t job) {
     {
       const std::lock_guard lock(mutex_);
       open_job_ = job;
+      for (Index i = 1; i < started_; ++i) {
+        if (!worker(i).is_asleep) continue;
+        worker(i).is_asleep = false;
+        worker(i).steering.keep_from_caller(worker(i).thread);
+      }
     }
     wake_.notify_all();
   }
 
-  void serve(Index worker) {
-    for (std::int64_t job = await_job_after(none); job != stopped; job = await_job_after(job)) {
-      ++busy_;
-      if (open_job_ == job) job_->drain(worker);
-      --busy_;
-    }
-  }
-
-  std::int64_t await_job_after(std::int64_t done) {
+  void serve(Index number) {
+    Worker& self = worker(number);
+    std::int64_t done = none;
     std::int64_t job = none;
-    const auto arrived = [&] {
+    const auto has_arrived = [&] {
       job = open_job_;
       return job != none && job != done;
     };
-    while (true) {
-      for (Index poll = 0; poll < polls_before_sleep; ++poll) {
-        if (arrived()) return job;
-        pause(poll);
+    for (std::unique_lock lock(mutex_);; self.is_asleep = !has_arrived()) {
+      wake_.wait(lock, [&] { return !self.is_asleep; });
+      lock.unlock();
+      self.steering.release();
+      for (Index poll = 0; poll < polls_before_sleep; pause(poll++)) {
+        if (!has_arrived()) continue;
+        if (job == stopped) return;
+        ++busy_;
+        if (open_job_ == job) job_->drain(number);
+        --busy_;
+        done = job;
+        poll = 0;
       }
-      // Any announcement ends the sleep, even of a job that has closed since: more are likely to follow.
-      std::unique_lock lock(mutex_);
-      if (!arrived()) wake_.wait(lock);
+      lock.lock();
     }
   }
 
   Index threads_;
-  std::vector<std::thread> workers_;
+  Index started_ = 1;
+  std::unique_ptr<Worker[]> workers_;
   std::mutex mutex_;
   std::condition_variable wake_;
 
