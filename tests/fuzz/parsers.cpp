@@ -12,6 +12,7 @@
 #include <switchyard/io/safetensors.hpp>
 #include <switchyard/io/tokenizer.hpp>
 #include <switchyard/kernels/convert.hpp>
+#include <switchyard/kernels/grouped_products.hpp>
 #include <switchyard/training/pairs/pairs_file.hpp>
 
 #include "fuzz/stored_settings.hpp"
@@ -41,6 +42,12 @@ void check_tensors(const sy::StoredTensors& tensors) {
                                   ? sy::convert(sy::detail::packed_matrix(tensor, tensor.packing->dtype),
                                                 sy::DType::float32, context)
                                   : sy::matrix_with_scales(tensor, tensors);
+    if (tensor.packing) {
+      sy::Matrix<float> x(7, matrix.cols());
+      sy::Matrix<float> y(7, matrix.rows());
+      sy::kernels::linear_forward(sy::detail::packed_matrix(tensor, tensor.packing->dtype), x.view(),
+                                  y.view(), context);
+    }
     [[maybe_unused]] const volatile double last = matrix(matrix.rows() - 1, matrix.cols() - 1);
   }
 }
@@ -65,6 +72,12 @@ void read_tokenizer(std::string_view bytes) {
   for (const char* name : {"tokenizer_config.json", "tokenizer.json"})
     std::ofstream(folder.path() / name, std::ios::binary) << next_part();
   check_tokenizer(sy::Tokenizer::from_folder(folder.path()), text);
+}
+
+void read_pieces(const std::filesystem::path& file, std::string_view text) {
+  const auto tokenizer = sy::Tokenizer::from_file(file);
+  check_tokenizer(tokenizer, text);
+  check_tokenizer(tokenizer.for_decoder(), text);
 }
 
 /// With each number of axes that the file's arrays may have.
@@ -100,6 +113,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     read_as("weights", bytes, [](const auto& file) { check_tensors(sy::read_torch_archive(file)); });
   } else if (parser == "tokenizer") {
     unless_refused([&] { read_tokenizer(bytes); });
+  } else if (parser == "pieces") {
+    read_as("spiece.model", bytes,
+            [](const auto& file) { read_pieces(file, " The ﬁrst  café, 你好 <extra_id_0></s>"); });
   } else if (parser == "logits") {
     read_as("logits", bytes, [](const auto& file) { read_logits(file); });
   } else if (parser == "settings") {
@@ -110,7 +126,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     unless_refused([&] { use(edits); });
   } else {
     sy::require(parser == "data", "SWITCHYARD_FUZZ",
-                "expected safetensors, torch, tokenizer, logits, settings or data");
+                "expected safetensors, torch, tokenizer, pieces, logits, settings or data");
     for (const char* name : {"pairs.csv", "pairs.tsv", "pairs.jsonl"})  // each is also read as a corpus
       read_as(name, bytes, [](const auto& file) { sy::read_pairs(file); });
     read_as("pairs.json", bytes, [](const auto& file) { sy::read_pairs(file, {{"a", "b.c"}}); });
