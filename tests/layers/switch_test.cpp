@@ -74,6 +74,26 @@ struct SwitchStep {
   SwitchPass<Scalar> pass;
 };
 
+TEST_CASE("a caller that wants only the last rows gets their results, and the statistics of all") {
+  const SwitchOptions options = noisy_switch(6, 5, each_routing());
+  const SwitchWeights weights = random_weights<float>(SwitchWeights::declare(options), 1);
+  TokenLayout layout;
+  for (const Index length : {9, 0, 1, 6}) layout.add_sequence(length);
+  const Matrix<float> x = random_matrix<float>(layout.rows(), 6, 2);
+  Context context;
+  Matrix<float> all(x);
+  Matrix<float> last(x);
+  SwitchPass<float> whole;
+  SwitchPass<float> short_cut;
+  switch_forward<float>(weights, options, x, layout, evaluation, all, whole, context, Keep::results);
+  switch_forward<float>(weights, options, x, layout, evaluation, last, short_cut, context, Keep::results,
+                        WantedRows::last);
+  for (const Index row : {8, 9, 15})
+    CHECK(difference(last.view().slice({row, row + 1}), all.view().slice({row, row + 1})) == 0);
+  CHECK(short_cut.routing.load == whole.routing.load);
+  CHECK(short_cut.plan.slots() <= 3 * options.routing.top_k);
+}
+
 TEST_CASE("the Switch layer's gradients match central differences") {
   const SwitchOptions options =
       noisy_switch(5, 6, each_routing(),

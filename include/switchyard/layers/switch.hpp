@@ -47,7 +47,7 @@ struct SwitchWeights {
   SharedExpertWeights shared{};
   std::uint64_t noise_seed = 0;  ///< A lone layer's seed, on which its jitter and dropout depend too.
 
-  static SwitchWeights declare(const SwitchOptions& options) {
+  [[gnu::cold]] static SwitchWeights declare(const SwitchOptions& options) {
     options.validate();
     const auto network = [&](Index d_ff) {
       return FeedForwardWeights::declare(options.d_model, d_ff, options.activation);
@@ -83,7 +83,7 @@ struct SwitchPass : ServedTokens<Scalar> {
 template <ActivationScalar Scalar>
 void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, In<Scalar> x,
                     const TokenLayout& layout, Mode mode, Out<Scalar> y, SwitchPass<Scalar>& pass,
-                    Context& context, Keep keep = Keep::activations) {
+                    Context& context, Keep keep = Keep::activations, WantedRows wanted = WantedRows::all) {
   require_shape(x.shape(), {layout.rows(), options.d_model}, "SwitchLayer", "tokens");
   require_shape(y.shape(), x.shape(), "SwitchLayer", "an output");
   const RoutingOptions& routing = options.routing;
@@ -93,7 +93,7 @@ void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, 
   mode = mode.for_seed(weights.noise_seed);
 
   // The scores of W_r x, the experts that serve each token, and their gates
-  route_tokens<Scalar>(weights.router, routing, x, layout, mode, keep, pass, context);
+  route_tokens<Scalar>(weights.router, routing, x, layout, mode, keep, pass, context, wanted);
   exchange.prepare(pass.plan, context);
 
   if (weights.shared.exists()) {

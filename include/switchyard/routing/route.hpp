@@ -1,6 +1,8 @@
 // All of routing: score, select, assign slots, and gates.
 #pragma once
 
+#include <cstdint>
+
 #include <switchyard/routing/gates.hpp>
 #include <switchyard/routing/plan.hpp>
 #include <switchyard/routing/router.hpp>
@@ -16,12 +18,16 @@ struct RoutedTokens {
   RoutingStatistics routing;
 };
 
+/// The rows of the result that the caller will read. Generation reads only each sequence's last. The others
+/// still take their slots and count in the statistics, but no expert computes them.
+enum class WantedRows : std::uint8_t { all, last };
+
 /// Only the backward pass needs every token's score for every expert. Otherwise the tokens are scored in
 /// waves, and each leaves just its shortlist.
 template <ActivationScalar Scalar>
 void route_tokens(const RouterWeights& weights, const RoutingOptions& options, In<Scalar> x,
                   const TokenLayout& layout, const Mode& mode, Keep keep, RoutedTokens<Scalar>& out,
-                  Context& context) {
+                  Context& context, WantedRows wanted = WantedRows::all) {
   using Real = RealOf<Scalar>;
   constexpr Index scores_per_thread = Index{1} << 18;
   const Index experts = weights.weight.rows();
@@ -41,9 +47,11 @@ void route_tokens(const RouterWeights& weights, const RoutingOptions& options, I
   if (keep == Keep::results) router.forget();
 
   assign_slots<Real>(layout, options, options.capacity_in(mode), out.plan, context);
+  detail::measure_choices(out.plan, options.group, out.routing, context);
+  for (Index s = 0; s < layout.sequences() && wanted == WantedRows::last; ++s)
+    out.plan.withdraw({layout.rows_of(s).begin, layout.rows_of(s).end - 1});
   detail::lay_out_slots(out.plan, options.fixed_shape, context);
   gates_forward(lists, out.plan, options.renormalize, out.gates, options.gate_scale);
-  detail::measure_choices(out.plan, options.group, out.routing, context);
 }
 
 }  // namespace switchyard

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include <switchyard/routing/options.hpp>
 #include <switchyard/routing/select.hpp>
@@ -20,6 +21,13 @@ struct SlotAssignment {
   List<Index> load;      ///< [experts] Choices served.
   Index capacity = 0;    ///< C, for the largest group.
   double all_slots = 0;  ///< experts · C, summed over the groups.
+
+  /// Leaves the choices of these rows unserved. No other choice gets their slots.
+  void withdraw(Range rows) {
+    for (Index choice = rows.begin * top_k; choice < rows.end * top_k; ++choice) {
+      if (expert[choice] != no_expert) --load[std::exchange(expert[choice], no_expert)];
+    }
+  }
 };
 
 namespace detail {

@@ -45,15 +45,15 @@ inline Noise dropout(double rate, RandomStream stream, Index first_feature = 0) 
 
 inline Noise jitter(double rate, RandomStream stream) { return {Noise::Kind::jitter, rate, stream}; }
 
-/// y (+)= noise ⊙ x, in place if the two are the same. It is its own backward pass.
+/// y (+)= scale · noise ⊙ x, in place if the two are the same. It is its own backward pass.
 template <class X, class Y>
 void noisy_row(InstructionSet isa, const X* x, const Noise& noise, Y* y, Index size,
-               Write write = Write::replace) {
+               Write write = Write::replace, RealOf<Y> scale = 1) {
   vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, RealOf<Y>>;
     for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
       V sum = write == Write::add ? load<V>(y + i, count) : V{};
-      sum.add_product(load<V>(x + i, count), noise.factors<V>(i));
+      sum.add_product(load<V>(x + i, count) * scale, noise.factors<V>(i));
       sum.store(y + i, count);
     });
   });

@@ -20,6 +20,7 @@ struct BlockInputs {
   const Positions<RealOf<Scalar>>* positions = nullptr;
   MatrixView<const Scalar> memory{};  ///< The encoder's output, for cross-attention.
   const TokenLayout* memory_layout = nullptr;
+  WantedRows wanted = WantedRows::all;
 };
 
 /// A sublayer's input, behind its norm.
@@ -87,14 +88,14 @@ struct Residual {
   }
 
   /// x += m · dropout(branch)
-  void add(MatrixView<Scalar> branch, const Mode& sublayer) const {
-    kernels::scale_rows(options.residual_multiplier, branch, context);
-    dropout(options.dropout, branch, layout, sublayer.at("branch"), values, context, kernels::Write::add);
+  void add(In<Scalar> branch, const Mode& sublayer) const {
+    dropout(options.dropout, branch, layout, sublayer.at("branch"), values, context, kernels::Write::add,
+            options.residual_multiplier);
   }
   /// d_branch = m · dropout(dx)
   void add_backward(MatrixView<Scalar> d_branch, const Mode& sublayer) const {
-    dropout(options.dropout, values, layout, sublayer.at("branch"), d_branch, context);
-    kernels::scale_rows(options.residual_multiplier, d_branch, context);
+    dropout(options.dropout, values, layout, sublayer.at("branch"), d_branch, context,
+            kernels::Write::replace, options.residual_multiplier);
   }
 };
 
@@ -143,7 +144,7 @@ void block_forward(const BlockWeights& weights, const BlockOptions& options,
   residual.normalize(weights.feed_forward_norm, pass.feed_forward_input);
   if (weights.is_sparse()) {
     switch_forward(weights.sparse, sublayers.sparse, pass.feed_forward_input.x, layout,
-                   sublayers.feed_forward, branch, pass.sparse, context, keep);
+                   sublayers.feed_forward, branch, pass.sparse, context, keep, inputs.wanted);
   } else {
     feed_forward(weights.dense, options.activation, options.dropout, pass.feed_forward_input.x, layout,
                  sublayers.feed_forward, branch, pass.dense, context, keep);

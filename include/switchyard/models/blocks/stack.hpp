@@ -47,6 +47,7 @@ struct StackInputs {
   /// pass holds the biases for the cache's length.
   KeyValueCache* cache = nullptr;
   const std::map<Index, Capacity>* capacities = nullptr;  ///< Of the blocks that have their own.
+  WantedRows wanted = WantedRows::all;
 };
 
 template <class Scalar>
@@ -81,7 +82,9 @@ void stack_forward(const StackWeights& weights, const BlockOptions& options,
     BlockOptions own = options;
     if (inputs.capacities != nullptr && inputs.capacities->contains(i))
       own.routing.capacity = own.routing.evaluation_capacity = inputs.capacities->at(i);
-    block_forward(weights.blocks[i], own, pass.for_blocks(inputs), mode.at(i), x, block, context, keep,
+    BlockInputs<Scalar> for_block = pass.for_blocks(inputs);
+    if (i + 1 == weights.blocks.size()) for_block.wanted = inputs.wanted;
+    block_forward(weights.blocks[i], own, for_block, mode.at(i), x, block, context, keep,
                   cache != nullptr ? &cache->block(i) : nullptr);
     if (!weights.blocks[i].is_sparse()) continue;
     LayerRouting& routing = pass.routing[layer++];

@@ -84,8 +84,8 @@ class Decoding {
   /// Only the last token of each hypothesis goes through the head.
   void read_latest() {
     side_forward<Scalar>(weights_, options_, Side::decoder, latest_.ids,
-                         {.layout = &latest_.layout, .cache = &cache_}, evaluation, Keep::results, decoder_,
-                         context_);
+                         {.layout = &latest_.layout, .cache = &cache_, .wanted = WantedRows::last},
+                         evaluation, Keep::results, decoder_, context_);
     Scratch scratch = context_.scratch();
     const auto last = scratch.matrix<Scalar>(cache_.texts(), options_.block.d_model);
     for (Index h = 0; h < last.rows; ++h)
