@@ -26,7 +26,7 @@ TEST_CASE("GELU and its slope match the tanh formula, out to huge inputs") {
   }
   List<float> h(a.size());
   List<float> d(a.size(), 1);
-  kernels::ramp_row<float>(isa, kernels::gelu, a.data(), nullptr, {}, h.data(), a.size());
+  kernels::ramp_row<float>(isa, kernels::gelu, a.data(), nullptr, h.data(), a.size());
   kernels::ramp_backward_row<float>(isa, kernels::gelu, a.data(), nullptr, {}, d.data(), nullptr, a.size());
   CHECK(difference(h, values) < 2e-6);
   CHECK(difference(d, slopes) < 4e-6);

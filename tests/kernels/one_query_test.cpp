@@ -26,7 +26,7 @@ TEMPLATE_TEST_CASE("one query's scores and mixture match their formulas", "", fl
 
   const kernels::HeadRows<TestType> rows{keys.view()};
   Matrix<float> split(heads, rows.split_size());
-  for (Index h = 0; h < heads; ++h) rows.split(query.row(h), split.row(h));
+  rows.split(isa, query.view(), split.view());
   Matrix<float> scores(heads, round_up(positions, 16));
   kernels::score_one_query(isa, split.view(), rows, scores.view());
   CHECK(difference(scores.view().block({0, heads}, {0, positions}), expected_scores) < 1e-5);
@@ -35,7 +35,7 @@ TEMPLATE_TEST_CASE("one query's scores and mixture match their formulas", "", fl
   fill(split.view(), 0);
   kernels::mix_one_query(isa, scores.view(), rows, split.view());
   Matrix<float> mixture(heads, width);
-  for (Index h = 0; h < heads; ++h) rows.join(split.row(h), mixture.row(h));
+  rows.join(isa, split.view(), mixture.view());
   CHECK(difference(mixture, expected_mixture) < 1e-4);
 }
 

@@ -48,6 +48,21 @@ TEST_CASE("softmax and logsumexp match their formulas, far from zero too") {
   }
 }
 
+TEST_CASE("attention's softmax adds a bias, and leaves zeros after the visible scores") {
+  const InstructionSet isa = each_instruction_set();
+  constexpr Index room = 48;
+  for (Index visible = 0; visible <= room; ++visible) {
+    Matrix<float> scores = random_matrix<float>(1, room, 1, 4);
+    const Matrix<float> bias = random_matrix<float>(1, visible, 2);
+    Matrix<float> expected(1, room);
+    for (Index i = 0; i < visible; ++i) expected(0, i) = scores(0, i) + bias(0, i);
+    if (visible > 0) kernels::softmax_row(isa, expected.row(0), expected.row(0), visible);
+    std::fill(scores.row(0) + visible, scores.row(1), not_a_number);
+    kernels::softmax_of_visible(isa, scores.row(0), bias.row(0), visible, room);
+    CHECK(values_of(scores) == values_of(expected));
+  }
+}
+
 TEST_CASE("a hidden score gets a probability of exactly zero") {
   List<float> h{kernels::hidden_score<float>, -5, kernels::hidden_score<float>, -5};
   kernels::softmax_row(each_instruction_set(), h.data(), h.data(), h.size());

@@ -93,7 +93,7 @@ class Matrix {
 
   /// Gives the storage a new shape, and discards the values. Storage is made for `most_rows`, where a later
   /// call may need more.
-  MatrixView<T> reuse_as(Index rows, Index cols, Index most_rows = 0) {
+  [[gnu::noinline]] MatrixView<T> reuse_as(Index rows, Index cols, Index most_rows = 0) {
     checked_product(rows, cols);
     shape_ = {};  // in case there is no memory
     memory_.reserve(std::max(rows, most_rows), cols, sizeof(T));

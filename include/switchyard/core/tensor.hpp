@@ -162,7 +162,7 @@ class Tensor {
             name_of(dtype()));
     require(reinterpret_cast<std::uintptr_t>(view().data) % alignof(T) == 0, "Tensor",
             "these values are not aligned: read them through view(), or convert() them");
-    return {reinterpret_cast<const T*>(view_.data), rows(), cols(), view_.stride};
+    return view_.as<T>();
   }
 
   /// The values for writing. The view stays good for as long as the tensor lives.

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <span>
 
 #include <switchyard/layers/experts.hpp>
@@ -32,18 +34,22 @@ struct ExpertTask {
 inline std::span<const ExpertTask> expert_tasks(Index experts, FunctionRef<Range(Index)> rows_of,
                                                 Index most_rows, Scratch& scratch) {
   auto* tasks = scratch.array<ExpertTask>(experts + most_rows / kernels::most_forward_rows);
-  ExpertTask* end = tasks;
-  for (Index e = 0; e < experts; ++e) {
-    const Range rows = rows_of(e);
-    const Index count = ceil_div(rows.size(), kernels::most_forward_rows);
-    for (Index i = 0; i < count; ++i) {
-      const Range part = even_part(rows.size(), count, i);
-      *end++ = {e, {rows.begin + part.begin, rows.begin + part.end}};
+  // A counting sort: `next` is first how many tasks have each size, and then where the next of them goes.
+  std::array<Index, kernels::most_forward_rows + 1> next{};
+  const auto for_each_task = [&](FunctionRef<void(const ExpertTask&, Index& place)> body) {
+    for (Index e = 0; e < experts; ++e) {
+      const Range rows = rows_of(e);
+      const Index count = ceil_div(rows.size(), kernels::most_forward_rows);
+      for (Index i = 0; i < count; ++i) {
+        const Range part = even_part(rows.size(), count, i);
+        body({e, {rows.begin + part.begin, rows.begin + part.end}}, next.data()[part.size()]);
+      }
     }
-  }
-  std::sort(tasks, end,
-            [](const ExpertTask& a, const ExpertTask& b) { return a.rows.size() > b.rows.size(); });
-  return {tasks, end};
+  };
+  for_each_task([](const ExpertTask&, Index& place) { ++place; });
+  std::exclusive_scan(next.rbegin(), next.rend(), next.rbegin(), Index{0});
+  for_each_task([&](const ExpertTask& task, Index& place) { tasks[place++] = task; });
+  return {tasks, tasks + next[0]};
 }
 
 /// Room for one task's rows for each thread.

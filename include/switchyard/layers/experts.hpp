@@ -118,17 +118,18 @@ void feed(Activation activation, In<Scalar> x, const HiddenRows<Scalar>& h, Out<
           FunctionRef<kernels::Noise(Index row, Index unit)> noise, ExpertProduct<Scalar> multiply) {
   const bool gated = is_gated(activation);
   const auto activate = [&](Range rows, Range cols) {
-    if (activation == Activation::relu) kernels::relu_rows(isa, h.hidden.block(rows, cols));
-    for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
-      if (activation == Activation::relu) {
-        const kernels::Noise dropout = noise(i, j);
-        if (dropout.rate == 0) return;
-        kernels::noisy_row(isa, &h.hidden(i, j), dropout, &h.hidden(i, j), cols.size());
-      } else {
+    if (activation == Activation::relu) {
+      kernels::relu_rows(isa, h.hidden.block(rows, cols));
+    } else {
+      for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
         kernels::ramp_row<Scalar>(isa, ramp_of(activation), &h.before(i, j),
-                                  gated ? &h.linear(i, j) : nullptr, noise(i, j), &h.hidden(i, j),
-                                  cols.size());
+                                  gated ? &h.linear(i, j) : nullptr, &h.hidden(i, j), cols.size());
       }
+    }
+    for (Index i = rows.begin, j = cols.begin; i < rows.end; ++i) {
+      const kernels::Noise dropout = noise(i, j);
+      if (dropout.rate == 0) return;
+      kernels::noisy_row(isa, &h.hidden(i, j), dropout, &h.hidden(i, j), cols.size());
     }
   };
   // The matrices go in the order in which they lie in memory, so that each fetches the start of the next.

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include <switchyard/core/context.hpp>
@@ -76,51 +78,47 @@ class ExpertExchange {
   /// `slots` must come from slots_for(rows).
   template <class T>
   void send_to_experts(MatrixView<T> slots, MatrixView<T> rows, Context& context) const {
-    if (is_local()) return;
-    Scratch scratch = context.scratch();
-    const MatrixView<T> by_member = scratch.matrix<T>(rows.rows, rows.cols, most_rows());
-    move(slots, sent_, by_member, received_, context);
-    for_each_run(context,
-                 [&](Range arrived, Range sorted) { copy<T>(by_member.slice(arrived), rows.slice(sorted)); });
+    if (!is_local()) send(Towards::experts, bytes_of(slots), bytes_of(rows), context);
   }
 
   /// `rows` must come from rows_for(slots).
   template <class T>
   void send_to_tokens(MatrixView<T> rows, MatrixView<T> slots, Context& context) const {
-    if (is_local()) return;
-    Scratch scratch = context.scratch();
-    const MatrixView<T> by_member = scratch.matrix<T>(rows.rows, rows.cols, most_rows());
-    for_each_run(context,
-                 [&](Range arrived, Range sorted) { copy<T>(rows.slice(sorted), by_member.slice(arrived)); });
-    move(by_member, received_, slots, sent_, context);
+    if (!is_local()) send(Towards::tokens, bytes_of(slots), bytes_of(rows), context);
   }
 
  private:
+  enum class Towards : std::uint8_t { experts, tokens };
+
   [[nodiscard]] bool is_local() const { return sent_.size() == 1; }
   [[nodiscard]] Index count(Index member, Index expert) const {
     return counts_[member * own_.size() + expert];
   }
 
   template <class T>
-  static void move(MatrixView<T> from, const List<Index>& from_rows, MatrixView<T> to,
-                   const List<Index>& to_rows, Context& context) {
-    context.group(&Team::experts)
-        .all_to_all(reinterpret_cast<const std::byte*>(from.data), from_rows,
-                    reinterpret_cast<std::byte*>(to.data), to_rows, from.cols * Index{sizeof(T)});
+  static MatrixView<std::byte> bytes_of(MatrixView<T> rows) {
+    return {reinterpret_cast<std::byte*>(rows.data), rows.rows, rows.cols * Index{sizeof(T)}};
   }
 
-  /// Rows arrive by member and then by expert, and are computed by expert and then by member.
-  void for_each_run(Context& context, FunctionRef<void(Range arrived, Range sorted)> body) const {
+  /// Rows travel in the order of member and then expert, and are computed by expert and then by member.
+  [[gnu::noinline]] void send(Towards way, MatrixView<std::byte> slots, MatrixView<std::byte> rows,
+                              Context& context) const {
+    ProcessGroup& group = context.group(&Team::experts);
     Scratch scratch = context.scratch();
+    const auto by_member = scratch.matrix<std::byte>(rows.rows, rows.cols, most_rows());
     auto* next = scratch.array<Index>(own_.size());
     std::copy_n(offsets_.begin(), own_.size(), next);
+    if (way == Towards::experts) group.all_to_all(slots.data, sent_, by_member.data, received_, rows.cols);
     for (Index m = 0, row = 0; m < sent_.size(); ++m) {
       for (Index e = 0; e < own_.size(); ++e) {
-        body({row, row + count(m, e)}, {next[e], next[e] + count(m, e)});
+        const Index bytes = count(m, e) * rows.cols;
+        way == Towards::experts ? std::copy_n(by_member.row(row), bytes, rows.row(next[e]))
+                                : std::copy_n(rows.row(next[e]), bytes, by_member.row(row));
         row += count(m, e);
         next[e] += count(m, e);
       }
     }
+    if (way == Towards::tokens) group.all_to_all(by_member.data, received_, slots.data, sent_, rows.cols);
   }
 
   Index experts_ = 0;

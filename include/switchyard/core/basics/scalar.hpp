@@ -1,6 +1,7 @@
 // Element types, at compile time and at run time.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <concepts>
 #include <cstdint>
@@ -31,7 +32,7 @@ enum class DType : std::uint8_t { float32, bfloat16, float16, float64, int8, int
 
 namespace detail {
 
-[[noreturn]] inline void refuse_plain_int4() {
+[[noreturn, gnu::noinline]] inline void refuse_plain_int4() {
   fail("int4", "such weights exist only packed: call packed()");
 }
 
@@ -74,7 +75,9 @@ constexpr decltype(auto) with_type(DType dtype, const Body& body) {
 }
 
 constexpr Index size_of(DType dtype) {
-  return with_type(dtype, []<class T>(std::type_identity<T>) { return Index{sizeof(T)}; });
+  if (dtype == DType::int4) detail::refuse_plain_int4();
+  constexpr std::array<std::uint8_t, 5> sizes{4, 2, 2, 8, 1};
+  return sizes[static_cast<std::size_t>(dtype)];
 }
 
 constexpr std::string_view name_of(DType dtype) {

@@ -41,7 +41,7 @@ struct TensorView {
     if (row_scales != nullptr) std::memcpy(&value, row_scales + i * Index{sizeof value}, sizeof value);
     return value;
   }
-  [[nodiscard]] TensorView block(Range down, Range across) const {
+  [[nodiscard, gnu::noinline]] TensorView block(Range down, Range across) const {
     if (down.size() == 0) return {data, dtype, 0, across.size(), stride};
     const std::byte* scales =
         row_scales == nullptr ? nullptr : row_scales + down.begin * Index{sizeof(float)};

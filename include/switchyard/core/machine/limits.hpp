@@ -16,6 +16,7 @@
 #include <sched.h>
 #endif
 
+#include <switchyard/core/basics/compiled.hpp>
 #include <switchyard/core/basics/list.hpp>
 
 namespace switchyard {
@@ -91,14 +92,16 @@ class ControlGroups {
 };
 
 /// Read once, since each call without a context asks for it.
-inline const GroupLimit& processor_quota() {
-  static const GroupLimit quota = ControlGroups().processors();
+template <class Groups = ControlGroups>
+const GroupLimit& processor_quota() {
+  static const GroupLimit quota = Groups().processors();
   return quota;
 }
 
 /// The numbers of the processors in this thread's affinity mask.
-inline List<Index> allowed_processors() {
-  List<Index> processors;
+template <class Numbers = List<Index>>
+[[gnu::cold]] Numbers allowed_processors() {
+  Numbers processors;
 #ifdef __linux__
   cpu_set_t mask;
   const bool has_mask = sched_getaffinity(0, sizeof mask, &mask) == 0;
@@ -125,8 +128,9 @@ inline double physical_memory() {
 }
 
 /// In bytes: the machine's, or less where the control group has a limit.
-inline double allowed_memory() {
-  static const double bytes = std::min(ControlGroups().memory().amount, physical_memory());
+template <class Groups = ControlGroups>
+double allowed_memory() {
+  static const double bytes = std::min(Groups().memory().amount, physical_memory());
   return bytes;
 }
 
@@ -137,6 +141,10 @@ inline void require_memory(double bytes, std::string_view what) {
       allowed_memory() < physical_memory() ? "this process's container or job may use " : "this machine has ",
       allowed_memory() / 1e9, " GB");
 }
+
+SWITCHYARD_COMPILED(processor_quota<>);
+SWITCHYARD_COMPILED(allowed_processors<>);
+SWITCHYARD_COMPILED(allowed_memory<>);
 
 }  // namespace detail
 

@@ -81,13 +81,9 @@ void equal_inner_tiles(InstructionSet isa, const float* packed, Index tiles, Til
           const Index end = std::min(depth, k + column.period);
           for (; k < end; k += V::lanes, a += Rows * V::lanes) {
             V x[Rows];
-            SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-              x[i] = V::template load<float>(a + i * V::lanes);
-              Target::keep_in_register(x[i].v);
-            }
+            SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) x[i] = load<V>(a + i * V::lanes);
             SWITCHYARD_UNROLL for (int j = 0; j < cols; ++j) {
-              V weights = V::template load<Stored>(w[j] + k * Index{sizeof(Stored)});
-              if constexpr (Rows > 1) Target::keep_in_register(weights.v);
+              const V weights = V::template load<Stored>(w[j] + k * Index{sizeof(Stored)});
               if constexpr (Rows == inner_rows && !std::same_as<Stored, float>)
                 weights.store(widened + j * inner_depth + k);
               SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) Lanes::add_product(sums[i][j], x[i], weights);
@@ -154,6 +150,8 @@ class InnerBlock {
       const Range deep = run_from(k, depth, a.cols);
       for (Index i = 0; i < rows_; i += inner_rows) {
         const Range tile = run_from(i, inner_rows, rows_);
+        for (Index row = tile.end; row < std::min(rows_, tile.end + inner_rows); ++row)
+          prefetch_bytes(a.row(row) + k * size_of(a.dtype), deep.size() * size_of(a.dtype));
         float* to = packed_ + k * rows_ + i * round_up(deep.size(), lanes_);
         copy_to_panels(isa, a.block(tile, deep), Panels<float>{to, lanes_, lanes_, tile.size() * lanes_});
       }

@@ -111,6 +111,8 @@ struct Bfloat16Words {
         const Index row_bytes = from.stride * Index{sizeof(Stored)};
         for (Index i = 0; i < from.rows; i += 2) {
           const std::byte* const row = from.data + i * row_bytes;
+          for (Index later = i + 8; later < std::min(i + 10, from.rows); ++later)
+            prefetch_bytes(from.data + later * row_bytes, from.cols * Index{sizeof(Stored)});
           const Index below = i + 1 < from.rows ? row_bytes : 0;
           const std::uint32_t kept = below > 0 ? ~0U : 0xFFFFU;
           to.fill_row<V>(i / 2, from.cols, [&](Index j, Index count) SWITCHYARD_INLINE {

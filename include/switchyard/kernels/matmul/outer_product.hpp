@@ -100,7 +100,7 @@ template <class Lanes = Numbers, class Real>
 void outer_product(InstructionSet isa, const Operand& a, const Operand& b, MatrixView<Real> c, Write write,
                    Real* workspace) {
   constexpr Index packed_values = 32 * 1024;  // of B: a quarter of a 512 KiB L2, and the next block another
-  constexpr Index most_depth = 256;           // in lanes, as are the next sizes
+  constexpr Index most_depth = 256;
   constexpr Index most_cols = 1024;
   constexpr Index staged_rows = 288;
   constexpr Index a_stride = most_depth + 16;  // a power of two would put all rows in one cache set
@@ -116,7 +116,8 @@ void outer_product(InstructionSet isa, const Operand& a, const Operand& b, Matri
   // With few rows the time goes into reading B from memory, and shallow, wide blocks read it in long runs.
   // Packing it would cost more than it saves.
   const bool has_few_rows = c.rows <= 32 && !b.is_transposed;
-  const Index depth = std::min(k, (has_few_rows ? 32 : most_depth) * Lanes::per_lane);
+  // More rows of a weight than `most_depth` would not fit into the few sets of L2 that they share.
+  const Index depth = std::min(k, has_few_rows ? 32 * Lanes::per_lane : most_depth);
   const Index cols = std::min(most_cols, packed_values / ceil_div(depth, Lanes::per_lane) / 64 * 64);
   const Index lanes = lanes_of<Real>(isa);
   const Index width = vectorized(isa, []<class Target>(Target) SWITCHYARD_INLINE {

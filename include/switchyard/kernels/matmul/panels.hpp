@@ -19,7 +19,7 @@ struct Panels {
   /// An ordinary row-major matrix is one wide panel.
   static Panels row_major(Real* data, Index stride) { return {data, stride, stride, 0}; }
 
-  /// For 16 columns from `first` on, which is a multiple of 16.
+  /// For the columns from `first` to the end of its panel.
   [[nodiscard]] Panels from_column(Index first) const {
     return {data + first / width * panel_stride + first % width, width, row_stride, panel_stride};
   }
@@ -87,7 +87,7 @@ void transpose_to_panels(InstructionSet isa, const TensorView& from, const Panel
     vectorized(isa, [rows, to, first]<class Target>(Target) SWITCHYARD_INLINE {
       using V = Vec<Target, Real>;
       for (Index i = 0; i < rows.rows; i += V::lanes) {
-        Real* out = to.data + (first + i) / to.width * to.panel_stride + (first + i) % to.width;
+        Real* out = to.from_column(first + i).data;
         for (Index j = 0; j < rows.cols; j += V::lanes) {
           V square[V::lanes];
           SWITCHYARD_UNROLL for (int r = 0; r < V::lanes; ++r) {

@@ -1,4 +1,4 @@
-// The hidden activations of a feed-forward network, with their dropout.
+// The hidden activations of a feed-forward network. Their backward passes include that of dropout.
 #pragma once
 
 #include <switchyard/kernels/rows/noise.hpp>
@@ -60,15 +60,15 @@ void relu_backward_row(InstructionSet isa, const Scalar* h, double dropout_rate,
   });
 }
 
-/// h = noise ⊙ ramp(a) ⊙ linear, where a null `linear` reads as ones.
+/// h = ramp(a) ⊙ linear, where a null `linear` reads as ones.
 template <class Scalar>
-void ramp_row(InstructionSet isa, SmoothRamp ramp, const Scalar* a, const Scalar* linear, const Noise& noise,
-              Scalar* h, Index size) {
+void ramp_row(InstructionSet isa, SmoothRamp ramp, const Scalar* a, const Scalar* linear, Scalar* h,
+              Index size) {
   vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, RealOf<Scalar>>;
     for_each_vector<V>(size, [&](Index i, Index count) SWITCHYARD_INLINE {
       const V x = load<V>(a + i, count);
-      const V out = x * ramp.gate<RealOf<Scalar>>(x) * noise.factors<V>(i);
+      const V out = x * ramp.gate<RealOf<Scalar>>(x);
       (linear == nullptr ? out : out * load<V>(linear + i, count)).store(h + i, count);
     });
   });

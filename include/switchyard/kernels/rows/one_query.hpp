@@ -26,17 +26,44 @@ struct HeadRows {
   [[nodiscard]] Index part_size() const { return round_up(ceil_div(rows.cols, parts), 16); }
   [[nodiscard]] Index split_size() const { return parts * part_size(); }
 
-  void split(const auto* plain, Real* to) const {
-    std::fill_n(to, split_size(), Real{0});
-    for (Index part = 0; part < parts; ++part, to += part_size()) {
-      for (Index j = part, k = 0; j < rows.cols; j += parts) to[k++] = static_cast<Real>(plain[j]);
-    }
+  /// Each row of `plain` is as wide as these.
+  template <class Plain>
+  void split(InstructionSet isa, MatrixView<const Plain> plain, MatrixView<Real> to) const {
+    vectorized(isa, [=, size = part_size()]<class Target>(Target) SWITCHYARD_INLINE {
+      using V = Vec<Target, Real>;
+      for (Index i = 0; i < plain.rows; ++i) {
+        const auto from = [&](Index j) SWITCHYARD_INLINE {
+          return j < plain.cols ? load<V>(&plain(i, j), plain.cols - j) : V{};
+        };
+        for (Index k = 0; k < size; k += V::lanes) {
+          if constexpr (parts == 1) {
+            from(k).store(&to(i, k));
+          } else {
+            const V first = from(2 * k);
+            const V second = from(2 * k + V::lanes);
+            V::template every_second<0>(first, second).store(&to(i, k));
+            V::template every_second<1>(first, second).store(&to(i, size + k));
+          }
+        }
+      }
+    });
   }
   template <class Plain>
-  void join(const Real* from, Plain* plain) const {
-    for (Index part = 0; part < parts; ++part, from += part_size()) {
-      for (Index j = part, k = 0; j < rows.cols; j += parts) plain[j] = static_cast<Plain>(from[k++]);
-    }
+  void join(InstructionSet isa, MatrixView<const Real> from, MatrixView<Plain> plain) const {
+    vectorized(isa, [=, size = part_size()]<class Target>(Target) SWITCHYARD_INLINE {
+      using V = Vec<Target, Real>;
+      for (Index i = 0; i < plain.rows; ++i) {
+        for (Index j = 0; j < plain.cols; j += V::lanes) {
+          const Index k = j / (parts * V::lanes) * V::lanes;
+          V values = load<V>(&from(i, k));
+          if constexpr (parts == 2) {
+            const V odd = load<V>(&from(i, size + k));
+            values = j == 2 * k ? V::template in_turn<0>(values, odd) : V::template in_turn<1>(values, odd);
+          }
+          values.store(&plain(i, j), plain.cols - j);
+        }
+      }
+    });
   }
 
   /// Calls `body(first, run)` for `Count` positions at a time, with a pointer to each. Past the end, the last

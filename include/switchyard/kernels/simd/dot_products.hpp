@@ -5,6 +5,10 @@
 
 #include <cstdint>
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 #include <switchyard/kernels/simd/vec.hpp>
 
 namespace switchyard::kernels {
@@ -39,8 +43,6 @@ inline constexpr bool has_byte_quads = Target::bytes >= 32;
 template <class Target>
 inline constexpr bool has_bfloat16_pairs = Target::bytes == 64;
 inline constexpr bool has_int16_pairs = true;
-
-// Operands are written {for AT&T|for Intel}, since a host may compile with -masm=intel.
 
 inline void add_int16_pairs(Integers<4>& sum, const Words<4>& x, const Words<4>& w) {
   Integers<4> held = sum + reinterpret_cast<Integers<4>>(
@@ -82,12 +84,14 @@ SWITCHYARD_AVX512 inline void add_nibble_pairs(Integers<16>& sum, const Words<16
   sum = held;
 }
 SWITCHYARD_AVX2 inline void join_halves(Integers<8>& sum) {
-  sum =
-      reinterpret_cast<Integers<8>>(_mm256_madd_epi16(reinterpret_cast<__m256i>(sum), _mm256_set1_epi16(1)));
+  Integers<8> held = sum;
+  __asm__("vpmaddwd {%1, %0, %0|%0, %0, %1}" : "+x"(held) : "xm"(Words<8>{} + 0x0001'0001U));
+  sum = held;
 }
 SWITCHYARD_AVX512 inline void join_halves(Integers<16>& sum) {
-  sum =
-      reinterpret_cast<Integers<16>>(_mm512_madd_epi16(reinterpret_cast<__m512i>(sum), _mm512_set1_epi16(1)));
+  Integers<16> held = sum;
+  __asm__("vpmaddwd {%1, %0, %0|%0, %0, %1}" : "+v"(held) : "vm"(Words<16>{} + 0x0001'0001U));
+  sum = held;
 }
 
 SWITCHYARD_AVX2 inline void add_byte_quads(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {

@@ -140,6 +140,24 @@ struct Vec {
     (std::make_integer_sequence<int, lanes>{});
   }
 
+  /// Of the lanes of a and then b, those at even places (`Odd` = 0) or at odd ones.
+  template <int Odd>
+  SWITCHYARD_INLINE static Vec every_second(const Vec& a, const Vec& b) {
+    return [&]<int... Lane>(std::integer_sequence<int, Lane...>) SWITCHYARD_INLINE {
+      return pick<(2 * Lane + Odd)...>(a, b);
+    }
+    (std::make_integer_sequence<int, lanes>{});
+  }
+
+  /// The first or second half of the lanes of a and b in turn.
+  template <int Half>
+  SWITCHYARD_INLINE static Vec in_turn(const Vec& a, const Vec& b) {
+    return [&]<int... Lane>(std::integer_sequence<int, Lane...>) SWITCHYARD_INLINE {
+      return pick<(Half * lanes / 2 + Lane / 2 + Lane % 2 * lanes)...>(a, b);
+    }
+    (std::make_integer_sequence<int, lanes>{});
+  }
+
   template <int Block = lanes / 2, class Combine>
   [[nodiscard]] SWITCHYARD_INLINE Real reduce(const Combine& combine) const {
     Vec a = *this;

@@ -127,50 +127,61 @@ class Attender {
     return p;
   }
 
-  /// Turns a block's scores into probabilities.
+  /// Turns a block's scores into probabilities, with zeros up to the start of the next row.
   void normalize(const Block& b, MatrixView<Real> p) const {
     for (Index i = 0; i < p.rows; ++i) {
       Real* row = p.row(i);
       Index visible = layout_.is_real(b.queries.begin + i) ? visible_keys(b, i) : 0;
-      if (has_bias()) kernels::add_row(isa_, options_.bias.row(b.head) + bias_column(b, i), row, visible);
       if (options_.window > 0)
         std::fill_n(row, std::max<Index>(visible - options_.window, 0), kernels::hidden_score<Real>);
       if (!seen_.rows.is_real.empty()) visible = hide_padding(b, row, visible);
-      if (visible > 0) kernels::softmax_row(isa_, row, row, visible);
-      std::fill(row + visible, row + p.cols, Real{0});
+      const Real* bias = has_bias() ? options_.bias.row(b.head) + bias_column(b, i) : nullptr;
+      kernels::softmax_of_visible(isa_, row, bias, visible, p.stride);
     }
   }
 
-  [[nodiscard]] Index one_query_space() const {
-    return sharing() * (round_up(most_keys_, 16) + round_up(seen_.keys.first.cols, 32));
+  /// For this many heads of the keys.
+  [[nodiscard]] Index one_query_space(Index key_heads) const {
+    return key_heads * sharing() * (round_up(most_keys_, 16) + round_up(seen_.keys.first.cols, 32));
   }
 
-  /// The whole forward pass of a sequence of one query, for one head of the keys, which are of type Key.
+  /// The whole forward pass of a sequence of one query, for some heads of the keys, which are of type Key.
+  /// Each step goes through all heads, which then overlap in the processor where the keys are few.
   template <class Key>
-  void forward_one_query(Index sequence, Index key_head, Real* space, Out<Scalar> mixed) const {
-    const Block first = block(sequence, key_head * sharing(), 0);
-    const auto rows_of = [&](const Heads& heads, Index head) {
-      const TensorView own = heads.of(std::min(head, heads.count - 1), first.keys);
-      return MatrixView<const Key>{reinterpret_cast<const Key*>(own.data), own.rows, own.cols, own.stride};
-    };
-    const kernels::HeadRows<Key> values{rows_of(seen_.values, key_head),
-                                        rows_of(seen_.keys, key_head + 1).data};
-    const kernels::HeadRows<Key> keys{rows_of(seen_.keys, key_head), values.rows.data};
-    const auto column = [&](Index h) { return first.features.begin + h * first.features.size(); };
-    const MatrixView<Real> p{space, sharing(), first.keys.size(), round_up(first.keys.size(), 16)};
+  void forward_one_query(Index sequence, Range key_heads, Real* space, Out<Scalar> mixed) const {
+    const Index shared = sharing();
+    const Block first = block(sequence, key_heads.begin * shared, 0);
+    const MatrixView<Real> p{space, key_heads.size() * shared, first.keys.size(),
+                             round_up(first.keys.size(), 16)};
+    kernels::HeadRows<Key> keys{keys_of(first).template as<Key>()};
+    kernels::HeadRows<Key> values{values_of(first).template as<Key>()};
     const MatrixView<Real> split{p.row(p.rows), p.rows, keys.split_size()};
+    const Index width = first.features.size();
+    // The last head fetches ahead from `after`.
+    const auto for_each_head = [&](kernels::HeadRows<Key> head, Index step, const Key* after,
+                                   const auto& body) {
+      for (Index h = 0; h < p.rows; h += shared, head.rows.data = head.next) {
+        head.next = h + shared < p.rows ? head.rows.data + step : after;
+        body(head, Range{h, h + shared});
+      }
+    };
 
-    for (Index h = 0; h < p.rows; ++h) keys.split(&queries_(first.queries.begin, column(h)), split.row(h));
-    kernels::score_one_query(isa_, split, keys, p);
+    keys.template split<Scalar>(isa_, {&queries_(first.queries.begin, first.features.begin), p.rows, width},
+                                split);
+    for_each_head(keys, seen_.keys.step, values.rows.data, [&](const auto& head, Range own) {
+      kernels::score_one_query(isa_, split.slice(own), head, p.slice(own));
+    });
     for (Block b = first; b.head < first.head + p.rows; ++b.head) {
       const MatrixView<Real> own = p.slice({b.head - first.head, b.head - first.head + 1});
       normalize(b, own);
       drop(b, own, own);
-      std::fill(own.data + p.cols, own.data + p.stride, Real{0});
     }
-    fill(split, 0);
-    kernels::mix_one_query(isa_, p, values, split);
-    for (Index h = 0; h < p.rows; ++h) values.join(split.row(h), &mixed(first.queries.begin, column(h)));
+    std::fill(split.data, split.row(split.rows), Real{0});
+    for_each_head(values, seen_.values.step, values.rows.data, [&](const auto& head, Range own) {
+      kernels::mix_one_query(isa_, p.slice(own), head, split.slice(own));
+    });
+    values.template join<Scalar>(isa_, split,
+                                 {&mixed(first.queries.begin, first.features.begin), p.rows, width});
   }
 
   /// to = dropout ⊙ from. A key's number counts real keys only, so padding does not move the mask.
@@ -278,12 +289,13 @@ void attend_forward(In<Scalar> queries, const TokenLayout& layout, const SeenKey
   if (lone > 0) {
     // A task's heads fetch ahead for each other, so the tasks are no more than the threads need.
     const Index parts = std::min(seen.keys.count, context.threads() / std::gcd(lone, context.threads()));
-    const auto space = scratch.matrix<RealOf<Scalar>>(context.threads(), attender.one_query_space());
+    const auto space = scratch.matrix<RealOf<Scalar>>(
+        context.threads(), attender.one_query_space(ceil_div(seen.keys.count, parts)));
     with_key_type<Scalar>(seen.keys.first.dtype, [&]<class Key>(Key) {
       context.parallel_for(layout.sequences() * parts, [&](Index task, Index worker) {
-        const Range heads = even_part(seen.keys.count, parts, task % parts);
-        for (Index head = heads.begin; head < heads.end && has_one_query(task / parts); ++head)
-          attender.template forward_one_query<Key>(task / parts, head, space.row(worker), mixed);
+        if (!has_one_query(task / parts)) return;
+        attender.template forward_one_query<Key>(
+            task / parts, even_part(seen.keys.count, parts, task % parts), space.row(worker), mixed);
       });
     });
   }

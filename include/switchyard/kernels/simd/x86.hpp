@@ -1,0 +1,163 @@
+// The targets AVX2 and AVX-512. Their few instructions are in assembly, since <immintrin.h> would add a
+// quarter to the time that the compiler takes to read all of Switchyard, Eigen and xtensor.
+//
+// Operands are written {for AT&T|for Intel}, since a host may compile with -masm=intel. They are local
+// copies, or g++ 12 would keep the caller's whole array of vectors in memory.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include <switchyard/kernels/simd/portable.hpp>
+
+#ifdef __x86_64__
+#define SWITCHYARD_AVX2 __attribute__((target("avx2,fma,f16c")))
+#define SWITCHYARD_AVX512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c")))
+
+/// out = instruction(in)
+#define SWITCHYARD_APPLY(instruction, out, in) __asm__(instruction " {%1, %0|%0, %1}" : "=v"(out) : "v"(in))
+
+namespace switchyard::kernels {
+
+template <class T>
+concept Narrow = sizeof(T) < sizeof(float);
+
+/// Each word has one value of type Stored: a bfloat16 in its low half, an integer, or a float already.
+template <class Stored, class Floats, class Words>
+SWITCHYARD_INLINE inline void finish_widening(Floats& out, const Words& words) {
+  if constexpr (std::integral<Stored>) {
+    out = __builtin_convertvector(reinterpret_cast<Native<std::int32_t, sizeof words / 4>>(words), Floats);
+  } else {
+    out = reinterpret_cast<Floats>(words << (std::same_as<Stored, bfloat16> ? 16 : 0));
+  }
+}
+
+// Fused multiply-adds are spelled out: left to the compiler, they would depend on the host's -ffp-contract.
+struct Avx2 : Portable<32, 16> {
+  using Floats = Native<float, 8>;
+  using Words = Native<std::uint32_t, 8>;
+  using Portable::add_product, Portable::load_first, Portable::stream, Portable::take_root, Portable::widen;
+
+  SWITCHYARD_AVX2 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
+    Floats held = sum;
+    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(held) : "x"(a), "x"(b));
+    sum = held;
+  }
+  template <class Vector, class Real>
+  SWITCHYARD_AVX2 static void broadcast(Vector& out, Real value) {
+    out = value - Vector{};
+  }
+  SWITCHYARD_AVX2 static void take_root(Floats& value) {
+    Floats root;
+    SWITCHYARD_APPLY("vsqrtps", root, value);
+    value = root;
+  }
+  /// The mask stays in memory, since a tile has no register for it.
+  SWITCHYARD_AVX2 static void keep_high_halves(Words& words) {
+    static constexpr Words mask = Words{} + 0xFFFF'0000U;
+    Words held = words;
+    __asm__("vpand {%1, %0, %0|%0, %0, %1}" : "+x"(held) : "m"(mask));
+    words = held;
+  }
+  SWITCHYARD_AVX2 static void stream(float* to, const Floats& value) {
+    __asm__("vmovntps {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<Floats*>(to)) : "x"(value));
+  }
+  SWITCHYARD_AVX2 static void load_first(Floats& out, const void* from, Index bytes) {
+    const auto wanted = Native<std::int32_t, 8>{0, 4, 8, 12, 16, 20, 24, 28} < static_cast<int>(bytes);
+    Floats loaded;
+    __asm__ volatile("vmaskmovps {(%1), %2, %0|%0, %2, [%1]}"
+                     : "=x"(loaded)
+                     : "r"(from), "x"(wanted)
+                     : "memory");
+    out = loaded;
+  }
+
+  template <Narrow Stored>
+  SWITCHYARD_AVX2 static void widen(Floats& out, const void* from, std::type_identity<Stored> /*type*/) {
+    Native<std::uint64_t, 2> stored{};
+    if constexpr (sizeof(Stored) == 1) {
+      std::uint64_t bytes = 0;
+      std::memcpy(&bytes, from, sizeof bytes);
+      stored[0] = bytes;
+    } else {
+      std::memcpy(&stored, from, sizeof stored);
+    }
+    Words words;
+    if constexpr (std::same_as<Stored, float16>) SWITCHYARD_APPLY("vcvtph2ps", words, stored);
+    if constexpr (std::same_as<Stored, bfloat16>) SWITCHYARD_APPLY("vpmovzxwd", words, stored);
+    if constexpr (std::same_as<Stored, std::int8_t>) SWITCHYARD_APPLY("vpmovsxbd", words, stored);
+    finish_widening<Stored>(out, words);
+  }
+};
+
+struct Avx512 : Portable<64, 32> {
+  using Floats = Native<float, 16>;
+  using Words = Native<std::uint32_t, 16>;
+  using Portable::add_product, Portable::store_low_bits, Portable::stream, Portable::take_root,
+      Portable::widen;
+
+  SWITCHYARD_AVX512 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
+    Floats held = sum;
+    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+v"(held) : "v"(a), "v"(b));
+    sum = held;
+  }
+  template <class Vector, class Real>
+  SWITCHYARD_AVX512 static void broadcast(Vector& out, Real value) {
+    out = value - Vector{};
+  }
+  SWITCHYARD_AVX512 static void take_root(Floats& value) {
+    Floats root;
+    SWITCHYARD_APPLY("vsqrtps", root, value);
+    value = root;
+  }
+  SWITCHYARD_AVX512 static void stream(float* to, const Floats& value) {
+    __asm__("vmovntps {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<Floats*>(to)) : "v"(value));
+  }
+
+  static std::uint64_t first_bits(Index count) { return (std::uint64_t{1} << std::max<Index>(count, 0)) - 1; }
+  template <class Vector>
+  SWITCHYARD_AVX512 static void load_first(Vector& out, const void* from, Index bytes) {
+    if constexpr (sizeof out == 64 || sizeof out == 32) {
+      Vector loaded;
+      __asm__ volatile("vmovdqu8 {(%1), %0%{%2%}%{z%}|%0%{%2%}%{z%}, [%1]}"
+                       : "=v"(loaded)
+                       : "r"(from), "Yk"(first_bits(bytes))
+                       : "memory");
+      out = loaded;
+    } else {
+      Portable::load_first(out, from, bytes);
+    }
+  }
+  template <class Vector>
+  SWITCHYARD_AVX512 static void store_first(void* to, const Vector& value, Index bytes) {
+    if constexpr (sizeof value == 64 || sizeof value == 32) {
+      __asm__ volatile("vmovdqu8 {%1, (%0)%{%2%}|[%0]%{%2%}, %1}" ::"r"(to), "v"(value),
+                       "Yk"(first_bits(bytes))
+                       : "memory");
+    } else {
+      Portable::store_first(to, value, bytes);
+    }
+  }
+  SWITCHYARD_AVX512 static void store_low_bits(std::int8_t* to, const Words& words) {
+    Native<std::int8_t, 16> narrow;
+    SWITCHYARD_APPLY("vpmovdb", narrow, words);
+    std::memcpy(to, &narrow, sizeof narrow);
+  }
+
+  template <Narrow Stored>
+  SWITCHYARD_AVX512 static void widen(Floats& out, const void* from, std::type_identity<Stored> /*type*/) {
+    Native<std::uint64_t, 2 * sizeof(Stored)> stored;
+    std::memcpy(&stored, from, sizeof stored);
+    Words words;
+    if constexpr (std::same_as<Stored, float16>) SWITCHYARD_APPLY("vcvtph2ps", words, stored);
+    if constexpr (std::same_as<Stored, bfloat16>) SWITCHYARD_APPLY("vpmovzxwd", words, stored);
+    if constexpr (std::same_as<Stored, std::int8_t>) SWITCHYARD_APPLY("vpmovsxbd", words, stored);
+    finish_widening<Stored>(out, words);
+  }
+};
+
+}  // namespace switchyard::kernels
+
+#undef SWITCHYARD_APPLY
+#endif
