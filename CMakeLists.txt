@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.21)
 project(
   switchyard
-  VERSION 0.1.0
+  VERSION 0.2.0
   DESCRIPTION "Switch Transformer layers for CPUs, as C++20 headers"
   LANGUAGES CXX)
 

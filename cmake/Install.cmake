@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir "${CMAKE_INSTALL_DATADIR}/cmake/switchyard")
 configure_package_config_file(cmake/switchyardConfig.cmake.in switchyardConfig.cmake
                               INSTALL_DESTINATION "${package_dir}" PATH_VARS CMAKE_INSTALL_INCLUDEDIR)
-write_basic_package_version_file(switchyardConfigVersion.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+write_basic_package_version_file(switchyardConfigVersion.cmake COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY include/switchyard TYPE INCLUDE COMPONENT headers)
 install(FILES cmake/Components.cmake cmake/compiled.cpp "${PROJECT_BINARY_DIR}/switchyardConfig.cmake"

@@ -97,6 +97,7 @@ class ExpertExchange {
 
   template <class T>
   static MatrixView<std::byte> bytes_of(MatrixView<T> rows) {
+    require(rows.stride == rows.cols, "expert parallelism", "rows that travel must be contiguous");
     return {reinterpret_cast<std::byte*>(rows.data), rows.rows, rows.cols * Index{sizeof(T)}};
   }
 

@@ -19,7 +19,8 @@ struct RoutedTokens {
 };
 
 /// The rows of the result that the caller will read. Generation reads only each sequence's last. The others
-/// still take their slots and count in the statistics, but no expert computes them.
+/// still take their slots and count in the statistics, but go to no routed expert, so their results are
+/// wrong.
 enum class WantedRows : std::uint8_t { all, last };
 
 /// Only the backward pass needs every token's score for every expert. Otherwise the tokens are scored in

@@ -108,6 +108,17 @@ TEST_CASE("a tokenizer that lacks a file is refused") {
   CHECK_THROWS_WITH(copy.read(), names("tokenizer.model is not read"));
 }
 
+TEST_CASE("a tokenizer's file that is too large is refused unread") {
+  const auto [tokenizer, file] = GENERATE(table<std::string, std::string>({{"gpt2", "merges.txt"},
+                                                                           {"gpt2", "vocab.json"},
+                                                                           {"gpt2", "chat_template.jinja"},
+                                                                           {"ul2", "spiece.model"}}));
+  const CopiedTokenizer copy(tokenizer);
+  copy.write(file, "");
+  std::filesystem::resize_file(copy.path() / file, most_header_bytes + 1);
+  CHECK_THROWS_WITH(copy.read(), names(file) && names("exceed the limit of 100000000"));
+}
+
 TEST_CASE("a table of replacements that points outside itself is refused before SentencePiece follows it") {
   const TemporaryFolder folder;
   std::string model = contents_of(tokenizer_cases / "ul2/spiece.model");

@@ -11,4 +11,18 @@ AddProducts<16> on_avx512[] = {add_int16_pairs, add_nibble_pairs, add_byte_quads
 auto* in_bfloat16 = &add_bfloat16_pairs;
 auto* high_halves = &Avx2::keep_high_halves;
 
+void use_the_rest(InstructionSet isa, std::byte* bytes, float* floats, Index count) {
+  vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
+    using V = Vec<Target, float>;
+    V sum = sqrt(load<V>(floats, count)) + V::template load<std::int8_t>(bytes);
+    sum.add_product(V::template load<bfloat16>(bytes, count), V::template load<float16>(bytes));
+    sum.store(floats, count);
+    auto halves = reinterpret_cast<typename V::Integers>(sum.v);
+    join_halves(halves);
+    Target::store_low_bits(reinterpret_cast<std::int8_t*>(bytes),
+                           reinterpret_cast<typename V::Words>(halves));
+    Target::stream(floats + V::lanes, sum.v);
+  });
+}
+
 }  // namespace switchyard::kernels

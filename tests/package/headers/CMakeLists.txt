@@ -41,8 +41,7 @@ endforeach()
 file(WRITE "${PROJECT_BINARY_DIR}/first.cpp" "${everything}int main() {}\n")
 file(WRITE "${PROJECT_BINARY_DIR}/second.cpp" "${everything}")
 
-# Nearly every header reads Eigen and the intrinsics, and those about files read JSON. That would otherwise take
-# most of the time.
+# Nearly every header reads Eigen, and those about files read JSON. That would otherwise take most of the time.
 set(about_files ${sources})
 list(FILTER about_files INCLUDE REGEX "/switchyard/(io|training)/[^.]*\\.hpp\\.cpp$")
 list(REMOVE_ITEM sources ${about_files})
@@ -51,8 +50,5 @@ add_executable(headers ${sources} "${PROJECT_BINARY_DIR}/first.cpp" "${PROJECT_B
 foreach(target headers file_headers)
   target_link_libraries(${target} PRIVATE switchyard::training $<$<BOOL:${switchyard_mpi_FOUND}>:switchyard::mpi>)
   target_precompile_headers(${target} PRIVATE <Eigen/Core>)
-  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-    target_precompile_headers(${target} PRIVATE <immintrin.h>)
-  endif()
 endforeach()
 target_precompile_headers(file_headers PRIVATE <nlohmann/json.hpp>)

@@ -7,6 +7,9 @@
 
 #include <pthread.h>
 #include <sched.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
 
 namespace switchyard::detail {
 
@@ -14,8 +17,10 @@ namespace switchyard::detail {
 
 class Steering {
  public:
-  /// Does nothing if that would leave the worker no processor.
+  /// Does nothing if that would leave the worker no processor. Nor does it under a filter of system calls,
+  /// which may answer a change of affinity by killing the process.
   void keep_from_caller(std::thread& worker) {
+    if (prctl(PR_GET_SECCOMP) > 0) return;
     if (pthread_getaffinity_np(worker.native_handle(), sizeof allowed_, &allowed_) != 0) return;
     cpu_set_t others = allowed_;
     CPU_CLR(static_cast<unsigned>(sched_getcpu()), &others);

@@ -81,7 +81,16 @@ class MappedFile {
   std::shared_ptr<const Mapping> mapping_;
 };
 
+/// Of a file or a header that is parsed whole: JSON, a pickle or a tokenizer's. It is safetensors' limit.
+inline constexpr Index most_header_bytes = 100'000'000;
+
 namespace detail {
+
+inline MappedFile small_enough_to_parse(MappedFile file) {
+  require(file.size() <= most_header_bytes, file.name(), file.size(), " bytes exceed the limit of ",
+          most_header_bytes);
+  return file;
+}
 
 /// Maps a file of a model, unless it is one of the things that a failed download leaves in its place.
 inline MappedFile map_download(const std::filesystem::path& path) {

@@ -19,7 +19,6 @@
 
 namespace switchyard {
 
-inline constexpr Index most_header_bytes = 100'000'000;  ///< Of JSON or a pickle. It is safetensors' limit.
 inline constexpr Index most_nesting = 64;
 
 namespace detail {

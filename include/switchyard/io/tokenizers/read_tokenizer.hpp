@@ -43,7 +43,8 @@ inline TokenizerParts read_tokenizer_folder(const std::filesystem::path& folder)
 }
 
 inline TokenizerParts read_tokenizer_file(const std::filesystem::path& path) {
-  if (path.extension() != ".json") return plain_t5(map_download(path).text(), path.string());
+  if (path.extension() != ".json")
+    return plain_t5(small_enough_to_parse(map_download(path)).text(), path.string());
   if (path.filename() == tokenizer_file::description && is_present(path) &&
       is_present(path.parent_path() / tokenizer_file::config))
     return read_tokenizer_folder(path.parent_path());

@@ -65,7 +65,7 @@ void softmax_of_visible(InstructionSet isa, Real* scores, const Real* bias, Inde
   vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, Real>;
     const auto biased = [&](Index i, Index count) SWITCHYARD_INLINE {
-      return bias == nullptr ? load<V>(scores + i) : load<V>(scores + i) + load<V>(bias + i, count);
+      return bias == nullptr ? load<V>(scores + i) : load<V>(scores + i, count) + load<V>(bias + i, count);
     };
     if (visible > 0) detail::softmax_of<V>(biased, visible, scores, room);
     for (Index i = round_up(visible, V::lanes); i < room; i += V::lanes) V{}.store(scores + i);

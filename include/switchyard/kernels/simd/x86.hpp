@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <cstring>
 
@@ -20,8 +21,17 @@
 
 namespace switchyard::kernels {
 
+/// AddressSanitizer cannot see what assembly reads and writes.
+#ifdef __has_feature
+inline constexpr bool uses_masks = !__has_feature(address_sanitizer);
+#elif defined(__SANITIZE_ADDRESS__)
+inline constexpr bool uses_masks = false;
+#else
+inline constexpr bool uses_masks = true;
+#endif
+
 template <class T>
-concept Narrow = sizeof(T) < sizeof(float);
+concept Narrow = std::same_as<T, bfloat16> || std::same_as<T, float16> || std::same_as<T, std::int8_t>;
 
 /// Each word has one value of type Stored: a bfloat16 in its low half, an integer, or a float already.
 template <class Stored, class Floats, class Words>
@@ -37,17 +47,16 @@ SWITCHYARD_INLINE inline void finish_widening(Floats& out, const Words& words) {
 struct Avx2 : Portable<32, 16> {
   using Floats = Native<float, 8>;
   using Words = Native<std::uint32_t, 8>;
-  using Portable::add_product, Portable::load_first, Portable::stream, Portable::take_root, Portable::widen;
+  using Portable::add_product, Portable::broadcast, Portable::load_first, Portable::stream,
+      Portable::take_root, Portable::widen;
 
   SWITCHYARD_AVX2 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
     Floats held = sum;
     __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(held) : "x"(a), "x"(b));
     sum = held;
   }
-  template <class Vector, class Real>
-  SWITCHYARD_AVX2 static void broadcast(Vector& out, Real value) {
-    out = value - Vector{};
-  }
+  SWITCHYARD_AVX2 static void broadcast(Floats& out, float x) { out = Floats{x, x, x, x, x, x, x, x}; }
+  SWITCHYARD_AVX2 static void broadcast(Words& out, std::uint32_t word) { out = word | Words{}; }
   SWITCHYARD_AVX2 static void take_root(Floats& value) {
     Floats root;
     SWITCHYARD_APPLY("vsqrtps", root, value);
@@ -64,6 +73,7 @@ struct Avx2 : Portable<32, 16> {
     __asm__("vmovntps {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<Floats*>(to)) : "x"(value));
   }
   SWITCHYARD_AVX2 static void load_first(Floats& out, const void* from, Index bytes) {
+    if (!uses_masks) return Portable::load_first(out, from, bytes);
     const auto wanted = Native<std::int32_t, 8>{0, 4, 8, 12, 16, 20, 24, 28} < static_cast<int>(bytes);
     Floats loaded;
     __asm__ volatile("vmaskmovps {(%1), %2, %0|%0, %2, [%1]}"
@@ -94,18 +104,18 @@ struct Avx2 : Portable<32, 16> {
 struct Avx512 : Portable<64, 32> {
   using Floats = Native<float, 16>;
   using Words = Native<std::uint32_t, 16>;
-  using Portable::add_product, Portable::store_low_bits, Portable::stream, Portable::take_root,
-      Portable::widen;
+  using Portable::add_product, Portable::broadcast, Portable::store_low_bits, Portable::stream,
+      Portable::take_root, Portable::widen;
 
   SWITCHYARD_AVX512 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
     Floats held = sum;
     __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+v"(held) : "v"(a), "v"(b));
     sum = held;
   }
-  template <class Vector, class Real>
-  SWITCHYARD_AVX512 static void broadcast(Vector& out, Real value) {
-    out = value - Vector{};
+  SWITCHYARD_AVX512 static void broadcast(Floats& out, float x) {
+    out = Floats{x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x};
   }
+  SWITCHYARD_AVX512 static void broadcast(Words& out, std::uint32_t word) { out = word | Words{}; }
   SWITCHYARD_AVX512 static void take_root(Floats& value) {
     Floats root;
     SWITCHYARD_APPLY("vsqrtps", root, value);
@@ -118,7 +128,7 @@ struct Avx512 : Portable<64, 32> {
   static std::uint64_t first_bits(Index count) { return (std::uint64_t{1} << std::max<Index>(count, 0)) - 1; }
   template <class Vector>
   SWITCHYARD_AVX512 static void load_first(Vector& out, const void* from, Index bytes) {
-    if constexpr (sizeof out == 64 || sizeof out == 32) {
+    if constexpr (uses_masks && sizeof out >= 32 && sizeof out <= 64) {
       Vector loaded;
       __asm__ volatile("vmovdqu8 {(%1), %0%{%2%}%{z%}|%0%{%2%}%{z%}, [%1]}"
                        : "=v"(loaded)
@@ -131,7 +141,7 @@ struct Avx512 : Portable<64, 32> {
   }
   template <class Vector>
   SWITCHYARD_AVX512 static void store_first(void* to, const Vector& value, Index bytes) {
-    if constexpr (sizeof value == 64 || sizeof value == 32) {
+    if constexpr (uses_masks && sizeof value >= 32 && sizeof value <= 64) {
       __asm__ volatile("vmovdqu8 {%1, (%0)%{%2%}|[%0]%{%2%}, %1}" ::"r"(to), "v"(value),
                        "Yk"(first_bits(bytes))
                        : "memory");

@@ -161,7 +161,7 @@ class Attender {
     const auto for_each_head = [&](kernels::HeadRows<Key> head, Index step, const Key* after,
                                    const auto& body) {
       for (Index h = 0; h < p.rows; h += shared, head.rows.data = head.next) {
-        head.next = h + shared < p.rows ? head.rows.data + step : after;
+        head.next = h + shared < p.rows && p.cols > 0 ? head.rows.data + step : after;
         body(head, Range{h, h + shared});
       }
     };

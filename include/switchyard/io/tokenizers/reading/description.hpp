@@ -21,7 +21,7 @@ class Description {
 
   static Description from_vocabulary_and_merges(const std::filesystem::path& folder) {
     const JsonObject vocabulary = JsonObject::read(folder / tokenizer_file::vocabulary);
-    const MappedFile merges = map_download(folder / tokenizer_file::merges);
+    const MappedFile merges = small_enough_to_parse(map_download(folder / tokenizer_file::merges));
     nlohmann::json file;
     file["model"]["vocab"] = vocabulary.values();
     file["model"]["merges"] = merges_in(merges.text());

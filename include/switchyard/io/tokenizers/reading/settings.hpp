@@ -184,7 +184,7 @@ class TokenizerSettings {
     if (files.empty()) return;
     nlohmann::json templates;
     for (const auto& [name, path] : files) {
-      const std::string text(MappedFile(path).text());
+      const std::string text(small_enough_to_parse(MappedFile(path)).text());
       require(utf8_prefix_size(text) == text.size(), path.string(), "not valid UTF-8");
       templates.push_back({{"name", name}, {"template", text}});
     }

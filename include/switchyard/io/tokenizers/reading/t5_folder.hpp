@@ -63,8 +63,8 @@ inline TokenizerParts t5_in(const std::filesystem::path& folder, TokenizerSettin
   const std::filesystem::path pieces_path = folder / tokenizer_file::pieces;
   std::shared_ptr<const SentencePieceModel> stored;
   if (is_present(pieces_path))
-    stored =
-        std::make_shared<const SentencePieceModel>(map_download(pieces_path).text(), pieces_path.string());
+    stored = std::make_shared<const SentencePieceModel>(
+        small_enough_to_parse(map_download(pieces_path)).text(), pieces_path.string());
   std::optional<Description> description;
   if (is_present(folder / tokenizer_file::description))
     description = Description::read(folder / tokenizer_file::description);
