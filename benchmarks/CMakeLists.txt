@@ -7,6 +7,6 @@ endif()
 
 # What peers/compare.py loads. It builds them itself.
 switchyard_add_program(switchyard_contender MODULE SOURCES peers/limit.cpp peers/switchyard_layer.cpp peers/switchyard_model.cpp
-                       LIBRARIES switchyard::checkpoints)
+                       LIBRARIES switchyard::checkpoints switchyard::tokenizer)
 switchyard_add_program(eigen_contender MODULE SOURCES peers/eigen_experts.cpp)
 target_compile_options(eigen_contender PRIVATE -O3 -march=native -w)

@@ -29,7 +29,7 @@ from harness import Library
 from shapes import BITS, SHAPES
 
 ROOT = Path(__file__).resolve().parents[2]
-PARTS = ("layers", "granite", "quality", "fine-tuning", "flan", "training", "decoding")
+PARTS = ("layers", "granite", "quality", "fine-tuning", "flan", "training", "decoding", "survey")
 
 
 def publish(page: Path, part: str, text: str) -> None:
@@ -79,7 +79,9 @@ def parse_options() -> argparse.Namespace:
         parser.error("--threads and --rounds must be at least 1")
     options.with_peers = "layers" in options.parts and not options.only_ours
     needed = ["onednn/lib/libdnnl.so", "ggml/bin/libggml-cpu.so"] if options.with_peers else []
-    needed += ["ggml/bin/libllama.so", "source/llama_cpp"] if {"granite", "quality"} & set(options.parts) else []
+    needed += (
+        ["ggml/bin/libllama.so", "source/llama_cpp"] if {"granite", "quality", "survey"} & set(options.parts) else []
+    )
     for name in needed:
         if not (options.peers / name).exists():
             parser.error(f"{options.peers / name} is missing; --help says what to install")
@@ -89,6 +91,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     targets = ["switchyard_contender", *(["eigen_contender"] if options.with_peers else [])]
+    targets += ["switchyard_cli"] if "survey" in options.parts else []
     subprocess.run(["cmake", "-S", ROOT, "-B", options.build], check=True, stdout=subprocess.DEVNULL)
     subprocess.run(["cmake", "--build", options.build, "--target", *targets], check=True)
     os.environ["KMP_BLOCKTIME"] = "0"  # or LLVM's OpenMP would spin through the next contender's turn
@@ -103,6 +106,7 @@ def main() -> None:
     import flan
     import granite
     import models
+    import survey
 
     threads, rounds = options.threads, options.rounds
     torch.set_num_threads(threads)
@@ -115,6 +119,7 @@ def main() -> None:
         "flan": lambda: flan.race(own, work, threads, rounds),
         "training": lambda: models.training(own_path, work, threads, rounds),
         "decoding": lambda: models.decoding(own, work, threads, rounds),
+        "survey": lambda: survey.report(own, options.build / "bin/switchyard", options.peers, work, threads),
     }
     for part, race in races.items():
         if part in options.parts:

@@ -105,7 +105,7 @@ def speed(library: Library, peers: Path, work: Path, threads: int, rounds: int) 
     for (phase, label), (bits, name) in itertools.product(
         enumerate(["prompt of 512", "generating"]), OWN_TYPES.items()
     ):
-        operations, weight_bytes = ours[bits].costs()
+        operations, weight_bytes, *_ = ours[bits].costs()
         limits = [measured / weight_bytes for measured in bandwidths[ours[bits]]]
         if phase == 0:
             limits = [library.peak_operations(threads, bits, returns=ctypes.c_double) / operations] * rounds

@@ -27,6 +27,13 @@ def bindings(peers: Path) -> Any:
     return llama_cpp
 
 
+def quantize(peers: Path, source: Path, result: Path, bits: int) -> None:
+    llama = bindings(peers)
+    how = llama.llama_model_quantize_default_params()
+    how.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{TYPES[bits]}")
+    assert llama.llama_model_quantize(bytes(source), bytes(result), ctypes.byref(how)) == 0
+
+
 def gguf_file(peers: Path, folder: Path, stem: Path, bits: int) -> Path:
     """Made once, by llama.cpp's own converter and with its default choice of types."""
     file = stem.with_name(f"{stem.name}-{TYPES[bits]}.gguf")
@@ -38,11 +45,7 @@ def gguf_file(peers: Path, folder: Path, stem: Path, bits: int) -> Path:
         converter = peers / "source/vendor/llama.cpp/convert_hf_to_gguf.py"
         subprocess.run([sys.executable, converter, folder, "--outtype", "bf16", "--outfile", partial], check=True)
     else:
-        llama = bindings(peers)
-        how = llama.llama_model_quantize_default_params()
-        how.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{TYPES[bits]}")
-        source = gguf_file(peers, folder, stem, 16)
-        assert llama.llama_model_quantize(bytes(source), bytes(partial), ctypes.byref(how)) == 0
+        quantize(peers, gguf_file(peers, folder, stem, 16), partial, bits)
     return partial.rename(file)
 
 

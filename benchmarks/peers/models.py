@@ -83,28 +83,54 @@ def decoding(library: Library, work: Path, threads: int, rounds: int) -> str:
     return table(["", "first token, ms", "tokens/s", "against transformers' best"], rows)
 
 
-def training_batch() -> tuple[np.ndarray, np.ndarray]:
+def small_model(work: Path) -> Path:
+    sizes = {"d_model": 256, "d_ff": 1024, "num_heads": 4, "num_experts": 32}
+    return random_model(work / "small", "float32", vocab_size=8192, **sizes, **blocks(4))
+
+
+def micro_model(work: Path) -> Path:
+    sizes = {"d_model": 64, "d_ff": 256, "num_heads": 4, "d_kv": 16, "num_experts": 8}
+    return random_model(work / "micro", "float32", vocab_size=384, **sizes, **blocks(2))
+
+
+def training_batch(vocabulary: int = 8192) -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng(0)
-    return random.integers(2, 8192, (16, 128)), random.integers(2, 8192, (16, 32))
+    return random.integers(2, vocabulary, (16, 128)), random.integers(2, vocabulary, (16, 32))
 
 
 def our_step(library_path: Path, folder: Path, optimizer: str, bits: int, threads: int) -> Callable[[], float]:
     return OwnModel(Library(library_path), folder, MAPPED, threads).trainer(optimizer, bits, *training_batch())
 
 
-def peer_step(folder: Path, optimizer: str, bits: int, threads: int) -> Callable[[], float]:
-    """Where bfloat16 would only slow it down, it stays in float32."""
+def peer_training(folder: Path, optimizer: str) -> tuple[Any, Any]:
+    """The model and its optimizer."""
     import torch
     from transformers import Adafactor, SwitchTransformersForConditionalGeneration
 
-    torch.set_num_threads(threads)
     model = SwitchTransformersForConditionalGeneration.from_pretrained(folder).train()
-    update: torch.optim.Optimizer
     if optimizer == "AdamW":
-        update = torch.optim.AdamW(model.parameters(), lr=1e-4, betas=(0.9, 0.98), weight_decay=0, fused=True)
-    else:
-        update = Adafactor(model.parameters(), lr=1e-4, relative_step=False)
-    ids, labels = map(torch.from_numpy, training_batch())
+        return model, torch.optim.AdamW(model.parameters(), lr=1e-4, betas=(0.9, 0.98), weight_decay=0, fused=True)
+    return model, Adafactor(model.parameters(), lr=1e-4, relative_step=False)
+
+
+def peer_update(folder: Path, optimizer: str) -> Callable[[], object]:
+    """As on our side, the gradients are the first weights, and their norm is checked."""
+    import torch
+
+    model, update = peer_training(folder, optimizer)
+    for weight in model.parameters():
+        weight.grad = weight.detach().clone()
+    gradients = [weight.grad for weight in model.parameters()]
+    return lambda: (torch.nn.utils.get_total_norm(gradients), update.step())
+
+
+def peer_step(folder: Path, optimizer: str, bits: int, threads: int) -> Callable[[], float]:
+    """Where bfloat16 would only slow it down, it stays in float32."""
+    import torch
+
+    torch.set_num_threads(threads)
+    model, update = peer_training(folder, optimizer)
+    ids, labels = map(torch.from_numpy, training_batch(model.config.vocab_size))
 
     def step() -> float:
         update.zero_grad()
@@ -126,10 +152,7 @@ def peak_megabytes(make_step: Callable[[], Callable[[], float]]) -> float:
 
 
 def training(library_path: Path, work: Path, threads: int, rounds: int) -> str:
-    folder = random_model(
-        work / "small", "float32", vocab_size=8192, d_model=256, d_ff=1024, num_heads=4, num_experts=32, **blocks(4)
-    )
-    rows = []
+    folder, rows = small_model(work), []
     for optimizer, bits in (("AdamW", 32), ("Adafactor", 32), ("Adafactor", 16)):
         makers = [
             partial(our_step, library_path, folder, optimizer, bits, threads),

@@ -1,5 +1,6 @@
-// Our generation, scoring and training step, behind a C interface.
+// Our generation, scoring, files and training, behind a C interface.
 #include <switchyard/io/model_folder.hpp>
+#include <switchyard/io/tokenizer.hpp>
 #include <switchyard/models/generate.hpp>
 #include <switchyard/models/prepare.hpp>
 #include <switchyard/training/trainer.hpp>
@@ -21,6 +22,7 @@ struct ModelContender {
   sy::Context context;
   sy::EncoderDecoder<float> model;
   std::function<double(std::span<const sy::Batch>)> step;
+  std::function<void()> update;
 };
 
 /// `ids` is [batch, length] and `labels` [batch, label_length]. A decoder-only model takes no labels.
@@ -33,6 +35,12 @@ sy::Batch batch_of(const sy::Token* ids, const sy::Token* labels, sy::Index coun
                       : batch.add(text, {labels + s * label_length, labels + (s + 1) * label_length});
   }
   return batch;
+}
+
+sy::OptimizerOptions optimizer_for(sy::Index with_adafactor) {
+  sy::OptimizerOptions optimizer{sy::AdamW{}, {.rate = 1e-4}, 0, 0};
+  if (with_adafactor != 0) optimizer.rule = sy::Adafactor{};
+  return optimizer;
 }
 
 template <class Scalar>
@@ -51,22 +59,36 @@ extern "C" void* model_open(const char* folder, sy::Index bits, sy::Index thread
 }
 extern "C" void model_close(void* model) { delete static_cast<ModelContender*>(model); }
 
-/// The operations that a token of the prompt takes in products with weights, and the bytes of weights that a
-/// decoding step reads.
-extern "C" void model_costs(void* handle, double* operations_and_bytes) {
+/// The operations of a prompt's token in products with weights, and the bytes of weights that a decoding step
+/// reads. Then the operations of the head, and for each key that a token sees, operations and cached bytes.
+extern "C" void model_costs(void* handle, double* costs) {
   const sy::EncoderDecoder<float>& model = static_cast<ModelContender*>(handle)->model;
   double bytes = 0;
   sy::for_each_parameter(model.weights(), [&](const sy::Parameter& parameter, const sy::Tensor& tensor) {
     if (parameter.expert < model.options().block.routing.top_k) bytes += sy::as_double(tensor.bytes());
   });
-  operations_and_bytes[0] = sy::as_double(sy::summarize(model.options()).flops_per_input_token);
-  operations_and_bytes[1] = bytes;
+  const auto& blocks = model.weights().decoder.blocks;
+  costs[0] = sy::as_double(sy::summarize(model.options()).flops_per_input_token);
+  costs[1] = bytes;
+  costs[2] = sy::as_double(2 * model.weights().head().size());
+  costs[3] = sy::as_double(4 * blocks.size() * blocks[0].self_attention.q.rows());
+  costs[4] = sy::as_double(2 * blocks.size() * blocks[0].self_attention.k.rows()) * sizeof(sy::bfloat16);
+}
+
+extern "C" void model_save(void* handle, const char* folder) {
+  auto& self = *static_cast<ModelContender*>(handle);
+  sy::save_model(folder, self.model.options(), self.model.weights(), self.context);
+}
+
+extern "C" sy::Index count_tokens(const char* folder, const char* text) {
+  return sy::Tokenizer::from_folder(folder).encode(text).size();
 }
 
 /// Dropless, with no text shorter than `least`. `ids` [batch, length] and `out` [batch, most] are padded with
-/// −1. Returns the seconds to the first token.
+/// −1. A `top_p` above 0 samples. Returns the seconds to the first token.
 extern "C" double model_generate(void* handle, const sy::Token* ids, sy::Index batch, sy::Index length,
-                                 sy::Index least, sy::Index most, sy::Index beams, sy::Token* out) {
+                                 sy::Index least, sy::Index most, sy::Index beams, double top_p,
+                                 sy::Token* out) {
   auto& self = *static_cast<ModelContender*>(handle);
   const sy::Stopwatch watch;
   double first_token = 0;
@@ -75,6 +97,7 @@ extern "C" double model_generate(void* handle, const sy::Token* ids, sy::Index b
     prompts.add({row, std::find(row, row + length, -1)});
   sy::GenerateOptions options{
       .max_new_tokens = most, .beams = beams, .capacity = sy::dropless(), .min_new_tokens = least};
+  if (top_p > 0) options.sampling = {.top_p = top_p};
   options.on_token = [&](sy::Index, sy::Token) {
     first_token = first_token > 0 ? first_token : watch.seconds();
   };
@@ -101,10 +124,20 @@ extern "C" void model_start_training(void* handle, sy::Index with_adafactor, sy:
              .renormalize = routing.renormalize,
              .jitter = 0,
              .balance_weight = 0};
-  sy::OptimizerOptions optimizer{sy::AdamW{}, {.rate = 1e-4}, 0, 0};
-  if (with_adafactor != 0) optimizer.rule = sy::Adafactor{};
-  (bits == 16 ? start_training<sy::bfloat16> : start_training<float>)(self, options, optimizer);
+  (bits == 16 ? start_training<sy::bfloat16> : start_training<float>)(self, options,
+                                                                      optimizer_for(with_adafactor));
 }
+
+/// For the optimizer alone. A copy of the first weights serves as the gradients.
+extern "C" void model_start_updating(void* handle, sy::Index with_adafactor) {
+  auto& self = *static_cast<ModelContender*>(handle);
+  const sy::ModelWeights weights = sy::converted(self.model.weights(), sy::DType::float32, self.context);
+  self.update = [&self, weights = weights, gradients = weights,
+                 optimizer = sy::Optimizer<float>(optimizer_for(with_adafactor), weights)]() mutable {
+    optimizer.step(weights, gradients, self.context);
+  };
+}
+extern "C" void model_update(void* handle) { static_cast<ModelContender*>(handle)->update(); }
 
 /// Returns the loss.
 extern "C" double model_step(void* handle, const sy::Token* ids, const sy::Token* labels, sy::Index batch,

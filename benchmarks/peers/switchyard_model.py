@@ -24,20 +24,28 @@ class OwnModel:
         self.library.model_close(self.handle)
 
     def costs(self) -> np.ndarray:
-        """The operations for a token of the prompt, and the bytes of weights for a decoding step."""
-        costs = np.zeros(2)
+        """As model_costs() in switchyard_model.cpp lists them."""
+        costs = np.zeros(5)
         self.library.model_costs(self.handle, costs)
         return costs
 
-    def generate(self, ids: np.ndarray, most: int, least: int = 0, beams: int = 1) -> np.ndarray:
+    def generate(self, ids: np.ndarray, most: int, least: int = 0, beams: int = 1, top_p: float = 0) -> np.ndarray:
         out = np.zeros((len(ids), most), np.int64)
         self.first_token_seconds = self.library.model_generate(
-            self.handle, ids, *ids.shape, least, most, beams, out, returns=ctypes.c_double
+            self.handle, ids, *ids.shape, least, most, beams, ctypes.c_double(top_p), out, returns=ctypes.c_double
         )
         return out
 
     def loss(self, ids: np.ndarray) -> float:
         return float(self.library.model_loss(self.handle, ids, len(ids), returns=ctypes.c_double))
+
+    def save(self, folder: Path) -> None:
+        self.library.model_save(self.handle, bytes(folder))
+
+    def updater(self, optimizer: str) -> Callable[[], object]:
+        """Each call of the result updates all weights, by gradients that stay the same."""
+        self.library.model_start_updating(self.handle, int(optimizer == "Adafactor"))
+        return lambda: self.library.model_update(self.handle)
 
     def trainer(self, optimizer: str, bits: int, ids: np.ndarray, labels: np.ndarray | None) -> Callable[[], float]:
         """Each call of the result takes a step on this batch. A decoder-only model takes no labels."""

@@ -246,12 +246,15 @@ struct CapacityCommand : Command {
                    {"experts", *model.block.experts},
                    {"parameters", parameters}});
     result["measured"] = fmt::format(
-        "Measured: the held-out loss of a model with {} experts and {} parameters, {}, in pairs over {}.",
+        "Measured: the held-out loss of a model with {} experts and {} parameters, {}, over {}.{}",
         *model.block.experts, parameters,
         sweep.trunk_steps == 0 ? fmt::format("trained at each factor for {}", counted(steps, "step"))
                                : fmt::format("trained dropless for {} and then at each factor for {}",
                                              counted(sweep.trunk_steps, "step"), branch),
-        counted(seeds, "seed"));
+        counted(seeds, "seed"),
+        steps < 1000
+            ? " So short a run says little about a trained model: raise --steps before you follow the advice."
+            : "");
     note(fmt::format("Training {} parameters with {} experts, on {} threads with {}", parameters,
                      *model.block.experts, context.threads(), name_of(context.isa())));
 
@@ -285,7 +288,7 @@ struct CapacityCommand : Command {
                                                       examples, batch_size, sweep, context);
     const sy::CapacityRun& first = study.runs[0];
     result["measured"] = fmt::format(
-        "Measured: the trained model's loss at each factor, with no further training, in pairs over {} of {} "
+        "Measured: the trained model's loss at each factor, with no further training, on the same {} of {} "
         "with {} labels in all.",
         first.losses.size() == 1 ? "1 batch" : fmt::format("{} batches", first.losses.size()),
         counted(batch_size, "sequence"), first.heldout.cross_entropy.labels);

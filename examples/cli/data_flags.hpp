@@ -72,6 +72,12 @@ struct DataFlags {
   [[nodiscard]] sy::Dataset dataset(const sy::ModelOptions& model, const sy::Tokenizer& tokenizer,
                                     DataUse use) const {
     sy::require(pairs || !text.empty(), "data", "give text with --text, or pairs with --data");
+    if (pairs && pairs->ends_with(".txt")) note(*pairs + " is read as pairs. For plain text, use --text");
+    for (const std::string& file : text) {
+      if (file.ends_with(".csv") || file.ends_with(".tsv") || file.ends_with(".jsonl") ||
+          file.ends_with(".json"))
+        note(file + " is read as plain text. For pairs, use --data");
+    }
     return pairs ? pairs_dataset(*pairs, model, tokenizer, use)
                  : text_dataset(corpus(), text_length(), model, tokenizer, use);
   }

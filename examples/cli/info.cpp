@@ -26,7 +26,7 @@ std::string in_bytes(double bytes) {
 struct InfoCommand : Command {
   std::string name;
   std::optional<std::string> preset_name;
-  ShapeFlags shape;
+  NewModelFlags form;
   std::optional<Index> ranks;
   Index expert_parallel = 1;
   Index model_parallel = 1;
@@ -39,9 +39,11 @@ struct InfoCommand : Command {
   void add_options(CLI::App& app) {
     CLI::Option* model = app.add_option("MODEL,--model", name,
                                         "A model folder, a name in the Hugging Face cache, or a preset");
-    app.add_option("--preset", preset_name, "A shape, such as tiny or switch-base-8")->excludes(model);
-    shape.add_experts_to(app);
-    shape.add_sizes_to(app);
+    CLI::Option* preset =
+        app.add_option("--preset", preset_name, "A shape, such as tiny or switch-base-8")->excludes(model);
+    form.shape.add_experts_to(app);
+    form.shape.add_sizes_to(app);
+    form.add_family_to(app)->needs(preset);
     const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
       return app.add_option(flag, value, help)->group("Training step");
     };
@@ -151,8 +153,7 @@ struct InfoCommand : Command {
       ParallelFlags().start();
       if (!ranks && launcher::processes() > 1) ranks = launcher::processes();
     }
-    sy::ModelOptions options = named_options();
-    shape.apply(options);
+    const sy::ModelOptions options = form.reshaped(named_options());
     describe_shapes(options);
     describe_step(options);
     print(result, text);

@@ -54,7 +54,10 @@ int run(int argc, char** argv) {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::CallForHelp();
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    if (app.exit(error) == 0) return 0;
+    if (dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr)
+      std::fputs("A prompt or a name with spaces needs quotation marks.\n", stderr);
+    return 2;
   }
   switchyard::require(std::fflush(stdout) == 0 && std::ferror(stdout) == 0, "standard output",
                       "cannot be written");

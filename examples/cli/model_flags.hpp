@@ -127,19 +127,22 @@ struct NewModelFlags {
     app.add_option("--preset", preset,
                    "The model's shape: micro, tiny, small, or a published one such as switch-base-8");
     CLI::Option* given = app.add_option("--tokenizer", tokenizer_name, tokenizer_help);
-    app.add_option("--vocab-size", pieces, "Train a SentencePiece model with this many pieces on the text")
+    app.add_option("--vocab-size", pieces,
+                   "Train a SentencePiece model with up to this many pieces on the text")
         ->excludes(given);
     shape.add_sizes_to(app);
   }
 
-  void add_family_to(CLI::App& app) {
-    app.add_option("--family", family, "Make a decoder-only model of this family, with the preset's sizes")
+  CLI::Option* add_family_to(CLI::App& app) {
+    return app
+        .add_option("--family", family, "Make a decoder-only model of this family, with the preset's sizes")
         ->check(CLI::IsMember(sy::decoder_families()))
         ->group("Shape");
   }
 
-  [[nodiscard]] sy::ModelOptions options() const {
-    sy::ModelOptions model = sy::preset(preset);
+  [[nodiscard]] sy::ModelOptions options() const { return reshaped(sy::preset(preset)); }
+
+  [[nodiscard]] sy::ModelOptions reshaped(sy::ModelOptions model) const {
     shape.apply(model);
     if (family) {
       model = sy::in_family(*family, model);
@@ -158,6 +161,10 @@ struct NewModelFlags {
       note(fmt::format("Training a tokenizer of {} pieces", *pieces));
       return sy::train_tokenizer(corpus, *pieces);
     }();
+    if (pieces && !checkpoint)
+      note(
+          fmt::format("The text gave {} pieces{}", tokenizer.size() - tokenizer.sentinels(),
+                      family ? "" : fmt::format(", to which {} sentinels are added", tokenizer.sentinels())));
     return family ? tokenizer.for_decoder() : tokenizer;
   }
 
@@ -227,6 +234,11 @@ struct ModelFlags {
   [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::ModelOptions& model) const {
     sy::Tokenizer found = tokenizer();
     sy::require_same_end(model, found);
+    // A published model pads its vocabulary a little.
+    if (tokenizer_name && (found.size() > model.vocabulary || found.size() < model.vocabulary / 10 * 9))
+      note(fmt::format(
+          "The tokenizer has {} ids and the model has {}, so the model was probably trained with another",
+          found.size(), model.vocabulary));
     return found;
   }
   [[nodiscard]] std::optional<sy::Tokenizer> tokenizer_if_any() const {

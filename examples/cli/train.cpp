@@ -134,10 +134,14 @@ struct RunCommand : Command {
                    {"finished", finished}});
     std::string text = fmt::format("{} at step {}, and saved in {}\n", finished ? "Finished" : "Stopped",
                                    run.last_step, output.folder);
+    if (run.first_step >= run_options.steps)
+      text =
+          fmt::format("{} is at step {} already: raise --steps to train on\n", output.folder, run.last_step);
     if (const sy::List<sy::Point>& heldout = run.history.heldout_loss(); !heldout.empty()) {
       result.update({{"initial_loss", heldout.front().y}, {"heldout_loss", heldout.back().y}});
-      text += fmt::format("Held-out loss: {:.4f} at step {}, {:.4f} at step {}\n", heldout.front().y,
-                          heldout.front().x, heldout.back().y, heldout.back().x);
+      if (heldout.size() > 1)
+        text += fmt::format("Held-out loss: {:.4f} at step {}, {:.4f} at step {}\n", heldout.front().y,
+                            heldout.front().x, heldout.back().y, heldout.back().x);
     }
     print(result, finished ? text : text + "The same command with --resume goes on from there\n");
     if (!finished) exit_status = interrupted_status();

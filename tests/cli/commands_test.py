@@ -71,6 +71,24 @@ class Training(CommandTest):
         self.output(*TRAIN, "--schedule", "linear", "--steps", 2, "--out", "linear")
         self.refuses("A linear schedule fixes", *TRAIN, "--steps", 4, "--out", "linear", "--resume")
 
+    def test_a_forgotten_family_is_named_before_the_data_that_it_changes(self):
+        self.output(*TRAIN, "--family", "qwen3_moe", "--steps", 1, "--out", "run")
+        self.refuses('resume: model/model_type was "qwen3_moe"', *TRAIN, "--out", "run", "--resume")
+        again = self.output(*TRAIN, "--family", "qwen3_moe", "--steps", 1, "--out", "run", "--resume")
+        self.assertIn("at step 1 already", again)
+
+    def test_doubtful_inputs_get_a_note(self):
+        def notes(*arguments):
+            return self.finish(self.start(*arguments))[2]
+
+        self.assertRegex(notes(*TRAIN, "--vocab-size", 900, "--steps", 1, "--out", "run"), r"gave \d\d pieces")
+        score = ["score", "--model", "run", "--examples", 1]
+        self.assertIn("trained with another", notes(*score, "--text", "text.txt", "--tokenizer", "bytes"))
+        self.assertNotIn("trained with another", notes(*score, "--text", "text.txt", "--tokenizer", "run"))
+        self.assertIn("use --data", notes(*score, "--text", "pairs.tsv"))
+        self.assertIn("use --text", notes(*score, "--data", "text.txt"))
+        self.assertIn("quotation marks", notes("generate", "--model", "run", "two", "words"))
+
     def test_a_rate_of_a_hundredth_is_the_papers_schedule(self):
         self.output(*TRAIN, "--learning-rate", 0.01, "--steps", 1, "--out", "run")
         schedule = json.loads((self.folder / "run/checkpoint-1/training.json").read_text())["recipe"]["schedule"]
@@ -242,6 +260,9 @@ class Inference(CommandTest):
             "generate", "--model", "run", "--max-new-tokens", 5, "--threads", 2, "yard", launcher=limited
         )
         self.assertEqual(result["results"][0]["tokens"], [0] * 5)
+
+    def test_info_sizes_a_family(self):
+        self.assertTrue(self.result("info", "--preset", "tiny", "--family", "mixtral")["decoder_only"])
 
     def test_info_needs_no_weights_and_an_absent_model_says_how_to_get_it(self):
         self.assertEqual(self.result("info", "--preset", "switch-c-2048")["parameters"], 1_571_327_875_360)

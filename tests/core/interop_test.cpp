@@ -20,6 +20,15 @@ void check_rows(const Data& data, const Source& source, Read read, const Values&
   CHECK(std::any_of(memory.begin(), memory.end(), is_first) == (read == Read::in_place));
 }
 
+TEST_CASE("a pointer or a temporary span is viewed as a matrix") {
+  std::vector<float> values{0, 1, 2, 3, 4, 5};
+  const float* first = values.data();
+  CHECK(as_matrix(first, 2, 3)(1, 0) == 3);
+  CHECK(as_matrix(values.data(), 3, 2)(1, 0) == 2);
+  CHECK(as_matrix(std::span(values).last(4), 2, 2)(1, 0) == 4);
+  CHECK_THROWS_WITH(as_matrix(std::span(values), 2, 2), names("needs 4 values, got 6"));
+}
+
 TEST_CASE("xtensor data of any layout is read as rows, in place where it is row-major") {
   const xt::xtensor<float, 3> x{{{0, 1}, {2, 3}}, {{4, 5}, {6, 7}}};
   const xt::xarray<float> dynamic = x;
@@ -63,6 +72,8 @@ TEST_CASE("a mask is read in row order from xtensor, Eigen or a range") {
   CHECK(real_rows(std::vector<bool>{true, true, false, true, false, false}) == "xx.x..");
   CHECK(real_rows(Eigen::MatrixXi{{1, 1, 0}, {1, 0, 0}}) == "xx.x..");
   CHECK(real_rows(xt::xtensor<int, 2, xt::layout_type::column_major>{{1, 1, 0}, {1, 0, 0}}) == "xx.x..");
+  CHECK_THROWS_WITH(real_rows(Eigen::MatrixXf::Constant(2, 3, -1e9F)), names("write mask == 0"));
+  CHECK_THROWS_WITH(Mask(Eigen::MatrixXi::Ones(2, 3)).layout(1, 6, "layer"), names("write .length = 3"));
   CHECK_THROWS_WITH(real_rows(Eigen::MatrixXi::Ones(3, 2)), names("a mask of shape [2, 3], got [3, 2]"));
   CHECK_THROWS_WITH(real_rows(std::vector<int>{}), names("got 0 values"));
 }

@@ -96,7 +96,7 @@ TEST_CASE("tokenizer training is repeatable, and takes any bytes") {
   CHECK(from_one_line.decode(from_one_line.encode("the router sends мир")) == "the router sends мир");
   CHECK(trained_on("\x01\xFF").encode("\x01") == List<Token>{1});
   CHECK_THROWS_WITH(trained_on(" \r\n"), names("the text is empty"));
-  CHECK_THROWS_WITH(trained_on("abcdefgh", 5), names("cannot make 5 pieces"));
+  CHECK_THROWS_WITH(trained_on("abcdefgh", 5), names("cannot make 5 pieces") && names("ask for more"));
   CHECK_THROWS_WITH(trained_on("abc", -1), names("got -1"));
 }
 

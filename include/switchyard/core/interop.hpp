@@ -65,6 +65,9 @@ class Mask {
   }
 
   [[nodiscard]] TokenLayout layout(Index batch, Index length, std::string_view operation) const {
+    if (shape_ && batch == 1 && shape_->rows > 1 && real_.size() == length)
+      fail(operation, "the mask has ", shape_->rows,
+           " sequences, and the tokens are one: write .length = ", shape_->cols);
     if (shape_) require_shape(*shape_, {batch, length}, operation, "a mask");
     require(!given_ || real_.size() == batch * length, operation, "expected a mask of shape ",
             Shape{batch, length}, ", got ", real_.size(), " values");
@@ -74,6 +77,10 @@ class Mask {
  private:
   template <class Value>
   void add(const Value& value) {
+    if constexpr (!std::is_integral_v<Value>) {
+      require(static_cast<double>(value) >= 0, "mask", "expected 1 for a real token and 0 for padding, got ",
+              static_cast<double>(value), ": for a mask that is added to scores, write mask == 0");
+    }
     real_.push_back(static_cast<bool>(value) ? 1 : 0);
   }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <concepts>
 #include <iterator>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -57,10 +58,23 @@ using Out = std::type_identity_t<MatrixView<T>>;
 
 /// Views a std::vector, std::array or std::span as [rows, cols], after checking its size.
 template <class Values>
-auto as_matrix(Values& values, Index rows, Index cols) {
+requires(!std::is_pointer_v<Values>) auto as_matrix(Values& values, Index rows, Index cols) {
   require(std::ssize(values) == checked_product(rows, cols), "as_matrix", "shape ", Shape{rows, cols},
           " needs ", rows * cols, " values, got ", std::ssize(values));
   return MatrixView<std::remove_pointer_t<decltype(std::data(values))>>{std::data(values), rows, cols};
+}
+
+/// The same for a temporary span, whose values outlive it.
+template <class T, std::size_t Size>
+MatrixView<T> as_matrix(std::span<T, Size>&& values, Index rows, Index cols) {
+  return as_matrix(values, rows, cols);
+}
+
+/// Takes the caller's word for the size.
+template <class Pointer>
+requires std::is_pointer_v<std::remove_cvref_t<Pointer>>
+auto as_matrix(Pointer&& values, Index rows, Index cols) {
+  return as_matrix(std::span(values, values + checked_product(rows, cols)), rows, cols);
 }
 
 template <class T>

@@ -231,7 +231,7 @@ inline GenerateOptions generate_options_from(const nlohmann::json& settings) {
 /// The settings of generation_config.json, or else of config.json, under `overrides` of the same form.
 inline GenerationChoice choose_generation(const std::filesystem::path& folder,
                                           const nlohmann::json& overrides = nlohmann::json::object()) {
-  require(detail::is_folder(folder), folder.string(), "there is no such folder");
+  detail::require_model_folder(folder);
   nlohmann::json settings = read_generation_settings(folder);
   const nlohmann::json in_config = settings.value(detail::model_config_file, nlohmann::json::object());
   settings.erase(detail::model_config_file);

@@ -22,8 +22,9 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_tests_properties(mixed PROPERTIES PASS_REGULAR_EXPRESSION "different -m or -march flags")
 
   foreach(dialect att intel)
-    add_library(${dialect} OBJECT dialects.cpp)
+    add_library(${dialect} MODULE dialects.cpp)
     target_compile_options(${dialect} PRIVATE -O2 -masm=${dialect})
+    target_link_options(${dialect} PRIVATE -s -Wl,--build-id=none) # the symbols may come in another order
   endforeach()
-  add_test(NAME dialects COMMAND "${CMAKE_COMMAND}" -E compare_files $<TARGET_OBJECTS:att> $<TARGET_OBJECTS:intel>)
+  add_test(NAME dialects COMMAND "${CMAKE_COMMAND}" -E compare_files $<TARGET_FILE:att> $<TARGET_FILE:intel>)
 endif()

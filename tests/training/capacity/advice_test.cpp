@@ -51,7 +51,7 @@ TEST_CASE("the advice is the smallest factor within the cost, and names what is 
                               !names("factor 1 from") && !names("either side"));
   CHECK(advise(runs, 0.05).capacity == factor(1));
   CHECK_THAT(advise(runs, 0.004).text,
-             names("Use factor 2") && names("The interval of factor 1.25 holds 0.004"));
+             names("Use factor 2") && names("The true cost of factor 1.25 may be above or below 0.004"));
   CHECK(!advise({runs[1]}).capacity);
   CHECK_THAT(advise({runs[1]}).text, names("Stay dropless"));
   CHECK_THAT(advise({runs[1], run_that_adds(8, {0, 0, 0})}).text, names("Stay dropless: factor 8"));

@@ -85,4 +85,11 @@ inline bool is_folder(const std::filesystem::path& path) {
   return std::filesystem::is_directory(path, ignored);
 }
 
+inline void require_model_folder(const std::filesystem::path& path) {
+  require(is_folder(path), path.string(),
+          is_present(path)
+              ? "expected a model's folder, got a file"
+              : "there is no such folder. For a model in the Hugging Face cache, pass sy::find_model(name)");
+}
+
 }  // namespace switchyard::detail

@@ -10,8 +10,7 @@
 namespace switchyard::detail {
 
 inline JsonObject read_config(const std::filesystem::path& folder) {
-  require(is_folder(folder), folder.string(),
-          is_present(folder) ? "expected a model's folder, got a file" : "there is no such folder");
+  require_model_folder(folder);
   if (!is_present(folder / model_config_file)) {
     refuse_lone_adapter(folder);
     const std::set<std::string> weights = likely_weight_files(folder);

@@ -27,6 +27,7 @@ inline TokenizerParts older_byte_pairs_in(const std::filesystem::path& folder, T
 }
 
 inline TokenizerParts read_tokenizer_folder(const std::filesystem::path& folder) {
+  require_model_folder(folder);
   TokenizerSettings settings = TokenizerSettings::read(folder);
   const std::optional<TokenizerClass> kind = class_for(folder, settings);
   if (kind == TokenizerClass::byt5) return byt5_with(std::move(settings));
@@ -47,7 +48,7 @@ inline TokenizerParts read_tokenizer_file(const std::filesystem::path& path) {
     return plain_t5(small_enough_to_parse(map_download(path)).text(), path.string());
   if (path.filename() == tokenizer_file::description && is_present(path) &&
       is_present(path.parent_path() / tokenizer_file::config))
-    return read_tokenizer_folder(path.parent_path());
+    return read_tokenizer_folder(path.has_parent_path() ? path.parent_path() : ".");
   return described_tokenizer(Description::read(path), true, TokenizerClass::as_written,
                              TokenizerSettings(path.string()));
 }

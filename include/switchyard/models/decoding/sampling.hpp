@@ -24,7 +24,7 @@ struct Sampling {
 
   void validate() const {
     require(is_finite(temperature) && temperature > 0, "sampling", "temperature must be above 0, got ",
-            temperature);
+            temperature, ". To take the likeliest token each time, do not sample");
     require(top_k >= 0, "sampling", "top_k must not be negative, got ", top_k);
     require(is_finite(top_p) && top_p > 0 && top_p <= 1, "sampling", "top_p must be in (0, 1], got ", top_p);
   }

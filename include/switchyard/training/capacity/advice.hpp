@@ -55,8 +55,7 @@ inline CapacityAdvice advise(const List<CapacityRun>& runs, double max_cost = us
   }
   for (Index i = std::max<Index>(chosen - 1, 0); i <= chosen && i < ranked.size(); ++i) {
     if (ranked[i]->cost.may_be(max_cost))
-      advice.text += concat(" The interval of ", name(ranked[i]), " holds ", max_cost,
-                            ", so it may lie on either side.");
+      advice.text += concat(" The true cost of ", name(ranked[i]), " may be above or below ", max_cost, ".");
   }
   List<std::string> alike;
   for (Index i = 0; i < ranked.size(); ++i) {

@@ -2,6 +2,7 @@
 // only under the identity that it began with, which training.json keeps under the key `recipe`.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <string>
 
@@ -59,24 +60,36 @@ inline void require_same_identity(const nlohmann::json& stored, const nlohmann::
                                   const std::filesystem::path& folder) {
   const nlohmann::json now = given.flatten();
   const nlohmann::json then = migrated_identity(stored.flatten(), now);
+  List<std::string> changed;
   for (const nlohmann::json* side : {&then, &now}) {
     for (const auto& item : side->items()) {
-      const auto value = [&](const nlohmann::json& identity) {
-        return identity.value(item.key(), nlohmann::json());
-      };
-      const auto text = [&](const nlohmann::json& identity) {
-        return value(identity).is_null() ? "not set" : value(identity).dump();
-      };
-      require(value(then) == value(now), folder.string(), "cannot resume: ", item.key().substr(1), " was ",
-              text(then), " and is now ", text(now),
-              item.key() == "/schedule/last"
-                  ? ". A linear schedule fixes the number of steps: only the others can be extended"
-              : item.key().starts_with("/data/")
-                  ? ". The data, the tokenizer or a length is not what the run began with, or the changelog "
-                    "says that such a file is now read otherwise"
-                  : ". Resume with the settings that the run began with");
+      const bool differs =
+          then.value(item.key(), nlohmann::json()) != now.value(item.key(), nlohmann::json());
+      if (differs && std::ranges::count(changed, item.key()) == 0) changed.push_back(item.key());
     }
   }
+  if (changed.empty()) return;
+  // Causes come before their effects: another kind of model changes its other keys, and both change the data.
+  const auto is_data = [](const std::string& key) { return key.starts_with("/data/"); };
+  std::ranges::stable_sort(changed, {}, [&](const std::string& key) {
+    return key == "/model/model_type" ? 0 : is_data(key) ? 3 : key.starts_with("/model/") ? 2 : 1;
+  });
+  const char* advice =
+      changed[0] == "/schedule/last"
+          ? "A linear schedule fixes the number of steps: only the others can be extended"
+      : is_data(changed[0])
+          ? "The data, the tokenizer or a length is not what the run began with, or the changelog "
+            "says that such a file is now read otherwise"
+          : "Resume with the settings that the run began with";
+  changed.resize(std::min<Index>(changed.size(), 4));
+  const auto change_of = [&](const std::string& key) {
+    const auto text = [&](const nlohmann::json& identity) {
+      const nlohmann::json value = identity.value(key, nlohmann::json());
+      return value.is_null() ? "not set" : value.dump();
+    };
+    return concat(key.substr(1), " was ", text(then), " and is now ", text(now));
+  };
+  fail(folder.string(), "cannot resume: ", listed(changed, ", ", change_of), ". ", advice);
 }
 
 }  // namespace switchyard

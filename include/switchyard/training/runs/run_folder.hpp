@@ -48,8 +48,9 @@ class RunFolder {
     const List<Path> earlier = claimed_entries();
     if (earlier.empty() || (if_exists == IfExists::resume && latest_checkpoint(path))) return;
     require(if_exists != IfExists::refuse, path.string(), "already holds a run or a model (",
-            earlier[0].filename().string(),
-            "): ", latest_checkpoint(path) ? "resume it, overwrite it," : "overwrite it",
+            earlier[0].filename().string(), "): ",
+            latest_checkpoint(path) ? "resume it (--resume), overwrite it (--overwrite),"
+                                    : "overwrite it (--overwrite)",
             " or choose another folder");
     if (if_exists == IfExists::resume) require_only_a_log(earlier);
     make_folder(path_ / moving);

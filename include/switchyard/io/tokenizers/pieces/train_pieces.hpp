@@ -79,7 +79,11 @@ inline std::string train_pieces(std::span<const std::string_view> texts, Index p
       {"minloglevel", "2"}};  // or it prints pages. SentencePiece keeps this level for the whole process
   std::string model;
   const auto status = sentencepiece::SentencePieceTrainer::Train(settings, &sample, &model);
-  if (!status.ok()) fail(operation, "cannot make ", pieces, " pieces from this text: ", status.ToString());
+  const std::string problem = status.ToString();
+  require(status.ok(), operation, "cannot make ", pieces, " pieces from this text: ",
+          problem.find("required_chars") == std::string::npos
+              ? problem
+              : "each of its characters needs one, so ask for more");
   return model;
 }
 
