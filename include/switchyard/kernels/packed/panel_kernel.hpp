@@ -81,23 +81,33 @@ struct BlockSums {
   const std::byte* scales = nullptr;
 };
 
+/// How a product's rows and outputs are cut into tiles.
+struct Tiling {
+  Index tiles;  ///< Down the rows.
+  Index width;
+  bool has_one_panel = false;
+  bool has_two_streams = false;  ///< Which memory serves faster than one, except with 512-bit vectors.
+
+  /// A small weight may well be in the cache, where a tile of one panel would only wait on its own sums.
+  template <class Arithmetic>
+  static Tiling of(InstructionSet isa, Index rows, const Tensor& weight) {
+    return vectorized(isa, [rows,
+                            is_large = weight.size() >= 1 << 18]<class Target>(Target) SWITCHYARD_INLINE {
+      if (Target::bytes == 64 && is_large && rows <= most_panel_rows<Arithmetic>)
+        return Tiling{1, line_words, true};
+      const Index tiles = ceil_div(rows, Arithmetic::most_rows);
+      return Tiling{tiles, full_tile_vectors<Arithmetic, Target>(rows / tiles) * Vec<Target, float>::lanes,
+                    false, Target::bytes < 64};
+    });
+  }
+};
+
 template <class Arithmetic>
-void multiply_block(InstructionSet isa, const PreparedRow<Arithmetic>* rows, const Blocks::Block& block,
-                    const BlockSums& to) {
+void multiply_block(InstructionSet isa, const Tiling& tiling, const PreparedRow<Arithmetic>* rows,
+                    const Blocks::Block& block, const BlockSums& to) {
   const auto& [sums, adds, result, scales] = to;
+  const auto [tiles, width, has_one_panel, has_two_streams] = tiling;
   constexpr Index strip = WeightKernel::strip;
-  struct Tiling {
-    Index tiles;
-    Index width;
-    bool has_two_streams;  // which memory serves faster than one, except on processors with 512-bit vectors
-  };
-  const Tiling tiling = vectorized(isa, [count = sums.rows]<class Target>(Target) SWITCHYARD_INLINE {
-    const Index needed =
-        count <= most_lone_rows<Arithmetic, Target> ? 1 : ceil_div(count, Arithmetic::most_rows);
-    return Tiling{needed, packed_tile_vectors<Arithmetic, Target>(count / needed) * Vec<Target, float>::lanes,
-                  Target::bytes < 64};
-  });
-  const auto [tiles, width, has_two_streams] = tiling;
   // Rows are dealt out evenly: a last tile of one or two rows would wait on its own sums.
   const Index height = sums.rows / tiles;
   const Index taller = sums.rows % tiles;
@@ -124,12 +134,16 @@ void multiply_block(InstructionSet isa, const PreparedRow<Arithmetic>* rows, con
     const bool is_half = width == strip && sums.cols <= strip / 2 && height >= 5;
     for (Index t = 0, row = 0; t < tiles; ++t) {
       const Index count = height + (t < taller ? 1 : 0);
-      with_count<most_lone_rows<Arithmetic, Portable<64, 32>>>(
-          count, [&]<int Rows>(std::integral_constant<int, Rows>) {
-            constexpr bool has_half = Rows >= 5 && Rows <= Arithmetic::most_rows && Arithmetic::run > 32;
-            (is_half ? multiply_tile<Arithmetic, Rows, has_half>
-                     : multiply_tile<Arithmetic, Rows>)(isa, rows + row, tile);
-          });
+      if (has_one_panel) {
+        with_count<most_panel_rows<Arithmetic>>(
+            count, [&](auto all) { multiply_tile<Arithmetic, all, TileWidth::panel>(isa, rows, tile); });
+      } else {
+        with_count<Arithmetic::most_rows>(count, [&]<int Rows>(std::integral_constant<int, Rows>) {
+          constexpr TileWidth half = Rows >= 5 && Arithmetic::run > 32 ? TileWidth::half : TileWidth::full;
+          (is_half ? multiply_tile<Arithmetic, Rows, half> : multiply_tile<Arithmetic, Rows>)(isa, rows + row,
+                                                                                              tile);
+        });
+      }
       row += count;
       tile.sums += count * sums_stride;
       tile.result += count * result.stride;
@@ -160,6 +174,10 @@ class PanelKernel final : public WeightKernel {
   void multiply(InstructionSet isa, DotProducts dot_products, const Tensor& weight, Index rows, Range outputs,
                 float* workspace, MatrixView<float> place, Receiver receive) const override {
     const Blocks blocks(isa, weight, workspace + before_spare(weight.cols(), rows));
+    Tiling tiling{};
+    with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
+      tiling = Tiling::of<Arithmetic>(isa, rows, weight);
+    });
     for (Index first = outputs.begin; first < outputs.end; first += summed_outputs) {
       const Range summed = run_from(first, summed_outputs, outputs.end);
       const MatrixView<float> sums{workspace, rows, summed.size(), sums_stride};
@@ -177,7 +195,7 @@ class PanelKernel final : public WeightKernel {
           // With few rows, copying takes as long as multiplying, and so does half of the fetching.
           const Blocks::Block block = blocks.get(first + j, number, rows <= 4);
           with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
-            multiply_block(isa, prepared_in<Arithmetic>(workspace, rows) + number * rows, block, to);
+            multiply_block(isa, tiling, prepared_in<Arithmetic>(workspace, rows) + number * rows, block, to);
           });
         }
       }

@@ -20,18 +20,25 @@ inline constexpr Index sums_stride = summed_outputs + line_words;  // a power of
 template <class Arithmetic, class Target>
 inline constexpr bool holds_totals = Arithmetic::run <= 32 && Target::bytes == 64;
 
-/// Up to this many rows go through one tile, which then reads each weight just once, straight from memory.
-template <class Arithmetic, class Target>
-inline constexpr int most_lone_rows =
-    Target::bytes == 64 && Arithmetic::parts == 1 ? 12 : Arithmetic::most_rows;
+/// How many outputs a tile has. The last two exist for 512-bit vectors only.
+enum class TileWidth : std::uint8_t {
+  full,
+  half,
+  /// One vector, for all rows at once. It reads each weight just once and in order, and one such stream comes
+  /// from memory a quarter faster than four.
+  panel
+};
 
-/// Sums fill three quarters of the registers. One or two rows get a wider tile, or they would wait on their
-/// own sums.
+template <class Arithmetic>
+inline constexpr int most_panel_rows = Arithmetic::parts == 1 ? 12 : Arithmetic::most_rows;
+
+/// In a full tile, sums fill three quarters of the registers. One or two rows get a wider tile, or they would
+/// wait on their own sums.
 template <class Arithmetic, class Target>
-constexpr int packed_tile_vectors(Index rows) {
+constexpr int full_tile_vectors(Index rows) {
   constexpr int in_strip = WeightKernel::strip * word_bytes / Target::bytes;
   constexpr int usual = Target::registers / (holds_totals<Arithmetic, Target> ? 16 : 8);
-  return std::min(in_strip, rows == 1 ? 8 : rows == 2 ? 4 : rows > Arithmetic::most_rows ? usual / 2 : usual);
+  return std::min(in_strip, rows == 1 ? 8 : rows == 2 ? 4 : usual);
 }
 
 /// From the tile's first output to another, where a line has a T for each.
@@ -75,21 +82,21 @@ SWITCHYARD_INLINE inline void add_line(Sums (&sums)[Rows][Vectors], const std::b
   }
 }
 
-/// result [Rows, the tile's width] = sums + rows · weightsᵀ. A half tile exists for 512-bit vectors only.
-template <class Arithmetic, int Rows, bool IsHalf = false>
+/// result [Rows, the tile's width] = sums + rows · weightsᵀ.
+template <class Arithmetic, int Rows, TileWidth Width = TileWidth::full>
 void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, PackedTile& tile) {
   vectorized(isa, [rows, &tile]<class Target>(Target) SWITCHYARD_INLINE {
-    if constexpr (Arithmetic::template runs_on<Target> && Rows <= most_lone_rows<Arithmetic, Target> &&
-                  (!IsHalf || Target::bytes == 64)) {
+    if constexpr (Arithmetic::template runs_on<Target> && (Width == TileWidth::full || Target::bytes == 64)) {
       using V = Vec<Target, float>;
       using Sums = SumsOf<Arithmetic, Target>;
       constexpr bool is_integer = IntegerArithmetic<Arithmetic>;
       constexpr bool holds = holds_totals<Arithmetic, Target>;
-      constexpr int vectors = packed_tile_vectors<Arithmetic, Target>(Rows) / (IsHalf ? 2 : 1);
+      constexpr int vectors = Width == TileWidth::panel ? 1
+                                                        : full_tile_vectors<Arithmetic, Target>(Rows) /
+                                                              (Width == TileWidth::half ? 2 : 1);
       constexpr Index run_lines = Arithmetic::run / PreparedRow<Arithmetic>::per_word;
       const Index lines = HasGroups<Arithmetic> ? tile.lines - tile.lines / Nibbles::pair_lines : tile.lines;
-      constexpr bool is_alone =
-          Rows == 1 || (Target::bytes == 64 && (Rows == 2 || Rows > Arithmetic::most_rows));
+      constexpr bool is_alone = Rows == 1 || Width == TileWidth::panel;
       LineCursor<Target, is_alone, std::max<int>(1, vectors * V::lanes / line_words)> at(tile);
       const auto* x = reinterpret_cast<const std::byte*>(rows->values);
       const std::byte* group_scales = at.line;

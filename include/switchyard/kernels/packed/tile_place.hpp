@@ -55,7 +55,7 @@ struct LineCursor {
   }
 
   /// Processors with wider vectors also keep more lines in flight.
-  static constexpr Index lead = (Target::bytes == 64 ? 96 / Panels : 6) * line_bytes;
+  static constexpr Index lead = (Target::bytes == 64 ? 160 / Panels : 6) * line_bytes;
   static constexpr Index streams = Target::bytes == 64 ? Panels : block_panels;
   const std::byte* line;
   Index panel_bytes;
