@@ -130,6 +130,15 @@ TEST_CASE("a table of replacements that points outside itself is refused before 
   CHECK_THROWS_WITH(Tokenizer::from_file(folder.write("own.model", model)), names("own.model: its table"));
 }
 
+TEST_CASE("a piece with a zero byte is refused before SentencePiece cuts it there") {
+  namespace spec = detail::piece_model;
+  const TemporaryFolder folder;
+  const std::string piece = GENERATE(std::string("\0z", 2), std::string("q\0z", 3));
+  const std::string model =
+      contents_of(tokenizer_cases / "ul2/spiece.model") + spec::serialized_piece(piece, -1, spec::normal);
+  CHECK_THROWS_WITH(Tokenizer::from_file(folder.write("own.model", model)), names("holds a zero byte"));
+}
+
 TEST_CASE("a regular expression that PCRE2 might read in another way is refused") {
   const std::string expression =
       GENERATE(R"(\w+)", R"(\h)", R"(\p{Han})", R"([\S])", "[a[b]]", "[a-z&&b]", "a{1,3}+", "a{,3}", "(?m:.)",

@@ -19,12 +19,15 @@ namespace switchyard::detail {
 class SentencePieceModel final : public WordModel {
  public:
   SentencePieceModel(std::string_view serialized, const std::string& source) {
+    std::string problem;
+    try {
+      problem = damage_in(ProtoMessage(serialized));
+    } catch (const Error& error) {
+      fail(source, "not a SentencePiece model, or cut short: ", error.what());
+    }
+    require(problem.empty(), source, problem);
     const auto status = pieces_.LoadFromSerializedProto({serialized.data(), serialized.size()});
     if (!status.ok()) fail(source, "not a SentencePiece model, or cut short: ", status.ToString());
-    const ProtoMessage normalizer(ProtoMessage(serialized).bytes(piece_model::normalizer_spec));
-    const std::string_view table = normalizer.bytes(piece_model::replacements);
-    require(table.empty() || CharacterMap(table).is_whole(), source,
-            "its table of Unicode replacements is damaged");
   }
 
   [[nodiscard]] const sentencepiece::SentencePieceProcessor& pieces() const { return pieces_; }
@@ -49,6 +52,22 @@ class SentencePieceModel final : public WordModel {
 
  private:
   static constexpr std::size_t block_size = 1024;
+
+  /// What SentencePiece would not notice. It follows the table while it loads, to run a model's own tests,
+  /// and ends a piece at a zero byte.
+  static std::string damage_in(const ProtoMessage& model) {
+    for (const std::string_view normalizer : model.repeated(piece_model::normalizer_spec)) {
+      const std::string_view table = ProtoMessage(normalizer).bytes(piece_model::replacements);
+      if (!table.empty() && !CharacterMap(table).is_whole())
+        return "its table of Unicode replacements is damaged";
+    }
+    for (Index id = 0; const std::string_view piece : model.repeated(piece_model::piece_list)) {
+      if (ProtoMessage(piece).bytes(piece_model::piece_text).find('\0') != std::string_view::npos)
+        return concat("piece ", id, " holds a zero byte");
+      ++id;
+    }
+    return "";
+  }
 
   [[nodiscard]] std::vector<int> ids_of(std::string_view text) const {
     std::vector<int> ids;
