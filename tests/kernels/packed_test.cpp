@@ -186,6 +186,16 @@ TEST_CASE("a token's packed product is the same in any batch and on any number o
     CHECK(difference(times(weight, x.view().slice(rows), alone), all.view().slice(rows)) == 0);
 }
 
+TEST_CASE("a few tokens on a large weight, which have tiles of their own, get the result of any batch") {
+  Context context(each_arithmetic());
+  const Tensor weight =
+      packed_copy(tensor_of(random_matrix<float>(250, 1061, 1)), each_packed_type(), context);
+  const Matrix<float> x = random_matrix<float>(13, 1061, 2);
+  const Matrix<float> all = times(weight, x.view(), context);
+  for (Index rows = 1; rows < x.rows(); ++rows)
+    CHECK(difference(times(weight, x.view().slice({0, rows}), context), all.view().slice({0, rows})) == 0);
+}
+
 TEST_CASE("int8 weights that are read in place give the product of their packed copy") {
   ContextOptions options = each_arithmetic();
   options.threads = 2;
