@@ -163,7 +163,8 @@ struct NewModelFlags {
     }();
     if (pieces && !checkpoint)
       note(
-          fmt::format("The text gave {} pieces{}", tokenizer.size() - tokenizer.sentinels(),
+          fmt::format("The text gave {} pieces{}. They read a line break as a space",
+                      tokenizer.size() - tokenizer.sentinels(),
                       family ? "" : fmt::format(", to which {} sentinels are added", tokenizer.sentinels())));
     return family ? tokenizer.for_decoder() : tokenizer;
   }

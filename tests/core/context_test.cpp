@@ -1,4 +1,3 @@
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <optional>
@@ -116,13 +115,13 @@ TEST_CASE("a worker that has slept may use all the caller's processors again") {
   const List<Index> allowed = detail::allowed_processors();
   Context context({.threads = 2});
   for (int call = 0; call < 3; ++call) {
-    std::array<List<Index>, 2> seen;
+    List<List<Index>> seen(2);
     std::atomic<int> started = 0;
     context.parallel_for(2, [&](Index task, Index /*worker*/) {
-      seen.data()[task] = detail::allowed_processors();
+      seen[task] = detail::allowed_processors();
       for (++started; started < 2;) std::this_thread::yield();  // so that each thread takes one task
     });
-    CHECK(seen == std::array{allowed, allowed});
+    CHECK(seen == List<List<Index>>(2, allowed));
     std::this_thread::sleep_for(std::chrono::milliseconds(30));
   }
 }

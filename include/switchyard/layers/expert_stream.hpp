@@ -3,7 +3,7 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <iterator>
 #include <numeric>
 #include <span>
 
@@ -35,19 +35,19 @@ inline std::span<const ExpertTask> expert_tasks(Index experts, FunctionRef<Range
                                                 Index most_rows, Scratch& scratch) {
   auto* tasks = scratch.array<ExpertTask>(experts + most_rows / kernels::most_forward_rows);
   // A counting sort: `next` is first how many tasks have each size, and then where the next of them goes.
-  std::array<Index, kernels::most_forward_rows + 1> next{};
+  Index next[kernels::most_forward_rows + 1] = {};
   const auto for_each_task = [&](FunctionRef<void(const ExpertTask&, Index& place)> body) {
     for (Index e = 0; e < experts; ++e) {
       const Range rows = rows_of(e);
       const Index count = ceil_div(rows.size(), kernels::most_forward_rows);
       for (Index i = 0; i < count; ++i) {
         const Range part = even_part(rows.size(), count, i);
-        body({e, {rows.begin + part.begin, rows.begin + part.end}}, next.data()[part.size()]);
+        body({e, {rows.begin + part.begin, rows.begin + part.end}}, next[part.size()]);
       }
     }
   };
   for_each_task([](const ExpertTask&, Index& place) { ++place; });
-  std::exclusive_scan(next.rbegin(), next.rend(), next.rbegin(), Index{0});
+  std::exclusive_scan(std::rbegin(next), std::rend(next), std::rbegin(next), Index{0});
   for_each_task([&](const ExpertTask& task, Index& place) { tasks[place++] = task; });
   return {tasks, tasks + next[0]};
 }

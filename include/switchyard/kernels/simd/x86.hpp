@@ -70,7 +70,8 @@ struct Avx2 : Portable<32, 16> {
     words = held;
   }
   SWITCHYARD_AVX2 static void stream(float* to, const Floats& value) {
-    __asm__("vmovntps {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<Floats*>(to)) : "x"(value));
+    auto& place = *reinterpret_cast<Floats*>(to);
+    __asm__("vmovntps {%1, %0|%0, %1}" : "=m"(place) : "x"(value));
   }
   SWITCHYARD_AVX2 static void load_first(Floats& out, const void* from, Index bytes) {
     if (!uses_masks) return Portable::load_first(out, from, bytes);
@@ -122,7 +123,8 @@ struct Avx512 : Portable<64, 32> {
     value = root;
   }
   SWITCHYARD_AVX512 static void stream(float* to, const Floats& value) {
-    __asm__("vmovntps {%1, %0|%0, %1}" : "=m"(*reinterpret_cast<Floats*>(to)) : "v"(value));
+    auto& place = *reinterpret_cast<Floats*>(to);
+    __asm__("vmovntps {%1, %0|%0, %1}" : "=m"(place) : "v"(value));
   }
 
   static std::uint64_t first_bits(Index count) { return (std::uint64_t{1} << std::max<Index>(count, 0)) - 1; }
