@@ -35,8 +35,7 @@ void time_ratio(benchmark::State& state, const std::string& counter, sy::Functio
 
 void time_routing_share(benchmark::State& state) {
   SteeredLayer<float> job(dropless_layer(768, 3072, 8), 2048, Spread::even);
-  time_ratio(
-      state, "routing/layer", [&] { route(job); }, [&] { job.forward(); });
+  time_ratio(state, "routing/layer", [&] { route(job); }, [&] { job.forward(); });
 }
 
 void time_one_hot_expert(benchmark::State& state) {
@@ -46,8 +45,7 @@ void time_one_hot_expert(benchmark::State& state) {
     sy::feed_forward(job.layer.weights().experts[0], sy::Activation::relu, 0, job.x, job.layout,
                      sy::evaluation, job.y.view(), pass, job.context);
   };
-  time_ratio(
-      state, "switch/dense", [&] { job.forward(); }, dense);
+  time_ratio(state, "switch/dense", [&] { job.forward(); }, dense);
 }
 
 void time_two_threads(benchmark::State& state) {
@@ -57,8 +55,7 @@ void time_two_threads(benchmark::State& state) {
   const auto on = [&](sy::Context& context) {
     job.layer.forward(job.x, job.layout, sy::evaluation, job.y, job.pass, context);
   };
-  time_ratio(
-      state, "speed_up", [&] { on(one); }, [&] { on(two); });
+  time_ratio(state, "speed_up", [&] { on(one); }, [&] { on(two); });
 }
 
 }  // namespace

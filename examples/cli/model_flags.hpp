@@ -195,8 +195,7 @@ struct ModelFlags {
   CLI::Option* add_pack_to(CLI::App& app, const std::string& help =
                                               "Copy the weights into the order that multiplies fastest "
                                               "(default: with --dtype or in int8, if the job repays it)") {
-    return app.add_flag_function(
-        "--pack,!--no-pack", [this](std::int64_t count) { pack = count > 0; }, help);
+    return app.add_flag_function("--pack,!--no-pack", [this](std::int64_t count) { pack = count > 0; }, help);
   }
 
   [[nodiscard]] std::filesystem::path folder() const { return sy::find_model(name); }

@@ -94,24 +94,24 @@ inline void use_damaged_model(Edits edits) {
     for (const auto& option : routing.items()) keys["/switchyard/routing/" + option.key()] = 2;
     return std::pair(found, keys);
   }();
-  static const json generation_keys = json{
-      {"num_beams", 2},
-      {"do_sample", true},
-      {"top_k", 3},
-      {"top_p", 0.5},
-      {"temperature", 2},
-      {"min_length", 2},
-      {"max_length", 5},
-      {"min_new_tokens", 2},
-      {"length_penalty", 2},
-      {"repetition_penalty", 2},
-      {"no_repeat_ngram_size", 2},
-      {"forced_bos_token_id", 3},
-      {"forced_eos_token_id", 3},
-      {"suppress_tokens", {3}},
-      {"begin_suppress_tokens", {3}},
-      {"bad_words_ids", {{3, 4}}},
-      {"early_stopping", "never"}}.flatten();
+  static const json generation_keys = json{{"num_beams", 2},
+                                           {"do_sample", true},
+                                           {"top_k", 3},
+                                           {"top_p", 0.5},
+                                           {"temperature", 2},
+                                           {"min_length", 2},
+                                           {"max_length", 5},
+                                           {"min_new_tokens", 2},
+                                           {"length_penalty", 2},
+                                           {"repetition_penalty", 2},
+                                           {"no_repeat_ngram_size", 2},
+                                           {"forced_bos_token_id", 3},
+                                           {"forced_eos_token_id", 3},
+                                           {"suppress_tokens", {3}},
+                                           {"begin_suppress_tokens", {3}},
+                                           {"bad_words_ids", {{3, 4}}},
+                                           {"early_stopping", "never"}}
+                                          .flatten();
 
   const fs::path& original = edits.one_of(models);
   fs::remove(folder.path() / "model.safetensors");

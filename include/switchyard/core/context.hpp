@@ -50,7 +50,7 @@ class Context {
   [[nodiscard]] Index threads() const { return options_.threads; }
   [[nodiscard]] InstructionSet isa() const { return options_.instruction_set; }
   [[nodiscard]] DotProducts dot_products() const { return dot_products_; }
-  [[nodiscard]] ProcessGroup& group(ProcessGroup* Team::*which = &Team::batch) {
+  [[nodiscard]] ProcessGroup& group(ProcessGroup* Team::* which = &Team::batch) {
     return options_.team.*which != nullptr ? *(options_.team.*which) : alone_;
   }
   /// For the calling thread only. Tasks share one matrix, with a row for each worker.

@@ -46,7 +46,7 @@ class Mask {
   Mask() = default;
 
   template <class Data>
-  requires XtensorData<Data> || EigenData<Data> || requires(const Data& values) { std::begin(values); }
+    requires XtensorData<Data> || EigenData<Data> || requires(const Data& values) { std::begin(values); }
   Mask(const Data& data) : given_(true) {  // NOLINT(google-explicit-constructor)
     if constexpr (EigenData<Data>) {
       const auto& values = data.eval();

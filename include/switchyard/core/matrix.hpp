@@ -58,7 +58,8 @@ using Out = std::type_identity_t<MatrixView<T>>;
 
 /// Views a std::vector, std::array or std::span as [rows, cols], after checking its size.
 template <class Values>
-requires(!std::is_pointer_v<Values>) auto as_matrix(Values& values, Index rows, Index cols) {
+  requires(!std::is_pointer_v<Values>)
+auto as_matrix(Values& values, Index rows, Index cols) {
   require(std::ssize(values) == checked_product(rows, cols), "as_matrix", "shape ", Shape{rows, cols},
           " needs ", rows * cols, " values, got ", std::ssize(values));
   return MatrixView<std::remove_pointer_t<decltype(std::data(values))>>{std::data(values), rows, cols};
@@ -72,7 +73,7 @@ MatrixView<T> as_matrix(std::span<T, Size>&& values, Index rows, Index cols) {
 
 /// Takes the caller's word for the size.
 template <class Pointer>
-requires std::is_pointer_v<std::remove_cvref_t<Pointer>>
+  requires std::is_pointer_v<std::remove_cvref_t<Pointer>>
 auto as_matrix(Pointer&& values, Index rows, Index cols) {
   return as_matrix(std::span(values, values + checked_product(rows, cols)), rows, cols);
 }

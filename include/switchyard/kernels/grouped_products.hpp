@@ -175,8 +175,7 @@ void linear_forward(MatrixView<X> tokens, std::type_identity_t<std::span<const P
       cols = {cols.begin - width_of(each), cols.end - width_of(each)};
     }
   };
-  for_each_block(
-      1, [&](Index) { return detail::forward_size(x.rows, outputs, x.cols); }, compute, context);
+  for_each_block(1, [&](Index) { return detail::forward_size(x.rows, outputs, x.cols); }, compute, context);
 }
 
 /// y = x · Wᵀ
@@ -191,8 +190,7 @@ void full_precision_forward(const Tensor& weight, MatrixView<X> x, MatrixView<Re
   TensorView values = weight.view();
   values.kernel = nullptr;
   const Tensor plain = Tensor::shared(values, nullptr);
-  grouped_forward(
-      x, std::array{Index{0}, x.rows}, [&](Index) -> const Tensor& { return plain; }, y, context);
+  grouped_forward(x, std::array{Index{0}, x.rows}, [&](Index) -> const Tensor& { return plain; }, y, context);
 }
 
 /// dW += dyᵀ · x and dx (+)= dy · W
@@ -200,10 +198,8 @@ template <class X, class Y, class D>
 void linear_backward(const Tensor& weight, MatrixView<X> x, MatrixView<Y> dy, Tensor& gradient,
                      MatrixView<D> dx, Context& context, Write write = Write::replace) {
   const std::array all{Index{0}, x.rows};
-  grouped_weight_gradient(
-      dy, x, all, [&](Index) -> Tensor& { return gradient; }, context);
-  grouped_input_gradient(
-      dy, all, [&](Index) -> const Tensor& { return weight; }, dx, context, write);
+  grouped_weight_gradient(dy, x, all, [&](Index) -> Tensor& { return gradient; }, context);
+  grouped_input_gradient(dy, all, [&](Index) -> const Tensor& { return weight; }, dx, context, write);
 }
 
 }  // namespace switchyard::kernels

@@ -90,7 +90,7 @@ constexpr kernels::SmoothRamp ramp_of(Activation activation) {
 
 /// Picks one of the three matrices from each expert.
 template <class Weights>
-auto each(std::span<Weights> experts, Tensor FeedForwardWeights::*matrix) {
+auto each(std::span<Weights> experts, Tensor FeedForwardWeights::* matrix) {
   return [=](Index e) -> auto& { return experts.data()[e].*matrix; };
 }
 

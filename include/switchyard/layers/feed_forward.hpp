@@ -24,10 +24,7 @@ void feed_forward(const FeedForwardWeights& weights, Activation activation, doub
                            stream_of);
   pass.hidden.reuse_as(0, 0);  // so that a backward pass is refused
   stream_experts<Scalar>({&weights, 1}, options, x.cols,
-                         {.rows_of =
-                              [&](Index) {
-                                return Range{0, x.rows};
-                              },
+                         {.rows_of = [&](Index) { return Range{0, x.rows}; },
                           .input_of = [&](Index row) { return x.row(row); },
                           .results_of = [&](Index /*expert*/, Range rows) { return y.slice(rows); },
                           .stream_of = stream_of},

@@ -99,17 +99,17 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
 
   /// The three calls on buffers, for a buffer of another type. They only say what to write.
   template <class X, class Y>
-  requires detail::OtherBuffers<Scalar, X, Y>
+    requires detail::OtherBuffers<Scalar, X, Y>
   void operator()(MatrixView<X>, const TokenLayout&, MatrixView<Y>, Pass&, Context&) const {
     detail::refuse_buffers<Scalar, X, Y>();
   }
   template <class X, class Y>
-  requires detail::OtherBuffers<Scalar, X, Y>
+    requires detail::OtherBuffers<Scalar, X, Y>
   void forward(MatrixView<X>, const TokenLayout&, const Mode&, MatrixView<Y>, Pass&, Context&) const {
     detail::refuse_buffers<Scalar, X, Y>();
   }
   template <class X, class Y>
-  requires detail::OtherBuffers<Scalar, X, Y>
+    requires detail::OtherBuffers<Scalar, X, Y>
   void backward(const Pass&, MatrixView<X>, SwitchWeights&, MatrixView<Y>, Context&, double = 1) const {
     detail::refuse_buffers<Scalar, X, Y>();
   }

@@ -13,19 +13,19 @@ namespace switchyard {
 /// A Module for which start_decoding() gives an object with these calls. It has one hypothesis for each
 /// prompt at first, and both start() and step() return the logits [hypotheses, vocabulary] of the next token.
 template <class Model>
-concept GeneratingModel = requires(const Model& model, const TokenSequences& prompts, Context& context,
-                                   decltype(start_decoding(model, prompts, GenerateOptions{},
-                                                           context))& decoding) {
-  typename std::remove_reference_t<decltype(decoding)>::Real;  // of the logits
-  model.options().vocabulary;
-  model.options().tokens.end;
-  decoding.opening(Index{});       // what the decoder reads before it generates: a start token, or the prompt
-  decoding.max_positions();        // how many tokens the decoder can read in all, if there is a limit
-  decoding.start();                // reads the openings
-  decoding.step(List<Token>{});    // reads a token for each hypothesis
-  decoding.select(List<Index>{});  // says which hypothesis each of the next ones continues
-  decoding.prompt_routing();       // what the Switch layers did with the prompts
-};
+concept GeneratingModel =
+    requires(const Model& model, const TokenSequences& prompts, Context& context,
+             decltype(start_decoding(model, prompts, GenerateOptions{}, context))& decoding) {
+      typename std::remove_reference_t<decltype(decoding)>::Real;  // of the logits
+      model.options().vocabulary;
+      model.options().tokens.end;
+      decoding.opening(Index{});  // what the decoder reads before it generates: a start token, or the prompt
+      decoding.max_positions();   // how many tokens the decoder can read in all, if there is a limit
+      decoding.start();           // reads the openings
+      decoding.step(List<Token>{});    // reads a token for each hypothesis
+      decoding.select(List<Index>{});  // says which hypothesis each of the next ones continues
+      decoding.prompt_routing();       // what the Switch layers did with the prompts
+    };
 
 enum class FinishReason : std::uint8_t {
   stop,   ///< The model ended the text.

@@ -35,7 +35,7 @@ concept TrainableModel = requires(const Model& model, const Batch& batch, typena
   { model.loss(batch, pass, context) } -> std::same_as<Losses>;
   {
     model.loss_and_gradients(batch, evaluation, pass, gradients, context, 1.0, nullptr)
-    } -> std::same_as<Losses>;
+  } -> std::same_as<Losses>;
   { model.forward(batch, evaluation, pass, context) } -> std::same_as<Losses>;
   model.backward_from(pass, pass.logits, gradients, context, 1.0);
   pass.for_each_switch_layer(FunctionRef<void(const LayerRouting&)>());

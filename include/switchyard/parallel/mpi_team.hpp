@@ -59,7 +59,7 @@ class MpiTeam {
     MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
     const List<Index> own = detail::allowed_processors();
     const detail::GroupLimit& quota = detail::processor_quota();
-    struct stat folder {};  // its inode tells groups apart, where containers see them under one name
+    struct stat folder{};  // its inode tells groups apart, where containers see them under one name
     ::stat(quota.folder.c_str(), &folder);
     MpiGroup neighbours(machine, 0);
     const MpiGroup sharing_quota(machine,

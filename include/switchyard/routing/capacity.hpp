@@ -35,7 +35,8 @@ class Capacity {
   enum class Kind : std::uint8_t { factor, slots, dropless };
 
   template <class Number>
-  requires std::is_arithmetic_v<Number> Capacity(Number value);  // NOLINT(google-explicit-constructor)
+    requires std::is_arithmetic_v<Number>
+  Capacity(Number value);  // NOLINT(google-explicit-constructor)
 
   [[nodiscard]] Kind kind() const { return kind_; }
   /// The factor, for that kind.
@@ -143,7 +144,8 @@ Capacity factor(Number value) {
 }
 
 template <class Number>
-requires std::is_arithmetic_v<Number> Capacity::Capacity(Number value) : Capacity(switchyard::factor(value)) {
+  requires std::is_arithmetic_v<Number>
+Capacity::Capacity(Number value) : Capacity(switchyard::factor(value)) {
   static_assert(std::floating_point<Number>,
                 "A whole number could be a factor or a count: write sy::factor(2) or sy::slots(2)");
 }

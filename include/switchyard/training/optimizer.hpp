@@ -120,7 +120,7 @@ class Optimizer {
  private:
   /// At every step, since the caller may have moved or replaced the tensors.
   template <class Weights>
-  void bind(Weights& given, Tensor* TrainedTensor::*place, std::string_view what, Context& context) {
+  void bind(Weights& given, Tensor* TrainedTensor::* place, std::string_view what, Context& context) {
     Scratch scratch = context.scratch();
     auto* found = scratch.array<Tensor*>(parameters_);
     Index count = 0;

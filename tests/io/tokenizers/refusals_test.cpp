@@ -93,8 +93,7 @@ TEST_CASE("a letter in a circle is part of a word") {
   const auto [text, expected] =
       GENERATE(table<std::string, int>({{"Ⓐab", 0}, {"abⓩ", 0}, {"🆉ab", 0}, {"©ab", 1}}));
   int found = 0;
-  finder.split(
-      {text}, detail::SpecialText::recognised, [](detail::Stretch) {}, [&](Token) { ++found; });
+  finder.split({text}, detail::SpecialText::recognised, [](detail::Stretch) {}, [&](Token) { ++found; });
   CHECK(found == expected);
 }
 

@@ -186,9 +186,8 @@ TEST_CASE("reports that are written to one folder at once are all kept, each in 
   {
     List<std::jthread> writers;
     for (Index i = 0; i < reports; ++i)
-      writers.emplace_back([&, i] {
-        write_report(folder.path(), {{"a.csv", concat(i)}, {"b.svg", concat(i)}});
-      });
+      writers.emplace_back(
+          [&, i] { write_report(folder.path(), {{"a.csv", concat(i)}, {"b.svg", concat(i)}}); });
   }
   std::set<std::string> found;
   for (Index i = 0; i < reports; ++i) {

@@ -41,8 +41,8 @@ class LockedFile {
 
  private:
   [[nodiscard]] bool has_its_name() const {
-    struct stat held {};
-    struct stat named {};
+    struct stat held{};
+    struct stat named{};
     return ::fstat(file_->number(), &held) == 0 && ::lstat(path_.c_str(), &named) == 0 &&
            held.st_ino == named.st_ino;
   }

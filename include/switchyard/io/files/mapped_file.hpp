@@ -57,7 +57,7 @@ class MappedFile {
     }
 
     [[nodiscard]] struct stat status() const {
-      struct stat found {};
+      struct stat found{};
       if (::fstat(file->number(), &found) != 0) detail::require_done(false, name, "read");
       return found;
     }
@@ -73,7 +73,7 @@ class MappedFile {
     }
 
     std::optional<detail::Descriptor> file;
-    struct stat opened {};
+    struct stat opened{};
     std::string name;
     std::string_view text;
   };

@@ -88,7 +88,7 @@ inline nlohmann::json to_json(const RoutingOptions& routing) {
 inline RoutingOptions read_routing_options(const JsonObject& given) {
   RoutingOptions routing;
   detail::require_known_keys(given, to_json(routing));
-  RoutingOptions::for_each_field([&]<class T>(const RoutingField& field, T RoutingOptions::*member) {
+  RoutingOptions::for_each_field([&]<class T>(const RoutingField& field, T RoutingOptions::* member) {
     const std::string key(field.key);
     if (given.has(key)) routing.*member = detail::read_option(given, key, std::type_identity<T>{});
   });

@@ -48,7 +48,7 @@ inline constexpr std::array<ElementType, 15> element_types{{
 
 /// The type whose `field` is `value`, or null.
 template <class Field>
-const ElementType* find_element_type(Field ElementType::*field, const std::type_identity_t<Field>& value) {
+const ElementType* find_element_type(Field ElementType::* field, const std::type_identity_t<Field>& value) {
   const auto found = std::ranges::find(element_types, value, field);
   return found == element_types.end() ? nullptr : &*found;
 }

@@ -57,9 +57,8 @@ inline List<ArrayEntry> arrays_in(const std::filesystem::path& path) {
       require(name.ends_with(".npy"), file.name(), "expected the arrays of an .npz, got ", name,
               ": in place of torch.save, use safetensors or numpy.savez");
       const std::string key = name.substr(0, name.size() - 4);
-      entries.push_back({key, [=] {
-                           return NamedArray::of({unzipped(file, name), file.name() + ": " + key});
-                         }});
+      entries.push_back(
+          {key, [=] { return NamedArray::of({unzipped(file, name), file.name() + ": " + key}); }});
     }
   } else if (file.text().size() > 8 && file.text()[8] == '{') {
     const SafetensorsFile tensors(path);

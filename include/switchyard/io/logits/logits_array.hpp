@@ -83,7 +83,7 @@ class LogitsArray {
   [[nodiscard]] Extent& along(Axis axis) { return extents_[slot_of(axis)]; }
   [[nodiscard]] const Extent& along(Axis axis) const { return extents_[slot_of(axis)]; }
   [[nodiscard]] Index rows() const { return size(Axis::batch) * size(Axis::length); }
-  [[nodiscard]] Index place_of(Index call, Index row, Index Extent::*stride) const {
+  [[nodiscard]] Index place_of(Index call, Index row, Index Extent::* stride) const {
     return call * along(Axis::calls).*stride + row / size(Axis::length) * along(Axis::batch).*stride +
            row % size(Axis::length) * along(Axis::length).*stride;
   }

@@ -63,7 +63,8 @@ template <class Stored, class Lanes, int Rows>
 void equal_inner_tiles(InstructionSet isa, const float* packed, Index tiles, TileColumn& column,
                        float* results) {
   vectorized(isa, [=, &column]<class Target>(Target) SWITCHYARD_INLINE {
-    if constexpr ((Target::widens_quickly || std::same_as<Stored, float>)&&Lanes::template runs_on<Target>) {
+    if constexpr ((Target::widens_quickly || std::same_as<Stored, float>) &&
+                  Lanes::template runs_on<Target>) {
       using V = Vec<Target, float>;
       constexpr int cols = inner_cols<Target>;
       const Index depth = column.depth;

@@ -42,9 +42,9 @@ inline constexpr Index values_in_word<Nibbles> = 8;
 
 /// Of one row.
 template <class Stored>
-inline constexpr Index values_in_block = panel_lines* values_in_word<Stored>;
+inline constexpr Index values_in_block = panel_lines * values_in_word<Stored>;
 template <>
-inline constexpr Index values_in_block<Nibbles> = Nibbles::panel_pairs* Nibbles::pair;
+inline constexpr Index values_in_block<Nibbles> = Nibbles::panel_pairs * Nibbles::pair;
 
 constexpr bool can_be_packed(DType dtype) { return dtype != DType::float16 && dtype != DType::float64; }
 

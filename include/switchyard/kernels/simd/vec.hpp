@@ -128,16 +128,14 @@ struct Vec {
   [[nodiscard]] SWITCHYARD_INLINE Vec interleaved() const {
     return [&]<int... Lane>(std::integer_sequence<int, Lane...>) SWITCHYARD_INLINE {
       return pick<((Lane & ~3) | (Lane & 1) << 1 | (Lane >> 1 & 1))...>(*this, *this);
-    }
-    (std::make_integer_sequence<int, lanes>{});
+    }(std::make_integer_sequence<int, lanes>{});
   }
 
   /// The lanes of the two halves in turn.
   [[nodiscard]] SWITCHYARD_INLINE Vec zipped() const {
     return [&]<int... Lane>(std::integer_sequence<int, Lane...>) SWITCHYARD_INLINE {
       return pick<(Lane / 2 + Lane % 2 * lanes / 2)...>(*this, *this);
-    }
-    (std::make_integer_sequence<int, lanes>{});
+    }(std::make_integer_sequence<int, lanes>{});
   }
 
   /// Of the lanes of a and then b, those at even places (`Odd` = 0) or at odd ones.
@@ -145,8 +143,7 @@ struct Vec {
   SWITCHYARD_INLINE static Vec every_second(const Vec& a, const Vec& b) {
     return [&]<int... Lane>(std::integer_sequence<int, Lane...>) SWITCHYARD_INLINE {
       return pick<(2 * Lane + Odd)...>(a, b);
-    }
-    (std::make_integer_sequence<int, lanes>{});
+    }(std::make_integer_sequence<int, lanes>{});
   }
 
   /// The first or second half of the lanes of a and b in turn.
@@ -154,8 +151,7 @@ struct Vec {
   SWITCHYARD_INLINE static Vec in_turn(const Vec& a, const Vec& b) {
     return [&]<int... Lane>(std::integer_sequence<int, Lane...>) SWITCHYARD_INLINE {
       return pick<(Half * lanes / 2 + Lane / 2 + Lane % 2 * lanes)...>(a, b);
-    }
-    (std::make_integer_sequence<int, lanes>{});
+    }(std::make_integer_sequence<int, lanes>{});
   }
 
   template <int Block = lanes / 2, class Combine>

@@ -101,12 +101,9 @@ Token sample(const Real* logits, Index vocabulary, const Sampling& sampling, dou
   List<Real> p(top.empty() ? vocabulary : top.size());
   for (Index i = 0; i < p.size(); ++i) p[i] = logits[token_at(i)];
   detail::to_probabilities(p, sampling.temperature, isa);
-  if (sampling.top_p == 1)
-    return token_at(detail::draw(
-        p.size(), [&](Index i) { return p[i]; }, uniform));
+  if (sampling.top_p == 1) return token_at(detail::draw(p.size(), [&](Index i) { return p[i]; }, uniform));
   const List<Index> kept = detail::nucleus(p, sampling.top_p);
-  return token_at(kept[detail::draw(
-      kept.size(), [&](Index i) { return p[kept[i]]; }, uniform)]);
+  return token_at(kept[detail::draw(kept.size(), [&](Index i) { return p[kept[i]]; }, uniform)]);
 }
 
 }  // namespace switchyard

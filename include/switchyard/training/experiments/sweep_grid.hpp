@@ -76,7 +76,7 @@ struct SweepGrid {
   /// Every distinct combination. The first has the first value of each list.
   [[nodiscard]] List<Setting> settings() const {
     List<Setting> all(1);
-    const auto vary = [&](auto Setting::*field, const auto& values) {
+    const auto vary = [&](auto Setting::* field, const auto& values) {
       require(!values.empty(), "sweep", "each list needs at least one value");
       for (Setting setting : std::exchange(all, {})) {
         for (const auto& value : values) {

@@ -16,8 +16,7 @@ inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 /// "Source Text" and "source-text" are both source_text.
 inline std::string plain_name(std::string_view name) {
   std::string plain = lower_case(trimmed(name));
-  std::ranges::replace_if(
-      plain, [](char c) { return c == ' ' || c == '-'; }, '_');
+  std::ranges::replace_if(plain, [](char c) { return c == ' ' || c == '-'; }, '_');
   return plain;
 }
 

@@ -91,7 +91,7 @@ class History {
     return fewer;
   }
 
-  [[nodiscard]] List<Point> means(double Stretch::*sum, double scale) const {
+  [[nodiscard]] List<Point> means(double Stretch::* sum, double scale) const {
     List<Point> points;
     for (const Stretch& stretch : stretches_) {
       points.push_back({static_cast<double>(stretch.last_step),

@@ -64,8 +64,8 @@ class MetricsLog {
  private:
   /// Otherwise the lines would go to a file without a name, or into the middle of someone else's.
   void require_not_replaced() const {
-    struct stat open {};
-    struct stat named {};
+    struct stat open{};
+    struct stat named{};
     if (::fstat(file_.number(), &open) != 0 || ::stat(path_.c_str(), &named) != 0) return;
     if (open.st_ino != named.st_ino || open.st_size != written_.bytes()) detail::refuse_metrics(path_);
   }

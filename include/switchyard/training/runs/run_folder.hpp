@@ -159,7 +159,7 @@ class RunFolder {
   using Stamp = std::tuple<dev_t, ino_t, off_t, time_t, long>;
 
   static std::optional<Stamp> stamp_of(const Path& file) {
-    struct stat status {};
+    struct stat status{};
     if (::stat(file.c_str(), &status) != 0) return std::nullopt;
     return Stamp{status.st_dev, status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
   }

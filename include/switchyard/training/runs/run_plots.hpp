@@ -44,8 +44,7 @@ inline void write_run_plots(const std::filesystem::path& folder, const History& 
       plot.rows.push_back({concat("steps ", stretch.last_step - stretch.steps + 1, " to ", stretch.last_step),
                            stretch.demand[layer].tokens});
     }
-    std::replace_if(
-        name.begin(), name.end(), [](char c) { return c == ' ' || c == '/'; }, '_');
+    std::replace_if(name.begin(), name.end(), [](char c) { return c == ' ' || c == '/'; }, '_');
     write_file(folder / (load_plot_prefix + name + ".svg"), to_svg(plot));
   }
 }

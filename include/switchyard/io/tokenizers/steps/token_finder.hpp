@@ -28,8 +28,7 @@ class TokenFinder {
   TokenFinder(List<Entry> entries, bool strips_separators)
       : entries_(std::move(entries)), strips_separators_(strips_separators) {
     std::erase_if(entries_, [](const Entry& entry) { return entry.token.content.empty(); });
-    std::ranges::stable_sort(
-        entries_, {}, [](const Entry& entry) -> auto& { return entry.token.content; });
+    std::ranges::stable_sort(entries_, {}, [](const Entry& entry) -> auto& { return entry.token.content; });
     for (const Entry& entry : entries_) {
       is_first_byte_[static_cast<unsigned char>(entry.token.content[0])] = true;
       has_ordinary_ = has_ordinary_ || !entry.token.special;
