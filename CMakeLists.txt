@@ -1,8 +1,8 @@
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 4.4)
 project(
   switchyard
   VERSION 0.2.0
-  DESCRIPTION "Switch Transformer layers for CPUs, as C++20 headers"
+  DESCRIPTION "Switch Transformer layers for CPUs, as C++23 headers"
   LANGUAGES CXX)
 
 # Inside another project, nothing is built or installed unless that project asks.

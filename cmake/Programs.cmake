@@ -4,7 +4,7 @@
 function(switchyard_compile_strictly target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wconversion $<$<CONFIG:Release>:-O2>
                                            $<$<BOOL:${SWITCHYARD_WARNINGS_AS_ERRORS}>:-Werror>)
-  set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 23 CXX_EXTENSIONS OFF)
 endfunction()
 
 if(SWITCHYARD_WITH_COMPILED AND PROJECT_IS_TOP_LEVEL)

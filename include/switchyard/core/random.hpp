@@ -1,11 +1,11 @@
 // Random numbers as a pure function of where they are used, so that neither threads, padding nor a resumed
-// run can move them.
+// run can move them. The GPU's kernels include this too, and so it stays within C++20.
 #pragma once
 
 #include <cstdint>
 #include <string_view>
 
-#include <switchyard/core/basics/size.hpp>
+#include <switchyard/core/basics/index.hpp>
 
 namespace switchyard {
 
@@ -33,6 +33,16 @@ class RandomStream {
   /// The i-th draw from 0 to count − 1.
   [[nodiscard]] constexpr Index below(Index count, Index i) const {
     return static_cast<Index>(bits(i) % static_cast<std::uint64_t>(count));
+  }
+
+  /// Turns a feature's number, or a vector of them, into 24 random bits. It is MurmurHash3's finaliser, with
+  /// half of the key added midway.
+  template <class Words>
+  __attribute__((always_inline)) constexpr void hash_features(Words& bits) const {
+    bits = bits * 0x9E37'79B1U + static_cast<std::uint32_t>(key_);
+    bits = (bits ^ (bits >> 16)) * 0x85EB'CA6BU + static_cast<std::uint32_t>(key_ >> 32);
+    bits = (bits ^ (bits >> 13)) * 0xC2B2'AE35U;
+    bits = (bits ^ (bits >> 16)) >> 8;
   }
 
  private:

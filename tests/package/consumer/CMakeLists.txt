@@ -1,5 +1,5 @@
 # Someone else's project. It takes Switchyard from SUBDIRECTORY, from REPOSITORY, or else from an install.
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 4.4)
 project(consumer LANGUAGES CXX)
 enable_testing()
 

@@ -1,5 +1,5 @@
 # A host with flags of its own.
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 4.4)
 project(flags LANGUAGES CXX)
 enable_testing()
 find_package(switchyard REQUIRED)

@@ -1,7 +1,7 @@
 # Compiles each header that users include alone, and links them all with two source files that include everything,
 # subfolders too: a missing #include breaks the first, and a missing `inline` the second. Each name that the reference
 # lists for a header must come from that header.
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 4.4)
 project(headers LANGUAGES CXX)
 find_package(switchyard REQUIRED COMPONENTS training OPTIONAL_COMPONENTS mpi)
 

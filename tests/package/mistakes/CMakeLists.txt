@@ -1,5 +1,5 @@
 # It must not compile: see mistakes.cpp.
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 4.4)
 project(mistakes LANGUAGES CXX)
 find_package(switchyard REQUIRED)
 add_library(mistakes OBJECT mistakes.cpp)

@@ -1,15 +1,13 @@
 // Sizes and shapes, with arithmetic that refuses to wrap.
 #pragma once
 
-#include <cstddef>
 #include <ostream>
 #include <string_view>
 
+#include <switchyard/core/basics/index.hpp>
 #include <switchyard/core/error.hpp>
 
 namespace switchyard {
-
-using Index = std::ptrdiff_t;
 
 inline void require_positive(Index value, std::string_view operation, std::string_view name) {
   require(value > 0, operation, name, " must be at least 1, got ", value);
@@ -47,8 +45,5 @@ inline void require_countable(double parameters, std::string_view operation) {
 
 /// For counts and estimates that might overflow an Index.
 constexpr double as_double(Index size) { return static_cast<double>(size); }
-
-constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
-constexpr Index round_up(Index a, Index multiple) { return ceil_div(a, multiple) * multiple; }
 
 }  // namespace switchyard

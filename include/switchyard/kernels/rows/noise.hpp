@@ -25,13 +25,10 @@ struct Noise {
   [[nodiscard]] SWITCHYARD_INLINE V factors(Index i) const {
     using Real = std::remove_reference_t<decltype(V{}.v[0] + 0)>;
     if (rate == 0) return V::all(1);
-    // A keyed hash of the feature number: MurmurHash3's finaliser, with half of the key added midway.
     typename V::Words bits;
     V::count_from(bits, static_cast<std::uint32_t>(first_feature + i));
-    bits = bits * 0x9E37'79B1U + static_cast<std::uint32_t>(stream.key());
-    bits = (bits ^ (bits >> 16)) * 0x85EB'CA6BU + static_cast<std::uint32_t>(stream.key() >> 32);
-    bits = (bits ^ (bits >> 13)) * 0xC2B2'AE35U;
-    const auto top = reinterpret_cast<typename V::Integers>((bits ^ (bits >> 16)) >> 8);
+    stream.hash_features(bits);
+    const auto top = reinterpret_cast<typename V::Integers>(bits);
     const V uniform = V{__builtin_convertvector(top, typename V::Reals)} * Real{0x1p-24};
     const auto level = static_cast<Real>(rate);
     if (kind == Kind::jitter) return uniform * (2 * level) + (1 - level);
