@@ -10,6 +10,7 @@ AddProducts<8> on_avx2[] = {add_int16_pairs, add_nibble_pairs, add_byte_quads};
 AddProducts<16> on_avx512[] = {add_int16_pairs, add_nibble_pairs, add_byte_quads};
 auto* in_bfloat16 = &add_bfloat16_pairs;
 auto* high_halves = &Avx2::keep_high_halves;
+auto* wide_high_halves = &Avx512::keep_high_halves;
 
 void use_the_rest(InstructionSet isa, std::byte* bytes, float* floats, Index count) {
   vectorized(isa, [=]<class Target>(Target) SWITCHYARD_INLINE {

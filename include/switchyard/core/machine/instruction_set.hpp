@@ -39,7 +39,6 @@ struct X86Features {
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   };
 
-  /// Clang 14's <cpuid.h> does not compile under -masm=intel.
   static Leaf cpuid(unsigned number, unsigned subleaf = 0) {
     Leaf leaf;
     __asm__("cpuid"

@@ -142,7 +142,7 @@ concept HasGroups = std::same_as<typename Arithmetic::Stored, Nibbles>;
 template <class Arithmetic>
 concept IntegerArithmetic = std::integral<typename Arithmetic::Value>;
 
-/// A vector of sums. With any other type, and a cast, g++ 12 keeps each sum twice and runs out of registers.
+/// A vector of sums, in the type that add() takes, so that no cast stands between two of its calls.
 template <class Arithmetic, class Target>
 using SumsOf = Native<std::conditional_t<IntegerArithmetic<Arithmetic>, std::int32_t, float>,
                       Target::bytes / word_bytes>;

@@ -123,14 +123,17 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
         };
         if constexpr (!std::integral<decltype(count)>) {
           SWITCHYARD_UNROLL for (Index k = 0; k < run_lines; ++k) add_next();
-        } else if constexpr (is_alone && !is_integer) {
-          // Each kind of tile has the form of loop in which g++ 12 leaves its sums in their registers.
-          const std::byte* const end = at.line + Index{count} * line_bytes;
-          _Pragma("GCC unroll 2") while (at.line != end) add_next();
         } else {
-          const Index end = count;
-          if (end < 1) __builtin_unreachable();  // or g++ 12 keeps the first sums in registers too
-          _Pragma("GCC unroll 2") for (Index k = 0; k < end; ++k) add_next();
+          // Unrolled by hand: with a pragma, g++ keeps each sum twice and runs out of registers. A line of
+          // several parts is long enough with 512-bit vectors. No tile is without lines.
+          const std::byte* const end = at.line + Index{count} * line_bytes;
+          do {
+            add_next();
+            if constexpr (Arithmetic::parts == 1 || Target::bytes < 64) {
+              if (at.line == end) break;
+              add_next();
+            }
+          } while (at.line != end);
         }
       };
 

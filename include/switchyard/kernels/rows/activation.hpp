@@ -36,8 +36,10 @@ void relu_rows(InstructionSet isa, MatrixView<Scalar> h) {
         const Index bytes = (h.cols - j) * Index{sizeof(Scalar)};
         V values = V::load_bytes(&h(i, j), bytes);
         if constexpr (std::same_as<Scalar, bfloat16>) {
-          const auto bits = reinterpret_cast<Native<std::int16_t, per_vector>>(values.v);
-          values.v = reinterpret_cast<typename V::Reals>(bits < -127 ? 0 : bits);
+          using Bits = Native<std::int16_t, per_vector>;
+          auto bits = reinterpret_cast<Bits>(values.v);
+          Target::if_greater(bits, Bits{} - 127, bits, Bits{}, bits);
+          values.v = reinterpret_cast<typename V::Reals>(bits);
         } else {
           values = max(V{}, values);
         }

@@ -51,65 +51,47 @@ inline void add_int16_pairs(Integers<4>& sum, const Words<4>& x, const Words<4>&
   sum = held;
 }
 SWITCHYARD_AVX2 inline void add_int16_pairs(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {
-  Integers<8> held = sum;
   Words<8> products;
   __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
-          : "+x"(held), "=x"(products)
+          : "+x"(sum), "=x"(products)
           : "x"(x), "x"(w));
-  sum = held;
 }
 SWITCHYARD_AVX512 inline void add_int16_pairs(Integers<16>& sum, const Words<16>& x, const Words<16>& w) {
-  Integers<16> held = sum;
   Words<16> products;
   __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}"
-          : "+v"(held), "=v"(products)
+          : "+v"(sum), "=v"(products)
           : "v"(x), "v"(w));
-  sum = held;
 }
 
 SWITCHYARD_AVX2 inline void add_nibble_pairs(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {
-  Integers<8> held = sum;
   Words<8> products;
   __asm__("vpmaddubsw {%2, %3, %1|%1, %3, %2}\n\tvpaddw {%1, %0, %0|%0, %0, %1}"
-          : "+x"(held), "=x"(products)
+          : "+x"(sum), "=x"(products)
           : "x"(x), "x"(w));
-  sum = held;
 }
 SWITCHYARD_AVX512 inline void add_nibble_pairs(Integers<16>& sum, const Words<16>& x, const Words<16>& w) {
-  Integers<16> held = sum;
   Words<16> products;
   __asm__("vpmaddubsw {%2, %3, %1|%1, %3, %2}\n\tvpaddw {%1, %0, %0|%0, %0, %1}"
-          : "+v"(held), "=v"(products)
+          : "+v"(sum), "=v"(products)
           : "v"(x), "v"(w));
-  sum = held;
 }
 SWITCHYARD_AVX2 inline void join_halves(Integers<8>& sum) {
-  Integers<8> held = sum;
-  __asm__("vpmaddwd {%1, %0, %0|%0, %0, %1}" : "+x"(held) : "xm"(Words<8>{} + 0x0001'0001U));
-  sum = held;
+  __asm__("vpmaddwd {%1, %0, %0|%0, %0, %1}" : "+x"(sum) : "xm"(Words<8>{} + 0x0001'0001U));
 }
 SWITCHYARD_AVX512 inline void join_halves(Integers<16>& sum) {
-  Integers<16> held = sum;
-  __asm__("vpmaddwd {%1, %0, %0|%0, %0, %1}" : "+v"(held) : "vm"(Words<16>{} + 0x0001'0001U));
-  sum = held;
+  __asm__("vpmaddwd {%1, %0, %0|%0, %0, %1}" : "+v"(sum) : "vm"(Words<16>{} + 0x0001'0001U));
 }
 
 SWITCHYARD_AVX2 inline void add_byte_quads(Integers<8>& sum, const Words<8>& x, const Words<8>& w) {
-  Integers<8> held = sum;
-  __asm__("%{vex%} vpdpbusd {%1, %2, %0|%0, %2, %1}" : "+x"(held) : "x"(x), "x"(w));
-  sum = held;
+  __asm__("%{vex%} vpdpbusd {%1, %2, %0|%0, %2, %1}" : "+x"(sum) : "x"(x), "x"(w));
 }
 SWITCHYARD_AVX512 inline void add_byte_quads(Integers<16>& sum, const Words<16>& x, const Words<16>& w) {
-  Integers<16> held = sum;
-  __asm__("vpdpbusd {%1, %2, %0|%0, %2, %1}" : "+v"(held) : "v"(x), "v"(w));
-  sum = held;
+  __asm__("vpdpbusd {%1, %2, %0|%0, %2, %1}" : "+v"(sum) : "v"(x), "v"(w));
 }
 
 SWITCHYARD_AVX512 inline void add_bfloat16_pairs(Native<float, 16>& sum, const Words<16>& x,
                                                  const Words<16>& w) {
-  Native<float, 16> held = sum;
-  __asm__("vdpbf16ps {%1, %2, %0|%0, %2, %1}" : "+v"(held) : "v"(x), "v"(w));
-  sum = held;
+  __asm__("vdpbf16ps {%1, %2, %0|%0, %2, %1}" : "+v"(sum) : "v"(x), "v"(w));
 }
 
 /// Both vectors as bfloat16, one after the other. Subnormals become zeros, as add_bfloat16_pairs() takes

@@ -49,6 +49,13 @@ struct Portable {
     for (std::size_t i = 0; i < sizeof value / sizeof value[0]; ++i) value[i] = std::sqrt(value[i]);
   }
 
+  /// out = a > b ? yes : no, lane by lane. Kernels compare vectors only through this.
+  template <class Vector>
+  SWITCHYARD_INLINE static void if_greater(Vector& out, const Vector& a, const Vector& b, const Vector& yes,
+                                           const Vector& no) {
+    out = a > b ? yes : no;
+  }
+
   /// Clears the low 16 bits of each word.
   template <class Vector>
   SWITCHYARD_INLINE static void keep_high_halves(Vector& words) {
@@ -74,7 +81,7 @@ struct Portable {
     if (bytes > 0) std::memcpy(to, &spilled, static_cast<std::size_t>(bytes));
   }
 
-  /// Cuts each word down to a T. g++ 12 narrows by halves only.
+  /// Cuts each word down to a T. With SSE2, g++ would go lane by lane in a single step.
   template <class T, class Vector>
   SWITCHYARD_INLINE static void store_low_bits(T* to, const Vector& words) {
     const auto halves = __builtin_convertvector(words, Native<std::uint16_t, Bytes / 4>);

@@ -98,7 +98,9 @@ struct Vec {
 
   /// a > b ? yes : no, lane by lane.
   SWITCHYARD_INLINE friend Vec if_greater(const Vec& a, const Vec& b, const Vec& yes, const Vec& no) {
-    return {a.v > b.v ? yes.v : no.v};
+    Vec out;
+    Target::if_greater(out.v, a.v, b.v, yes.v, no.v);
+    return out;
   }
   /// Both give `b` where either side is NaN.
   SWITCHYARD_INLINE friend Vec max(const Vec& a, const Vec& b) { return if_greater(a, b, a, b); }
@@ -220,11 +222,7 @@ struct Vec {
 
   template <int... Lane>
   SWITCHYARD_INLINE static Vec pick(const Vec& a, const Vec& b) {
-#ifdef __clang__
     return {__builtin_shufflevector(a.v, b.v, Lane...)};
-#else
-    return {__builtin_shuffle(a.v, b.v, decltype(a.v > b.v){Lane...})};
-#endif
   }
 };
 

@@ -1,8 +1,7 @@
 // The targets AVX2 and AVX-512. Their few instructions are in assembly, since <immintrin.h> would add a
 // quarter to the time that the compiler takes to read all of Switchyard, Eigen and xtensor.
 //
-// Operands are written {for AT&T|for Intel}, since a host may compile with -masm=intel. They are local
-// copies, or g++ 12 would keep the caller's whole array of vectors in memory.
+// Operands are written {for AT&T|for Intel}, since a host may compile with -masm=intel.
 #pragma once
 
 #include <algorithm>
@@ -51,9 +50,7 @@ struct Avx2 : Portable<32, 16> {
       Portable::take_root, Portable::widen;
 
   SWITCHYARD_AVX2 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
-    Floats held = sum;
-    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(held) : "x"(a), "x"(b));
-    sum = held;
+    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
   }
   SWITCHYARD_AVX2 static void broadcast(Floats& out, float x) { out = Floats{x, x, x, x, x, x, x, x}; }
   SWITCHYARD_AVX2 static void broadcast(Words& out, std::uint32_t word) { out = word | Words{}; }
@@ -65,9 +62,7 @@ struct Avx2 : Portable<32, 16> {
   /// The mask stays in memory, since a tile has no register for it.
   SWITCHYARD_AVX2 static void keep_high_halves(Words& words) {
     static constexpr Words mask = Words{} + 0xFFFF'0000U;
-    Words held = words;
-    __asm__("vpand {%1, %0, %0|%0, %0, %1}" : "+x"(held) : "m"(mask));
-    words = held;
+    __asm__("vpand {%1, %0, %0|%0, %0, %1}" : "+x"(words) : "m"(mask));
   }
   SWITCHYARD_AVX2 static void stream(float* to, const Floats& value) {
     auto& place = *reinterpret_cast<Floats*>(to);
@@ -109,9 +104,7 @@ struct Avx512 : Portable<64, 32> {
       Portable::take_root, Portable::widen;
 
   SWITCHYARD_AVX512 static void add_product(Floats& sum, const Floats& a, const Floats& b) {
-    Floats held = sum;
-    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+v"(held) : "v"(a), "v"(b));
-    sum = held;
+    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
   }
   SWITCHYARD_AVX512 static void broadcast(Floats& out, float x) {
     out = Floats{x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x};
@@ -121,6 +114,17 @@ struct Avx512 : Portable<64, 32> {
     Floats root;
     SWITCHYARD_APPLY("vsqrtps", root, value);
     value = root;
+  }
+  /// g++ compares lane by lane unless the function that has the comparison is itself for AVX-512.
+  template <class Vector>
+  SWITCHYARD_AVX512 static void if_greater(Vector& out, const Vector& a, const Vector& b, const Vector& yes,
+                                           const Vector& no) {
+    out = a > b ? yes : no;
+  }
+  /// With the mask in a register, g++ moves some of a tall tile's sums to the stack.
+  SWITCHYARD_AVX512 static void keep_high_halves(Words& words) {
+    static constexpr Words mask = Words{} + 0xFFFF'0000U;
+    __asm__("vpandd {%1, %0, %0|%0, %0, %1}" : "+v"(words) : "m"(mask));
   }
   SWITCHYARD_AVX512 static void stream(float* to, const Floats& value) {
     auto& place = *reinterpret_cast<Floats*>(to);
