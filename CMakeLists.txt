@@ -19,6 +19,10 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 
 include(cmake/Components.cmake)
+switchyard_check_tools(problem)
+if(problem)
+  message(FATAL_ERROR "${problem}")
+endif()
 switchyard_add_components("${PROJECT_SOURCE_DIR}/include")
 if(switchyard_switchyard_MISSING)
   message(FATAL_ERROR "Switchyard needs ${switchyard_switchyard_MISSING}. Run cmake/setup.sh to install it.")

@@ -1,6 +1,19 @@
 # Defines switchyard::switchyard and its optional components, both in the source tree and once installed.
 # Afterwards switchyard_<component>_MISSING names the dependencies that were not found.
 
+# Sets `out` to what is wrong with the compiler or with CMake, or else to nothing.
+function(switchyard_check_tools out)
+  set(problem "")
+  if(CMAKE_VERSION VERSION_LESS 4.4)
+    set(problem "Switchyard needs CMake 4.4 or newer, and this is ${CMAKE_VERSION}.")
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+    string(CONCAT problem "Switchyard needs GCC 16 or newer, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}. "
+                          "Name a newer one in CXX, and configure a new build folder. "
+                          "Clang 22 also works, with GCC 16's standard library.")
+  endif()
+  set(${out} "${problem}" PARENT_SCOPE)
+endfunction()
+
 # Takes pairs of a dependency's name and its target. A component that lacks one links to a target that does
 # not exist, so only a project that uses the component gets an error, and the error names the dependency.
 function(switchyard_add_component name)
@@ -40,7 +53,7 @@ function(switchyard_add_compiled_library)
   target_link_libraries(switchyard_compiled PUBLIC switchyard::switchyard)
   target_compile_definitions(switchyard_compiled INTERFACE SWITCHYARD_USES_COMPILED)
   target_compile_options(switchyard_compiled PRIVATE -O2)
-  set_target_properties(switchyard_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(switchyard_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_SCAN_FOR_MODULES OFF)
 endfunction()
 
 function(switchyard_add_components include_dir)

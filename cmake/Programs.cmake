@@ -1,5 +1,8 @@
 # How Switchyard's own tests, examples and benchmarks are compiled. None of this reaches a consumer.
 
+# There are no C++ modules here, and the search for them would preprocess each source once more.
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
 # Plain -O2, so that what is tested and timed is what a consumer gets.
 function(switchyard_compile_strictly target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wconversion $<$<CONFIG:Release>:-O2>

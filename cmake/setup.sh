@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Installs what Switchyard needs on Debian or Ubuntu, and builds it in build/.
+# Installs the libraries that Switchyard needs on Debian or Ubuntu, and builds it in build/.
+# The compiler and CMake must be there already, since those of most releases are too old.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 build=$root/build
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)}
-packages=(g++ cmake ninja-build pkg-config git libeigen3-dev libxtensor-dev catch2 libbenchmark-dev
+packages=(ninja-build pkg-config git libeigen3-dev libxtensor-dev catch2 libbenchmark-dev
   nlohmann-json3-dev libminizip-dev zlib1g-dev libsentencepiece-dev libutf8proc-dev libpcre2-dev libcsv-dev
   libcli11-dev libfmt-dev libopenmpi-dev openmpi-bin python3)
 
@@ -16,6 +17,8 @@ Usage:
   cmake/setup.sh install [packages]    the same, with further packages
   cmake/setup.sh run [arguments]       install, build the command, and run `switchyard capacity [arguments]`
   cmake/setup.sh test [CMake options]  install, build everything, and run the tests
+
+Building needs GCC 16 and CMake 4.4, or newer ones, which this does not install. CXX names the compiler.
 END
 }
 
@@ -70,6 +73,29 @@ install_packages() {
   "${apt[@]}" install --no-install-recommends "${missing[@]}"
 }
 
+is_older() { [[ $(printf '%s\n' "$1" "$2" | sort -V | head -n 1) != "$2" ]]; }
+
+require_tools() {
+  local compiler version problems=()
+  read -ra compiler <<<"${CXX:-c++}"
+  # Clang poses as an old GCC.
+  version=$("${compiler[@]}" -E -P -x c++ - <<<'__clang__ __GNUC__' 2>/dev/null | xargs) || true
+  if [[ -z $version ]]; then
+    problems+=("Switchyard needs GCC 16 or newer, and ${compiler[*]} does not run.")
+  elif [[ $version == __clang__* ]] && is_older "${version#* }" 16; then
+    problems+=("Switchyard needs GCC 16 or newer, and ${compiler[*]} is GCC ${version#* }.")
+  fi
+  version=$(cmake --version 2>/dev/null | sed -n 's/^cmake version //p') || true
+  if is_older "${version:-0}" 4.4; then
+    problems+=("Switchyard needs CMake 4.4 or newer, and ${version:+cmake is }${version:-there is no cmake}.")
+  fi
+  ((${#problems[@]} > 0)) || return 0
+  printf '%s\n' "${problems[@]}" \
+    "If your system has none so new, conda-forge does: its packages are gxx and cmake." \
+    "Put them first on the PATH, or name the compiler in CXX." >&2
+  exit 1
+}
+
 configure() {
   local cache=$build/CMakeCache.txt
   # CMake refuses a cache that was made before the checkout was moved or copied.
@@ -85,8 +111,10 @@ shift || true
 case $action in
   install)
     install_packages "${packages[@]}" "$@" >&2
+    require_tools
     ;;
   run)
+    require_tools
     {
       install_packages "${packages[@]}"
       configure
@@ -95,6 +123,7 @@ case $action in
     exec "$build/bin/switchyard" capacity "$@"
     ;;
   test)
+    require_tools
     install_packages "${packages[@]}" >&2
     configure -DSWITCHYARD_BUILD_TESTS=ON -DSWITCHYARD_BUILD_BENCHMARKS=ON "$@"
     cmake --build "$build" --parallel "$jobs"

@@ -4,6 +4,7 @@ include(Catch)
 add_library(test_support INTERFACE)
 target_include_directories(test_support INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_definitions(test_support INTERFACE SWITCHYARD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(test_support INTERFACE $<$<CXX_COMPILER_ID:Clang>:-Wno-c2y-extensions>) # Catch2's __COUNTER__
 if(Catch2_VERSION VERSION_LESS 3)
   add_library(test_main STATIC support/main.cpp)
   target_link_libraries(test_main PUBLIC Catch2::Catch2)

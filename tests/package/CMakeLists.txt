@@ -1,5 +1,6 @@
 # Each test builds other projects against Switchyard, in a temporary folder outside the checkout.
-set(cases find_package CPack add_subdirectory FetchContent missing_dependencies host_flags headers compiled mistakes)
+set(cases find_package CPack add_subdirectory FetchContent missing_dependencies old_compiler host_flags headers compiled
+          mistakes)
 if(NOT switchyard_mpi_MISSING)
   list(APPEND cases mpi)
 endif()

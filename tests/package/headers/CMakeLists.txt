@@ -3,6 +3,7 @@
 # lists for a header must come from that header.
 cmake_minimum_required(VERSION 4.4)
 project(headers LANGUAGES CXX)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 find_package(switchyard REQUIRED COMPONENTS training OPTIONAL_COMPONENTS mpi)
 
 get_target_property(root switchyard::switchyard INTERFACE_INCLUDE_DIRECTORIES)
