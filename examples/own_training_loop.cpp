@@ -35,7 +35,7 @@ int main() {
   std::vector<float> weights(
       static_cast<std::size_t>(sy::count_parameters(sy::SwitchWeights::declare(options))));
   std::vector<float> slopes(weights.size());
-  std::generate(weights.begin(), weights.end(), [&] { return 0.1F * normal(random); });
+  std::ranges::generate(weights, [&] { return 0.1F * normal(random); });
 
   const sy::SwitchLayer<float> layer(options, borrow(options, weights));
   sy::SwitchWeights gradients = borrow(options, slopes);
@@ -50,7 +50,7 @@ int main() {
   sy::Context context;
 
   for (int step = 0; step <= 600; ++step) {
-    std::generate(x.begin(), x.end(), [&] { return normal(random); });
+    std::ranges::generate(x, [&] { return normal(random); });
     layer.forward(sy::as_matrix(x, tokens, d), layout, sy::training(1, step), sy::as_matrix(y, tokens, d),
                   pass, context);
 
@@ -63,7 +63,7 @@ int main() {
     layer.backward(pass, sy::as_matrix(dy, tokens, d), gradients, sy::as_matrix(dx, tokens, d), context);
 
     for (std::size_t i = 0; i < weights.size(); ++i) weights[i] -= 0.2F * slopes[i];
-    std::fill(slopes.begin(), slopes.end(), 0.0F);
+    std::ranges::fill(slopes, 0.0F);
     if (step % 100 == 0)
       std::cout << "step " << step << ": loss " << loss << ", dropped " << pass.routing.dropped() << '\n';
   }

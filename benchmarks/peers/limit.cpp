@@ -28,7 +28,7 @@ double peak_of(sy::Context& context) {
   const double seconds = least_seconds(context, [&](sy::Index thread) {
     return sy::kernels::vectorized(context.isa(), [=]<class Target>(Target) SWITCHYARD_INLINE {
       using V = sy::kernels::Vec<Target, float>;
-      using Words = typename V::Words;
+      using Words = V::Words;
       using Sums = sy::kernels::SumsOf<Arithmetic, Target>;
       V all{};
       if constexpr (Arithmetic::template runs_on<Target>) {

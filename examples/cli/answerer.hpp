@@ -36,8 +36,7 @@ class Answerer {
 
   /// A prompt is checked here, so that a bad one does not take its batch with it.
   void add(std::string text, const std::string& place) {
-    sy::require(text.find('\0') == std::string::npos && sy::valid_utf8(text) == text, place,
-                "is not UTF-8 text");
+    sy::require(!text.contains('\0') && sy::valid_utf8(text) == text, place, "is not UTF-8 text");
     const sy::ModelOptions& model = model_.options();
     sy::List<sy::Token> ids =
         model.decoder_only ? sy::encode_prompt(tokenizer_, text) : tokenizer_.encode(text);

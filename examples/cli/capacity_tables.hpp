@@ -119,8 +119,8 @@ inline void note_doubts(const sy::RecordedLayer& layer, const sy::LogitsFiles& g
 
 inline std::string logits_text(const Json& report, const sy::LogitsQuestion& question) {
   const Json& layers = report["layers"];
-  const Json worst = *std::find_if(layers.begin(), layers.end(),
-                                   [&](const Json& row) { return row["name"] == report["worst_layer"]; });
+  const Json worst =
+      *std::ranges::find_if(layers, [&](const Json& row) { return row["name"] == report["worst_layer"]; });
   std::string text =
       table(capacity_columns(), report["runs"]) +
       layers_table(layers, question.capacities, question.limit.share) +

@@ -14,7 +14,7 @@ namespace cli {
 
 template <class Value, class Target>
 void override_with(const std::optional<Value>& flag, Target& target) {
-  if (flag) target = *flag;
+  if (flag) target = *flag;  // NOLINT(bugprone-optional-value-conversion): not every target is optional
 }
 
 /// A flag whose value is the name_of() one of `choices`. For a list of choices, it is a list of names.

@@ -11,7 +11,7 @@ namespace cli::launcher {
 
 inline std::optional<switchyard::Index> number(const char* variable) {
   const char* value = std::getenv(variable);
-  return value == nullptr ? std::nullopt : std::optional(std::atol(value));
+  return value == nullptr ? std::nullopt : std::optional(std::strtol(value, nullptr, 10));
 }
 
 /// Whether Open MPI, MPICH or Slurm has prepared this process to join others.

@@ -45,7 +45,7 @@ struct CapacityFlags {
   }
   [[nodiscard]] std::optional<sy::Capacity> get() const {
     if (slots) return sy::slots(*slots);
-    return factor ? std::optional(parse_factor(*factor).like(like)) : std::nullopt;
+    return factor.transform([&](const std::string& text) { return parse_factor(text).like(like); });
   }
   void add_layers_to(CLI::App& app) {
     app.add_option("--layer-factors", layer_factors,
@@ -99,7 +99,7 @@ CLI::Option* add_flag_for(CLI::App& app, const std::string& name, T& option, con
   } else if constexpr (std::is_enum_v<T>) {
     return add_choice<T>(app, name, option, std::span<const T>(choices_for(option)), help);
   } else if constexpr (std::is_enum_v<typename T::value_type>) {
-    using Choice = typename T::value_type;
+    using Choice = T::value_type;
     return add_choice<Choice>(app, name, option, std::span<const Choice>(choices_for(Choice{})), help);
   } else {
     sy::fail(name, "this option has flags of its own");

@@ -228,7 +228,7 @@ struct DistillCommand : RunCommand {
     start();
     for (const char* flag : flags_without_effect)
       sy::require(flags->count(flag) == 0, flag, "the student is dense, and the teacher is not trained");
-    train_from(source, [&](auto trained) {
+    train_from(source, [&](const auto& trained) {
       sy::require(!optimizer.new_weights_rate || sy::summarize(trained.options()).expert_parameters > 0,
                   "--new-weights-rate", "the teacher is dense, so the student has no new weights");
       return sy::distillation_job(trained, teacher_share, *context);

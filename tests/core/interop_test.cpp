@@ -17,7 +17,7 @@ void check_rows(const Data& data, const Source& source, Read read, const Values&
   const std::span memory(source.data(), static_cast<std::size_t>(source.size()));
   const auto is_first = [&](const float& value) { return &value == rows.view().data; };
   CHECK(values_of(rows.view()) == expected);
-  CHECK(std::any_of(memory.begin(), memory.end(), is_first) == (read == Read::in_place));
+  CHECK(std::ranges::any_of(memory, is_first) == (read == Read::in_place));
 }
 
 TEST_CASE("a pointer or a temporary span is viewed as a matrix") {

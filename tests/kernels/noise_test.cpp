@@ -20,9 +20,9 @@ constexpr Index draws = 100'000;
 
 TEST_CASE("dropout zeroes its share of features and scales up the rest") {
   const Values factors = noise_factors(kernels::dropout(0.75, RandomStream(1)), draws);
-  const Index zeros = std::count(factors.begin(), factors.end(), 0);
+  const Index zeros = std::ranges::count(factors, 0);
   CHECK(static_cast<double>(zeros) / draws == Approx(0.75).margin(0.006));
-  CHECK(std::count(factors.begin(), factors.end(), 4) == draws - zeros);
+  CHECK(std::ranges::count(factors, 4) == draws - zeros);
 }
 
 TEST_CASE("jitter is uniform around 1") {

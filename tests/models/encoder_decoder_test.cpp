@@ -212,6 +212,7 @@ TEST_CASE("one model serves many threads, with or without keeping activations") 
   List<Matrix<float>> results(4);
   {
     std::vector<std::jthread> callers;
+    callers.reserve(4);
     for (Index i = 0; i < 4; ++i) callers.emplace_back([&, i] { results[i] = logits(i, Keep::results); });
   }
   for (Index i = 0; i < 4; ++i) CHECK(difference(results[i], logits(i, Keep::activations)) == 0);

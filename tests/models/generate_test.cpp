@@ -91,7 +91,7 @@ TEST_CASE("the likeliest tokens are those of a full sort, with ties to the lowes
   List<float> logits(vocabulary);
   for (Index i = 0; i < vocabulary; ++i) logits[i] = static_cast<float>(RandomStream(3).below(200, i));
   List<Token> sorted(vocabulary);
-  std::iota(sorted.begin(), sorted.end(), 0);
+  std::ranges::iota(sorted, 0);
   std::ranges::sort(sorted, {}, [&](Token token) { return std::pair(-logits[token], token); });
   const Index count = GENERATE(1, 8, 2000);
   sorted.resize(std::min(count, vocabulary));
@@ -206,7 +206,7 @@ TEST_CASE("no method takes a banned token, and running out of tokens is an error
   List<Token> tokens = generate(storyteller(), prompt_ids[0], options);
   std::ranges::sort(tokens);
   List<Token> each_once(38);
-  std::iota(each_once.begin(), each_once.end(), 2);
+  std::ranges::iota(each_once, 2);
   CHECK(tokens == each_once);
   options.min_new_tokens = options.max_new_tokens = 39;
   CHECK_THROWS_WITH(generate(storyteller(), prompt_ids[0], options), names("every token is banned"));
@@ -217,6 +217,7 @@ TEST_CASE("several threads generate from one model at once") {
   List<List<Token>> texts(prompt_ids.size());
   {
     std::vector<std::jthread> threads;
+    threads.reserve(texts.size());
     for (Index p = 0; p < texts.size(); ++p)
       threads.emplace_back([&, p] { texts[p] = generate(model, prompt_ids[p], {.beams = 2}); });
   }

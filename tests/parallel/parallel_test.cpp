@@ -273,7 +273,7 @@ TEST_CASE("a tensor is gathered in stretches of bounded size") {
   detail::Gatherer(all, 80).gather(TensorView::of(values.view().block(piece.rows, piece.cols)), piece,
                                    [&](std::span<const std::byte> bytes) {
                                      CHECK(bytes.size() <= 80);
-                                     gathered.insert(gathered.end(), bytes.begin(), bytes.end());
+                                     gathered.append_range(bytes);
                                    });
   CHECK(std::ranges::equal(gathered, std::as_bytes(std::span(values.row(0), all.rank() == 0 ? 99 : 0))));
 }

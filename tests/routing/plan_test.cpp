@@ -105,7 +105,7 @@ void fill_plainly(const Scenario& scenario, const Matrix<double>& p, Range rows,
   const RoutingOptions& options = scenario.options;
   const auto ranked = [&](Index row, Index rank) {
     List<Index> experts(p.cols());
-    std::iota(experts.begin(), experts.end(), 0);
+    std::ranges::iota(experts, 0);
     std::ranges::sort(experts, {}, [&](Index e) { return std::pair(-p(row, e), e); });
     return experts[rank];
   };
@@ -165,7 +165,7 @@ TEST_CASE("any plan follows the rules of filling, and gives each served choice a
     }
     const Index served = std::accumulate(load.begin(), load.end(), Index{0});
     REQUIRE(statistics.load == load);
-    REQUIRE(*std::max_element(load.begin(), load.end()) <= groups * plan.capacity);
+    REQUIRE(*std::ranges::max_element(load) <= groups * plan.capacity);
     REQUIRE(served + statistics.dropped() == layout.tokens() * plan.top_k);
     REQUIRE(plan.slots() == (scenario.options.fixed_shape ? static_cast<Index>(statistics.slots) : served));
     dropped += statistics.dropped();
@@ -217,7 +217,7 @@ TEST_CASE("two members of a batch get the plan and statistics of one process") {
 
     List<Index> joined;
     for (const Routed& part : parts) {
-      joined.insert(joined.end(), part.plan.expert.begin(), part.plan.expert.end());
+      joined.append_range(part.plan.expert);
       REQUIRE(part.statistics.demand == whole.statistics.demand);
       REQUIRE(part.statistics.requests == whole.statistics.requests);
       REQUIRE(part.statistics.load == whole.statistics.load);

@@ -17,7 +17,7 @@ namespace {
 /// first, first + 1, …, 8, and the end token.
 List<Token> counting_from(Token first) {
   List<Token> tokens(9 - first);
-  std::iota(tokens.begin(), tokens.end(), first);
+  std::ranges::iota(tokens, first);
   tokens.push_back(LanguageOptions().tokens.end);
   return tokens;
 }

@@ -15,7 +15,7 @@ TEST_CASE("windows of next-token text have the ids of the whole text, each once"
   const Tokenizer tokenizer =
       (GENERATE(true, false) ? Tokenizer::bytes() : train_tokenizer(corpus, 50)).for_decoder();
   const List<Token> whole = tokenizer.encode(text + "\n");
-  REQUIRE(std::ranges::count(whole, tokenizer.end_id()) > 0);
+  REQUIRE(std::ranges::contains(whole, tokenizer.end_id()));
 
   const Dataset data = next_token_dataset(corpus, tokenizer, 100);
   Batch batch;

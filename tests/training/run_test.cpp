@@ -31,7 +31,7 @@ pid_t start_child(const std::function<void()>& body, const std::string& words = 
   try {
     body();
   } catch (const std::exception& error) {
-    _exit(std::string(error.what()).find(words) == std::string::npos ? 2 : 1);
+    _exit(std::string(error.what()).contains(words) ? 1 : 2);
   }
   _exit(0);
 }

@@ -121,10 +121,8 @@ class Matrix {
   [[nodiscard]] Shape shape() const { return shape_; }
   [[nodiscard]] MatrixView<T> view() { return {data(), rows(), cols()}; }
   [[nodiscard]] MatrixView<const T> view() const { return {data(), rows(), cols()}; }
-  [[nodiscard]] T* row(Index i) { return view().row(i); }
-  [[nodiscard]] const T* row(Index i) const { return view().row(i); }
-  T& operator()(Index i, Index j) { return row(i)[j]; }
-  const T& operator()(Index i, Index j) const { return row(i)[j]; }
+  [[nodiscard]] auto* row(this auto&& self, Index i) { return self.view().row(i); }
+  auto& operator()(this auto&& self, Index i, Index j) { return self.row(i)[j]; }
   operator MatrixView<T>() { return view(); }              // NOLINT(google-explicit-constructor)
   operator MatrixView<const T>() const { return view(); }  // NOLINT(google-explicit-constructor)
 

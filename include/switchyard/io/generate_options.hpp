@@ -32,9 +32,8 @@ inline bool leaves_text_alone(std::string_view key) {
   constexpr std::array parts{"cache",       "compile",      "assistant",   "output_",
                              "return_dict", "lookbehind",   "lookup",      "low_memory",
                              "chunk_size",  "max_matching", "_commit_hash"};
-  return key == "bos_token_id" || std::ranges::any_of(parts, [&](const char* part) {
-           return key.find(part) != std::string_view::npos;
-         });
+  return key == "bos_token_id" ||
+         std::ranges::any_of(parts, [&](const char* part) { return key.contains(part); });
 }
 
 /// Python takes 512.0 for 512, and a huge limit is a model's way to have none.

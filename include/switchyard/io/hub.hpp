@@ -24,8 +24,8 @@ inline std::string environment(const char* name) {
 inline bool is_hub_name(std::string_view name) {
   constexpr std::string_view letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-./";
   return !name.empty() && name.find_first_not_of(letters) == std::string_view::npos &&
-         std::ranges::count(name, '/') <= 1 && name.find("..") == std::string_view::npos &&
-         name.find_first_of("-./") != 0 && !name.ends_with('/');
+         std::ranges::count(name, '/') <= 1 && !name.contains("..") && name.find_first_of("-./") != 0 &&
+         !name.ends_with('/');
 }
 
 }  // namespace detail
@@ -45,7 +45,7 @@ inline std::filesystem::path hub_cache() {
 
 /// A folder of that name wins. Otherwise it is the cache's snapshot of the model's main branch.
 inline std::filesystem::path find_model(std::string_view folder_or_name) {
-  const std::string name(folder_or_name);
+  std::string name(folder_or_name);
   require(!name.empty(), "find_model", "expected a folder or a model's name, got an empty string");
   if (detail::is_folder(name)) return name;
   require(!detail::is_present(name), name,

@@ -16,7 +16,7 @@ inline RecordedRouting read_router_logits(const std::filesystem::path& logits_fi
     return detail::NamedArray::of(detail::NpyArray::read(file));
   };
   return detail::LogitsArray(read(logits_file), {Axis::batch, Axis::length, Axis::experts},
-                             mask_file ? std::optional(read(*mask_file)) : std::nullopt)
+                             mask_file.transform(read))
       .routing(0, 0, context);
 }
 

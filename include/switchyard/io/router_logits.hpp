@@ -117,7 +117,7 @@ inline List<RecordedLayer> read_recorded_layers(const LogitsFiles& given, const 
     require(!entries.empty(), file.string(), "it has a mask, and no logits");
     for (const detail::ArrayEntry& entry : entries) {
       const detail::NamedArray logits = entry.open();
-      require(entry.key.find("mask") == std::string::npos, logits.name,
+      require(!entry.key.contains("mask"), logits.name,
               "its name suggests a mask: call that mask or attention_mask, with 1 for a real token");
       const List<Axis> axes = detail::axes_of(logits, given, mask);
       const detail::LogitsArray array(logits, axes, mask);

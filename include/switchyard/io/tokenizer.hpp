@@ -86,7 +86,7 @@ class Tokenizer {
     // ByT5 alone adds no second EOS.
     if (is_bytes() && !ids.empty() && ids.back() == end_id()) return ids;
     ids.insert(ids.begin(), opening().begin(), opening().end());
-    ids.insert(ids.end(), closing().begin(), closing().end());
+    ids.append_range(closing());
     return ids;
   }
 

@@ -30,9 +30,9 @@ namespace detail {
 
 inline void require_rows(Offsets offsets, Index rows, Index other_rows, std::string_view operation) {
   require(rows == other_rows, operation, "expected two matrices of ", rows, " rows, got one of ", other_rows);
-  require(!offsets.empty() && offsets.front() == 0 && offsets.back() == rows &&
-              std::is_sorted(offsets.begin(), offsets.end()),
-          operation, "offsets must rise from 0 to the number of rows, ", rows);
+  require(
+      !offsets.empty() && offsets.front() == 0 && offsets.back() == rows && std::ranges::is_sorted(offsets),
+      operation, "offsets must rise from 0 to the number of rows, ", rows);
 }
 
 /// Only the tokens are copied for a task, so wide tasks waste least, and a worker's next one may find them

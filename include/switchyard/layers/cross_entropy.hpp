@@ -14,7 +14,7 @@ namespace switchyard {
 inline constexpr Token ignored_label = -100;
 
 inline Index count_labels(std::span<const Token> labels) {
-  return std::ssize(labels) - std::count(labels.begin(), labels.end(), ignored_label);
+  return std::ssize(labels) - std::ranges::count(labels, ignored_label);
 }
 
 struct CrossEntropy {

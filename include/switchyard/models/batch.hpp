@@ -45,7 +45,7 @@ struct TokenSequences {
       sequence = sequence.subspan(1);
     }
     require_sequence_length(std::ssize(sequence), "input");
-    ids.insert(ids.end(), sequence.begin(), sequence.end());
+    ids.append_range(sequence);
     layout.add_sequence(std::ssize(sequence), mask.empty() ? nullptr : mask.data());
   }
 };
@@ -74,7 +74,7 @@ struct Batch {
     while (!target.empty() && target.back() == ignored_label) target = target.first(target.size() - 1);
     require_sequence_length(std::ssize(target), "target");
     inputs.add(input, input_mask);
-    labels.insert(labels.end(), target.begin(), target.end());
+    labels.append_range(target);
     Token previous = pad_token;
     for (const Token label : target) {
       decoder_inputs.ids.push_back(previous);
@@ -90,8 +90,8 @@ struct Batch {
     require_sequence_length(length, "text");
     List<Token>& ids = decoder_inputs.ids;
     const Index first_label = ids.size() + std::ssize(prompt);
-    ids.insert(ids.end(), prompt.begin(), prompt.end());
-    ids.insert(ids.end(), target.begin(), target.end());
+    ids.append_range(prompt);
+    ids.append_range(target);
     for (Index next = labels.size() + 1; next <= ids.size(); ++next)
       labels.push_back(next >= first_label && next < ids.size() ? ids[next] : ignored_label);
     decoder_inputs.layout.add_sequence(length);

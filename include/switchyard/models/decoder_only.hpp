@@ -20,7 +20,7 @@ inline ModelOptions decoder_only_options(Index vocabulary, BlockOptions block, I
   block.attention.rotary_base = block.attention.rotary_base.value_or(10'000);
   block.attention.divides_scores = true;
   List<Index> sparse(block.experts ? blocks : 0);
-  std::iota(sparse.begin(), sparse.end(), 0);
+  std::ranges::iota(sparse, 0);
   return {.vocabulary = vocabulary,
           .block = block,
           .decoder = {blocks, sparse},

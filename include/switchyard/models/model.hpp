@@ -30,8 +30,8 @@ Losses losses_of(const auto& pass, const CrossEntropy& cross_entropy, const Rout
 /// A Module that gives a batch's losses, with or without their gradients. For a loss of the caller's own, its
 /// forward pass leaves in `pass` a row of logits for each label, and backward_from() takes their gradient.
 template <class Model>
-concept TrainableModel = requires(const Model& model, const Batch& batch, typename Model::Pass& pass,
-                                  typename Model::Weights& gradients, Context& context) {
+concept TrainableModel = requires(const Model& model, const Batch& batch, Model::Pass& pass,
+                                  Model::Weights& gradients, Context& context) {
   { model.loss(batch, pass, context) } -> std::same_as<Losses>;
   {
     model.loss_and_gradients(batch, evaluation, pass, gradients, context, 1.0, nullptr)

@@ -50,7 +50,7 @@ struct ModelOptions {
   [[nodiscard]] bool is_sparse(Side side, Index number) const {
     const std::optional<List<Index>>& sparse = stack(side).sparse;
     if (!sparse) return block.experts && number % 2 == 1;
-    return std::find(sparse->begin(), sparse->end(), number) != sparse->end();
+    return std::ranges::contains(*sparse, number);
   }
 
   [[nodiscard]] Index switch_layers(Side side) const {

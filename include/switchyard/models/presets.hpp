@@ -35,7 +35,7 @@ inline List<Preset> presets() {
   xxl.tied_head = false;
   ModelOptions c = shape(2080, 6144, 30, 15, 2048);
   List<Index> every_block(c.encoder.blocks);
-  std::iota(every_block.begin(), every_block.end(), 0);
+  std::ranges::iota(every_block, 0);
   c.encoder.sparse = c.decoder.sparse = every_block;
   c.tied_head = false;
 

@@ -22,7 +22,7 @@ struct SpecialTokens {
   List<Token> other_ends{};  ///< as do these.
 
   [[nodiscard]] bool is_end(Token token) const {
-    return token == end || std::find(other_ends.begin(), other_ends.end(), token) != other_ends.end();
+    return token == end || std::ranges::contains(other_ends, token);
   }
 };
 

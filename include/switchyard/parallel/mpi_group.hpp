@@ -52,7 +52,7 @@ class MpiGroup final : public ProcessGroup {
       check(MPI_Exscan(MPI_IN_PLACE, values.data(), as_int(std::ssize(values)), MPI_INT64_T, MPI_SUM, comm_),
             "MPI_Exscan");
     }
-    if (rank_ == 0) std::fill(values.begin(), values.end(), 0);  // MPI leaves the first rank's undefined
+    if (rank_ == 0) std::ranges::fill(values, 0);  // MPI leaves the first rank's undefined
   }
 
   /// MPI counts in int, so the unit is a row: a message may pass 2 GiB, but not 2³¹ rows.

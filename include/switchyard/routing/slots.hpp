@@ -52,7 +52,7 @@ class SlotFiller {
   Index fill(Range rows, const TokenLayout& layout, const Capacity& capacity) {
     const Index waiting = queue_up(rows, layout);
     const Index room = capacity.per_expert(members_.total(waiting), lists_.width, options_.top_k);
-    std::fill(taken_.begin(), taken_.end(), 0);
+    std::ranges::fill(taken_, 0);
     round_ = 0;
     if (options_.filling != Filling::causal) {
       fill_round_by_round(waiting, room);
@@ -101,9 +101,9 @@ class SlotFiller {
         for (Index rank = ranks.begin; rank < ranks.end; ++rank) body(queue_[i] * options_.top_k + rank);
       }
     };
-    std::fill(demand_.begin(), demand_.end(), 0);
+    std::ranges::fill(demand_, 0);
     for_each_choice([&](Index choice) { ++demand_.data()[asked_by(choice)]; });
-    std::copy(demand_.begin(), demand_.end(), place_.begin());
+    std::ranges::copy(demand_, place_.begin());
     members_.sum_before(place_);
     members_.sum(demand_);
     for_each_choice([&](Index choice) {
@@ -167,7 +167,7 @@ class SlotFiller {
       if (turn == members_.rank()) {
         for (Index i = 0; i < waiting; ++i) take_best_free_slot(queue_[i], room);
       } else {
-        std::fill(taken_.begin(), taken_.end(), 0);
+        std::ranges::fill(taken_, 0);
       }
       members_.sum(taken_);  // hands this turn's counts to all
     }

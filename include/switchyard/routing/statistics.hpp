@@ -81,9 +81,7 @@ struct RoutingStatistics {
   }
 
  private:
-  [[nodiscard]] Index most_requests() const {
-    return requests.empty() ? 0 : *std::max_element(requests.begin(), requests.end());
-  }
+  [[nodiscard]] Index most_requests() const { return requests.empty() ? 0 : std::ranges::max(requests); }
   static double ratio(auto part, auto whole) {
     return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
   }
@@ -107,10 +105,10 @@ double entropy_of(const RouterPass<Real>& router, Index row, InstructionSet isa)
 inline Index largest_among(ProcessGroup& members, Index value, Context& context) {
   Scratch scratch = context.scratch();
   const std::span all(scratch.array<Index>(members.size()), static_cast<std::size_t>(members.size()));
-  std::fill(all.begin(), all.end(), 0);
+  std::ranges::fill(all, 0);
   all.data()[members.rank()] = value;
   members.sum(all);
-  return *std::max_element(all.begin(), all.end());
+  return std::ranges::max(all);
 }
 
 /// Adds the tokens that `router` has scored. Those from row 0 on start the sums anew.

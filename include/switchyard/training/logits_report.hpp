@@ -36,8 +36,7 @@ inline nlohmann::ordered_json logits_report(const List<RecordedLayer>& layers,
     return capacity_figures(capacity, question.group, pooled_at(capacity, all));
   };
   const auto highest = [&](const char* key) {
-    return *std::max_element(rows.begin(), rows.end(),
-                             [&](const auto& a, const auto& b) { return a[key] < b[key]; });
+    return *std::ranges::max_element(rows, [&](const auto& a, const auto& b) { return a[key] < b[key]; });
   };
   const Capacity smallest = smallest_factor(all, question.limit.share, question.limit.like);
   nlohmann::ordered_json report = {{"calls", highest("calls")["calls"]},

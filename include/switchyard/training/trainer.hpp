@@ -65,8 +65,8 @@ template <ActivationScalar Scalar, TrainableModel Model = EncoderDecoder<Scalar>
 class Trainer {
  public:
   using Real = RealOf<Scalar>;
-  using Options = typename Model::Options;
-  using Weights = typename Model::Weights;
+  using Options = Model::Options;
+  using Weights = Model::Weights;
 
   /// From new weights.
   Trainer(const Options& model, const TrainerOptions& options, Context& context)
@@ -331,7 +331,7 @@ class Trainer {
   Model model_;
   Weights gradients_;
   Optimizer<Real> optimizer_;
-  typename Model::Pass pass_;
+  Model::Pass pass_;
   List<Batch> batches_;
 };
 

@@ -18,10 +18,9 @@ void use_the_rest(InstructionSet isa, std::byte* bytes, float* floats, Index cou
     V sum = sqrt(load<V>(floats, count)) + V::template load<std::int8_t>(bytes);
     sum.add_product(V::template load<bfloat16>(bytes, count), V::template load<float16>(bytes));
     sum.store(floats, count);
-    auto halves = reinterpret_cast<typename V::Integers>(sum.v);
+    auto halves = reinterpret_cast<V::Integers>(sum.v);
     join_halves(halves);
-    Target::store_low_bits(reinterpret_cast<std::int8_t*>(bytes),
-                           reinterpret_cast<typename V::Words>(halves));
+    Target::store_low_bits(reinterpret_cast<std::int8_t*>(bytes), reinterpret_cast<V::Words>(halves));
     Target::stream(floats + V::lanes, sum.v);
   });
 }

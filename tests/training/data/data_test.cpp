@@ -43,7 +43,7 @@ TEST_CASE("span corruption turns 568 tokens into 512 inputs and 114 targets") {
   const SpanCorruption corruption;
   REQUIRE(corruption.raw_length(512) == 568);
   List<Token> tokens(568);
-  std::iota(tokens.begin(), tokens.end(), 2);
+  std::ranges::iota(tokens, 2);
   Batch batch;
   corruption.add_to(batch, tokens, counting_down_from(32099), RandomStream(GENERATE(1U, 2U, 3U)));
   CHECK(batch.inputs.ids.size() == 512);
@@ -85,7 +85,7 @@ TEST_CASE("a shuffle is a permutation, and a split shares no example") {
     for (const Dataset* part : {&split.training, &split.heldout}) {
       for (Index i = 0; i < part->size; ++i) part->add(i, {}, unused);
     }
-    CHECK(std::equal(asked.begin(), asked.end(), seen.begin(), seen.end()));
+    CHECK(std::ranges::equal(asked, seen));
     CHECK(split.heldout.size == std::max<Index>(1, size / 20));
   }
 }

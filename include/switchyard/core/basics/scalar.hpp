@@ -8,6 +8,7 @@
 #include <cstring>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include <Eigen/Core>
 
@@ -77,7 +78,7 @@ constexpr decltype(auto) with_type(DType dtype, const Body& body) {
 constexpr Index size_of(DType dtype) {
   if (dtype == DType::int4) detail::refuse_plain_int4();
   constexpr std::array<std::uint8_t, 5> sizes{4, 2, 2, 8, 1};
-  return sizes[static_cast<std::size_t>(dtype)];
+  return sizes[std::to_underlying(dtype)];
 }
 
 constexpr std::string_view name_of(DType dtype) {

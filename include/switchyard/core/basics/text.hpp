@@ -18,7 +18,7 @@ namespace detail {
 struct Printable {
   template <class T>
   explicit Printable(const T& part)
-      : value(&part),
+      : value(static_cast<const void*>(&part)),
         print([](std::ostream& out, const void* erased) { out << *static_cast<const T*>(erased); }) {}
   template <std::size_t Size>
   explicit Printable(const char (&text)[Size]) : value(text), print(print_text) {}

@@ -21,7 +21,7 @@ class Stopwatch {
 
 inline double median(List<double> values) {
   require(!values.empty(), "median", "there are no values");
-  std::sort(values.begin(), values.end());
+  std::ranges::sort(values);
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 

@@ -25,7 +25,7 @@ class ProcessGroup {
   virtual void sum(std::span<double> /*values*/) {}
   virtual void sum(std::span<Index> /*values*/) {}
   /// Replaces each value by its sum over the members before this one.
-  virtual void sum_before(std::span<Index> values) { std::fill(values.begin(), values.end(), 0); }
+  virtual void sum_before(std::span<Index> values) { std::ranges::fill(values, 0); }
   /// Sends the next sent_rows[m] rows to each member m, and receives received_rows[m] from each, in order.
   virtual void all_to_all(const std::byte* sent, std::span<const Index> sent_rows, std::byte* received,
                           std::span<const Index> /*received_rows*/, Index row_bytes) {

@@ -69,13 +69,11 @@ class ControlGroups {
   [[gnu::cold, gnu::noinline]] GroupLimit tightest(const std::string& controller,
                                                    double (*limit_in)(const std::string&)) const {
     GroupLimit limit;
-    for (std::string_view rest = memberships_; rest.find('\n') != std::string_view::npos;
-         rest.remove_prefix(rest.find('\n') + 1)) {
+    for (std::string_view rest = memberships_; rest.contains('\n'); rest.remove_prefix(rest.find('\n') + 1)) {
       std::string_view line = rest.substr(0, rest.find('\n'));
       line.remove_prefix(line.find(':') + 1);
       const std::string controllers(line.substr(0, line.find(':')));
-      if (!controllers.empty() &&
-          concat(',', controllers, ',').find(concat(',', controller, ',')) == std::string::npos)
+      if (!controllers.empty() && !concat(',', controllers, ',').contains(concat(',', controller, ',')))
         continue;
       const std::string top = controllers.empty() ? mount_ : concat(mount_, '/', controller);
       for (std::string folder = concat(top, line.substr(line.find(':') + 1)); folder.size() >= top.size();

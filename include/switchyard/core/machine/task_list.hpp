@@ -25,7 +25,7 @@ class alignas(64) TaskList {
         task_(i, worker);
       } catch (...) {
         next_task_ = tasks_;
-        const std::lock_guard lock(mutex_);
+        const std::scoped_lock lock(mutex_);
         if (!error_ || i < failed_task_) {
           error_ = std::current_exception();
           failed_task_ = i;

@@ -73,7 +73,7 @@ class Workers {
   /// It ends every sleep, even if the job closes before a worker is up: more are likely to follow.
   void announce(std::int64_t job) {
     {
-      const std::lock_guard lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       open_job_ = job;
       for (Index i = 1; i < started_; ++i) {
         if (!worker(i).is_asleep) continue;

@@ -13,7 +13,7 @@ class DecoderFamily final : public Family {
   [[nodiscard]] NameStart name_start() const override { return {"model.", "layers."}; }
 
   [[nodiscard]] bool reads_key(const std::string& key) const override {
-    return default_keys(table_).contains(key) || std::ranges::count(other_decoder_keys, key) > 0;
+    return default_keys(table_).contains(key) || std::ranges::contains(other_decoder_keys, key);
   }
 
   [[nodiscard]] SpecialTokens read_tokens(const JsonObject& config) const override {

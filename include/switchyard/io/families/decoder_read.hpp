@@ -122,10 +122,10 @@ inline StackOptions read_stack(const JsonObject& keys, bool has_experts) {
   const Index step = read_size(keys, "decoder_sparse_step", 1);
   const nlohmann::json dense =
       keys.has("mlp_only_layers") ? keys.at("mlp_only_layers") : nlohmann::json::array();
-  if (!dense.is_array() || !std::all_of(dense.begin(), dense.end(), is_index))
+  if (!dense.is_array() || !std::ranges::all_of(dense, is_index))
     keys.refuse("mlp_only_layers", "a list of block numbers");
   for (Index i = 0; i < stack.blocks && has_experts; ++i) {
-    if ((i + 1) % step == 0 && std::count(dense.begin(), dense.end(), i) == 0) stack.sparse->push_back(i);
+    if ((i + 1) % step == 0 && !std::ranges::contains(dense, nlohmann::json(i))) stack.sparse->push_back(i);
   }
   return stack;
 }

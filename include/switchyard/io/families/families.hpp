@@ -11,7 +11,7 @@ namespace detail {
 
 /// Null for a type that we do not know.
 inline std::unique_ptr<const Family> find_family(std::string_view model_type) {
-  if (std::ranges::count(T5Family::model_types, model_type) > 0) return std::make_unique<T5Family>();
+  if (std::ranges::contains(T5Family::model_types, model_type)) return std::make_unique<T5Family>();
   const auto* const table = std::ranges::find(decoder_tables, model_type, &DecoderTable::model_type);
   return table == decoder_tables.end() ? nullptr : std::make_unique<DecoderFamily>(*table);
 }
@@ -52,21 +52,21 @@ inline std::vector<std::string> decoder_families() {
 inline ModelOptions in_family(std::string_view model_type, const ModelOptions& sizes) {
   const auto* const table =
       std::ranges::find(detail::decoder_tables, model_type, &detail::DecoderTable::model_type);
-  require(std::ranges::count(decoder_families(), model_type) > 0, "family", "expected ",
+  require(std::ranges::contains(decoder_families(), model_type), "family", "expected ",
           listed(decoder_families(), " or "), ", got ", model_type);
   const BlockOptions& block = sizes.block;
-  nlohmann::json config = {{"vocab_size", sizes.vocabulary},
-                           {"hidden_size", block.d_model},
-                           {"intermediate_size", block.d_ff},
-                           {"moe_intermediate_size", block.d_ff},
-                           {"shared_expert_intermediate_size", block.d_ff},
-                           {"num_hidden_layers", sizes.decoder.blocks},
-                           {"num_attention_heads", block.heads},
-                           {"num_key_value_heads", block.heads},
-                           {"head_dim", block.d_kv},
-                           {"attention_multiplier", 1 / std::sqrt(block.d_kv)},
-                           {table->experts_key, block.experts.value_or(1)},
-                           {"num_experts_per_tok", 2}};
+  const nlohmann::json config = {{"vocab_size", sizes.vocabulary},
+                                 {"hidden_size", block.d_model},
+                                 {"intermediate_size", block.d_ff},
+                                 {"moe_intermediate_size", block.d_ff},
+                                 {"shared_expert_intermediate_size", block.d_ff},
+                                 {"num_hidden_layers", sizes.decoder.blocks},
+                                 {"num_attention_heads", block.heads},
+                                 {"num_key_value_heads", block.heads},
+                                 {"head_dim", block.d_kv},
+                                 {"attention_multiplier", 1 / std::sqrt(block.d_kv)},
+                                 {table->experts_key, block.experts.value_or(1)},
+                                 {"num_experts_per_tok", 2}};
   ModelOptions options = detail::read_decoder_keys(*table, {config, std::string(model_type)});
   // A new router needs what a trained one does without: its capacity, its jitter and its balancing loss.
   options.block.routing = {.top_k = 2, .renormalize = options.block.routing.renormalize};

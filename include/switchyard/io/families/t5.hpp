@@ -15,7 +15,7 @@ class T5Family final : public Family {
   [[nodiscard]] NameStart name_start() const override { return {}; }
 
   [[nodiscard]] bool reads_key(const std::string& key) const override {
-    bool is_option = std::ranges::count(t5_weight_keys, key) > 0;
+    bool is_option = std::ranges::contains(t5_weight_keys, key);
     const ModelOptions unused;
     for_each_t5_key(unused, [&](const char* name, auto...) { is_option = is_option || key == name; });
     return is_option;
@@ -62,8 +62,7 @@ class T5Family final : public Family {
     if (writes_head_as_copy(options)) names.embedding.emplace_back(head_name);
     // In an untied Switch model, transformers 5 reads a table for each stack, and would invent a missing one.
     if (!options.tied_head && config["model_type"] == "switch_transformers")
-      names.embedding.insert(names.embedding.end(), stack_embedding_names.begin(),
-                             stack_embedding_names.end());
+      names.embedding.append_range(stack_embedding_names);
     return names;
   }
 

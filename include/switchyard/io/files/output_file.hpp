@@ -47,7 +47,7 @@ class OutputFile {
     return partial;
   }
 
-  static const std::filesystem::path& replaceable(const std::filesystem::path& path) {
+  static std::filesystem::path replaceable(std::filesystem::path path) {
     std::error_code ignored;
     const auto status = std::filesystem::status(path, ignored);
     require(!exists(status) || is_regular_file(status), path.string(),

@@ -39,7 +39,7 @@ inline bool describes_weights(const std::string& key) {
   constexpr std::array names{
       "model_type",          "architectures",   "auto_map",    "switchyard", "dtype",       "torch_dtype",
       "quantization_config", "tokenizer_class", "hidden_size", "head_dim",   "pruned_heads"};
-  return std::ranges::count(names, key) > 0 ||
+  return std::ranges::contains(names, key) ||
          std::ranges::any_of(starts, [&](const char* start) { return key.starts_with(start); });
 }
 

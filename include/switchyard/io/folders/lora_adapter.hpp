@@ -81,7 +81,7 @@ inline void add_adapter_tensor(const StoredTensor& tensor, const NameStart& star
   constexpr std::string_view peft_prefix = "base_model.";  // the "model." behind it is gone already
   const std::string name =
       start.rooted(tensor.name.substr(tensor.name.starts_with(peft_prefix) ? peft_prefix.size() : 0));
-  require(name.find(".lora_embedding_") == std::string::npos, tensor.source(),
+  require(!name.contains(".lora_embedding_"), tensor.source(),
           "an adapter on an embedding, which several parts of the model share, is not merged");
   require(tensor.type.dtype && tensor.type.dtype != DType::int8, tensor.source(),
           "expected an adapter of floating-point values, got ", tensor.type.name);

@@ -27,7 +27,7 @@ class LoraConfig {
     for (const auto& item : config_.values().items()) {
       const nlohmann::json& value = item.value();
       const bool is_off = value.empty() || value == false;
-      if (!is_off && std::ranges::count(understood_keys, item.key()) == 0) refuse(item.key());
+      if (!is_off && !std::ranges::contains(understood_keys, item.key())) refuse(item.key());
     }
   }
 
@@ -45,7 +45,7 @@ class LoraConfig {
   [[nodiscard]] bool may_target(const std::string& module) const {
     if (!config_.has("target_modules") || !config_.at("target_modules").is_array()) return true;
     const nlohmann::json& targets = config_.at("target_modules");
-    return std::any_of(targets.begin(), targets.end(), [&](const nlohmann::json& target) {
+    return std::ranges::any_of(targets, [&](const nlohmann::json& target) {
       return target.is_string() && ends_with_parts(module, target.get<std::string>());
     });
   }

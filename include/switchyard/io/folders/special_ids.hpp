@@ -13,7 +13,7 @@ inline const char* start_id_key(bool is_decoder_only) {
 inline nlohmann::json special_ids_json(const SpecialTokens& tokens, bool is_decoder_only) {
   const auto id = [](Token token) { return token == no_token ? nlohmann::json() : nlohmann::json(token); };
   std::vector<Token> ends{tokens.end};
-  ends.insert(ends.end(), tokens.other_ends.begin(), tokens.other_ends.end());
+  ends.append_range(tokens.other_ends);
   return {{start_id_key(is_decoder_only), id(tokens.start)},
           {"eos_token_id", ends.size() > 1 ? nlohmann::json(ends) : id(tokens.end)},
           {"pad_token_id", id(tokens.pad)}};
@@ -25,7 +25,7 @@ inline SpecialTokens read_special_ids(const JsonObject& file, SpecialTokens toke
     if (!file.has(key)) return;
     const nlohmann::json& given = file.at(key);
     if (given.empty() || given.is_object() || (given.size() > 1 && others == nullptr) ||
-        !std::all_of(given.begin(), given.end(), is_index))
+        !std::ranges::all_of(given, is_index))
       file.refuse(key, others == nullptr ? "one token id" : "a token id, or a list of them");
     first = given.front().get<Token>();
     if (others != nullptr) others->assign(std::next(given.begin()), given.end());

@@ -68,8 +68,7 @@ inline std::set<std::string> likely_weight_files(const std::filesystem::path& fo
 /// Only the name is judged. The shard may still be a link, as every file in the Hugging Face cache is.
 inline bool stays_inside(const std::string& name) {
   const std::filesystem::path path(name);
-  return !name.empty() && name.find('\0') == std::string::npos && !path.has_root_path() &&
-         std::find(path.begin(), path.end(), "..") == path.end();
+  return !name.empty() && !name.contains('\0') && !path.has_root_path() && !std::ranges::contains(path, "..");
 }
 
 /// A shard without a wanted tensor is not opened, and need not be there.
@@ -87,7 +86,7 @@ inline WeightFiles read_shards(const std::filesystem::path& index, ReadWeights r
     const std::filesystem::path path = index.parent_path() / shard;
     require(is_present(path), index.string(), "the shard ", shard, " is missing");
     const WeightFiles part = read(path);
-    files.notes.insert(files.notes.end(), part.notes.begin(), part.notes.end());
+    files.notes.append_range(part.notes);
     for (const auto& [name, tensor] : part.tensors) {
       const auto [first, is_new] = all.emplace(name, tensor);
       if (!is_new && !first->second.equals(tensor)) {
@@ -145,7 +144,7 @@ inline WeightFiles map_weight_files(const std::filesystem::path& folder, const J
                                     const detail::NameStart& start = {}, detail::NameFilter wanted = {}) {
   WeightFiles files = detail::map_preferred_weights(folder, config, wanted);
   for (const auto& [name, tensor] : files.tensors) {
-    if (name.find(".lora_") == std::string::npos) continue;
+    if (!name.contains(".lora_")) continue;
     fail(tensor.source(), "the weights have an adapter's tensors among them, without its settings: ",
          "save the model after peft's merge_and_unload()");
   }

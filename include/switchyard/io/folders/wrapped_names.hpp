@@ -32,7 +32,7 @@ inline std::string unwrapped_name(std::string_view name, std::set<std::string>& 
   std::string plain;
   for (std::size_t dot = 0; (dot = name.find('.')) != std::string_view::npos; name.remove_prefix(dot + 1)) {
     const std::string_view part = name.substr(0, dot + 1);
-    if (std::ranges::count(wrapper_parts, part) > 0) {
+    if (std::ranges::contains(wrapper_parts, part)) {
       removed.emplace(part);
     } else {
       plain += part;

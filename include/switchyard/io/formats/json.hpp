@@ -121,7 +121,7 @@ class JsonObject {
 
   [[nodiscard]] List<Index> indices(const std::string& key) const {
     const nlohmann::json& list = at(key);
-    if (!list.is_array() || !std::all_of(list.begin(), list.end(), detail::is_index))
+    if (!list.is_array() || !std::ranges::all_of(list, detail::is_index))
       refuse(key, "a list of whole numbers");
     return list.get<std::vector<Index>>();
   }

@@ -211,7 +211,7 @@ class Pickle {
     if (target.kind == Kind::other) return;
     require(target.kind == kind && (kind == Kind::sequence || items.size() % 2 == 0), source_,
             "the pickle is damaged: it changes something that is no list or dictionary");
-    target.items.insert(target.items.end(), items.begin(), items.end());
+    target.items.append_range(items);
   }
 
   void remember(Index key) { memo_[key] = top(); }

@@ -64,7 +64,7 @@ inline StateDict find_state_dict(const Pickle& pickle, const std::string& file) 
     const std::string_view key = pickle.name(items[i], "a key");
     if (keys.size() < most_listed) keys += concat(keys.empty() ? "" : ", ", key);
     is_checkpoint = is_checkpoint || pickle.kind_of(items[i + 1]) == Kind::dictionary ||
-                    std::ranges::count(state_dict_keys, key) > 0;
+                    std::ranges::contains(state_dict_keys, key);
   }
   require(!is_checkpoint, file,
           "this is a training checkpoint with no dictionary of tensors under state_dict, ",

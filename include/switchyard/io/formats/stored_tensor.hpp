@@ -70,7 +70,7 @@ inline Index bytes_of(const ElementType& type, const List<Index>& shape, std::st
       fail(source, "the shape ", shape_text(shape), " is negative or too large");
     }
   }
-  return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
+  return std::ranges::contains(shape, 0) ? 0 : bytes;
 }
 
 /// The form of a packed matrix.

@@ -56,7 +56,7 @@ inline TorchView torch_view(const Pickle& pickle, Index key, Index value, const 
   };
 
   const PickleValue* call = &pickle.as(Kind::call, value, what);
-  if (std::ranges::count(tensor_wrappers, call->text) > 0) {
+  if (std::ranges::contains(tensor_wrappers, call->text)) {
     check(!tuple(call->items[0]).empty());
     call = &pickle.as(Kind::call, tuple(call->items[0])[0], what);
   }

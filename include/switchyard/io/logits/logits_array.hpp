@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
 
 #include <switchyard/io/logits/named_array.hpp>
 #include <switchyard/routing/recorded.hpp>
@@ -15,7 +16,7 @@ enum class Axis : std::uint8_t { layers, calls, batch, length, tokens, experts }
 
 constexpr std::string_view name_of(Axis axis) {
   constexpr std::array names{"layers", "calls", "batch", "length", "tokens", "experts"};
-  return names[static_cast<std::size_t>(axis)];
+  return names[std::to_underlying(axis)];
 }
 
 constexpr std::array<Axis, 6> choices_for(Axis /*kind*/) {

@@ -42,12 +42,11 @@ struct Bfloat16Words {
   /// As bits: to a float operation, a word may look subnormal.
   template <class V>
   SWITCHYARD_INLINE static V broadcast(const float& pair) {
-    return {reinterpret_cast<typename V::Reals>(std::bit_cast<std::uint32_t>(pair) | typename V::Words{})};
+    return {reinterpret_cast<V::Reals>(std::bit_cast<std::uint32_t>(pair) | typename V::Words{})};
   }
   template <class V>
   SWITCHYARD_INLINE static void add_product(V& sum, const V& a, const V& b) {
-    add_bfloat16_pairs(sum.v, reinterpret_cast<typename V::Words>(a.v),
-                       reinterpret_cast<typename V::Words>(b.v));
+    add_bfloat16_pairs(sum.v, reinterpret_cast<V::Words>(a.v), reinterpret_cast<V::Words>(b.v));
   }
 
   /// Whether in_rows() can take these values.
@@ -107,7 +106,7 @@ struct Bfloat16Words {
     vectorized(isa, [from, to]<class Target>(Target) SWITCHYARD_INLINE {
       if constexpr (runs_on<Target>) {
         using V = Vec<Target, float>;
-        using Bits = typename V::Words;
+        using Bits = V::Words;
         const Index row_bytes = from.stride * Index{sizeof(Stored)};
         for (Index i = 0; i < from.rows; i += 2) {
           const std::byte* const row = from.data + i * row_bytes;
@@ -124,10 +123,9 @@ struct Bfloat16Words {
             } else {
               using Halves = Vec<Target, std::uint16_t>;
               round_to_pairs(pairs, low, high);
-              pairs =
-                  reinterpret_cast<Bits>(Halves{reinterpret_cast<typename Halves::Reals>(pairs)}.zipped().v);
+              pairs = reinterpret_cast<Bits>(Halves{reinterpret_cast<Halves::Reals>(pairs)}.zipped().v);
             }
-            return V{reinterpret_cast<typename V::Reals>(pairs & kept)};
+            return V{reinterpret_cast<V::Reals>(pairs & kept)};
           });
         }
       }

@@ -68,7 +68,7 @@ inline void pack_nibbles(InstructionSet isa, const float* columns, std::byte* li
           SWITCHYARD_UNROLL for (int k = 0; k < per_word; ++k) {
             typename V::Integers nibbles;
             detail::nearest_nibbles(nibbles, load<V>(x + (first + k) * line_words) * steps);
-            words |= reinterpret_cast<typename V::Words>(nibbles) << (k % 4 * 8 + k / 4 * 4);
+            words |= reinterpret_cast<V::Words>(nibbles) << (k % 4 * 8 + k / 4 * 4);
           }
           const Index line = 1 + (group * Nibbles::group + first) / per_word;
           std::memcpy(lines + line * line_bytes + lane * word_bytes, &words, sizeof words);

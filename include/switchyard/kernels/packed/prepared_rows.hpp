@@ -19,7 +19,7 @@ struct alignas(line_bytes) PreparedRow {
   static constexpr Index size = values_in_block<typename Arithmetic::Stored>;
   static constexpr Index runs = size / Arithmetic::run;
 
-  typename Arithmetic::Value values[size];
+  Arithmetic::Value values[size];
   // These turn each run's integer sums back into floats. They also spread the rows over the cache's sets.
   float scales[runs];
   /// −offset · Σ values, modulo 2³². A sum that starts here ends without the offset.
@@ -33,8 +33,8 @@ namespace detail {
 template <class Target, class Arithmetic, class X>
 SWITCHYARD_INLINE inline void round_runs(const X* from, Index size, PreparedRow<Arithmetic>& row) {
   using V = Vec<Target, float>;
-  using Bits = typename V::Words;
-  using Value = typename Arithmetic::Value;
+  using Bits = V::Words;
+  using Value = Arithmetic::Value;
   constexpr Index run = Arithmetic::run;
   constexpr auto limit = static_cast<float>(std::numeric_limits<Value>::max());
   constexpr float below_limit = limit * (1 - 0x1p-21F);  // so that no rounding mode goes past it
@@ -81,11 +81,10 @@ SWITCHYARD_INLINE inline void round_runs(const X* from, Index size, PreparedRow<
           sums += rounded;
           Target::store_low_bits(row.values + j, rounded);
         });
-      each[r].v = reinterpret_cast<typename V::Reals>(sums);
+      each[r].v = reinterpret_cast<V::Reals>(sums);
     }
     V::reduce_each(each, [](const V& a, const V& b) SWITCHYARD_INLINE {
-      return V{
-          reinterpret_cast<typename V::Reals>(reinterpret_cast<Bits>(a.v) + reinterpret_cast<Bits>(b.v))};
+      return V{reinterpret_cast<V::Reals>(reinterpret_cast<Bits>(a.v) + reinterpret_cast<Bits>(b.v))};
     });
     const Bits starts = reinterpret_cast<Bits>(each[0].v) * (0U - Arithmetic::offset) &
                         (std::same_as<Arithmetic, NibblePairs> ? 0xFFFFU : ~0U);
@@ -100,7 +99,7 @@ template <class Arithmetic, class X>
 void prepare_rows(InstructionSet isa, MatrixView<const X> x, PreparedRow<Arithmetic>* rows) {
   vectorized(isa, [x, rows]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, float>;
-    using Value = typename Arithmetic::Value;
+    using Value = Arithmetic::Value;
     if constexpr (Arithmetic::template runs_on<Target>) {
       for (Index i = 0; i < x.rows; ++i) {
         const X* const from = x.row(i);

@@ -31,7 +31,7 @@ void rows_to_lines(InstructionSet isa, const TensorView& rows, std::byte* lines,
         SWITCHYARD_UNROLL for (int k = 0; k < V::lanes; ++k) {
           if (k * word_bytes < count)
             V::store_lanes(lines + (j / word_bytes + k) * line_bytes + i * word_bytes,
-                           reinterpret_cast<typename V::Words>(square[k].v) ^ offsets, V::lanes);
+                           reinterpret_cast<V::Words>(square[k].v) ^ offsets, V::lanes);
         }
       }
     });

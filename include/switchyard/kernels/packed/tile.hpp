@@ -52,7 +52,7 @@ template <class Arithmetic, class Target, class Sums, int Rows, int Vectors>
 SWITCHYARD_INLINE inline void add_line(Sums (&sums)[Rows][Vectors], const std::byte* x, const std::byte* line,
                                        Index panel_bytes, int part) {
   using V = Vec<Target, float>;
-  using Vector = typename V::Words;
+  using Vector = V::Words;
   const auto load_token = [&](Vector& values, int i) SWITCHYARD_INLINE {
     std::uint32_t word = 0;
     std::memcpy(&word, x + i * Index{sizeof(PreparedRow<Arithmetic>)}, sizeof word);

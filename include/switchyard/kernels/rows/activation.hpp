@@ -39,7 +39,7 @@ void relu_rows(InstructionSet isa, MatrixView<Scalar> h) {
           using Bits = Native<std::int16_t, per_vector>;
           auto bits = reinterpret_cast<Bits>(values.v);
           Target::if_greater(bits, Bits{} - 127, bits, Bits{}, bits);
-          values.v = reinterpret_cast<typename V::Reals>(bits);
+          values.v = reinterpret_cast<V::Reals>(bits);
         } else {
           values = max(V{}, values);
         }

@@ -28,7 +28,7 @@ struct Noise {
     typename V::Words bits;
     V::count_from(bits, static_cast<std::uint32_t>(first_feature + i));
     stream.hash_features(bits);
-    const auto top = reinterpret_cast<typename V::Integers>(bits);
+    const auto top = reinterpret_cast<V::Integers>(bits);
     const V uniform = V{__builtin_convertvector(top, typename V::Reals)} * Real{0x1p-24};
     const auto level = static_cast<Real>(rate);
     if (kind == Kind::jitter) return uniform * (2 * level) + (1 - level);

@@ -58,6 +58,7 @@ struct HeadRows {
           V values = load<V>(&from(i, k));
           if constexpr (parts == 2) {
             const V odd = load<V>(&from(i, size + k));
+            // NOLINTNEXTLINE(misc-redundant-expression): it overlooks the template arguments
             values = j == 2 * k ? V::template in_turn<0>(values, odd) : V::template in_turn<1>(values, odd);
           }
           values.store(&plain(i, j), plain.cols - j);
@@ -92,10 +93,10 @@ struct HeadRows {
     const auto spread = [](const void* from, V(&values)[parts]) SWITCHYARD_INLINE {
       values[0] = V::template load<Real>(from);
       if constexpr (parts == 2) {
-        auto words = reinterpret_cast<typename V::Words>(values[0].v);
-        values[0].v = reinterpret_cast<typename V::Reals>(words << 16);
+        auto words = reinterpret_cast<V::Words>(values[0].v);
+        values[0].v = reinterpret_cast<V::Reals>(words << 16);
         Target::keep_high_halves(words);
-        values[1].v = reinterpret_cast<typename V::Reals>(words);
+        values[1].v = reinterpret_cast<V::Reals>(words);
       }
     };
     Index k = 0;

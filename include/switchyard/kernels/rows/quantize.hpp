@@ -12,12 +12,12 @@ namespace switchyard::kernels {
 /// which NaN comes last. `a` has no sign.
 template <class Target, class V = Vec<Target, float>>
 SWITCHYARD_INLINE inline V larger_magnitude(const Vec<Target, float>& a, const Vec<Target, float>& b) {
-  using Integers = typename V::Integers;
+  using Integers = V::Integers;
   const auto first = reinterpret_cast<Integers>(a.v);
   const Integers second = reinterpret_cast<Integers>(b.v) & 0x7FFF'FFFF;
   Integers larger;
   Target::if_greater(larger, second, first, second, first);
-  return {reinterpret_cast<typename V::Reals>(larger)};
+  return {reinterpret_cast<V::Reals>(larger)};
 }
 
 /// The largest magnitude, or a NaN if there is one. Zeros must follow `values`, up to a multiple of 16.

@@ -159,7 +159,7 @@ SWITCHYARD_INLINE inline V load_pairs(const std::byte* from, Index count) {
     typename V::Words pairs;
     round_to_pairs(pairs, V::template load<float>(from, count),
                    count > V::lanes ? V::template load<float>(from + sizeof(V), count - V::lanes) : V{});
-    return {reinterpret_cast<typename V::Reals>(pairs)};
+    return {reinterpret_cast<V::Reals>(pairs)};
   }
 }
 

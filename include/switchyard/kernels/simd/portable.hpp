@@ -24,7 +24,7 @@ struct NativeVector {
   typedef T type __attribute__((vector_size(sizeof(T) * Lanes)));  // NOLINT(modernize-use-using)
 };
 template <class T, int Lanes>
-using Native = typename NativeVector<T, Lanes>::type;
+using Native = NativeVector<T, Lanes>::type;
 
 /// Any processor, through the compiler's vector extensions. The other targets replace what they do better.
 template <int Bytes, int Registers>

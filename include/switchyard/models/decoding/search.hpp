@@ -63,7 +63,7 @@ List<List<Token>> extend_each(Decoding& decoding, const TokenSequences& prompts,
       options.sampling ? sampling_streams(prompts, *options.sampling) : List<RandomStream>();
   List<List<Token>> texts(prompts.layout.sequences());
   List<Index> unfinished(texts.size());
-  std::iota(unfinished.begin(), unfinished.end(), 0);
+  std::ranges::iota(unfinished, 0);
   List<Token> latest(texts.size());
   for (Index position = 0; goes_on(unfinished.size(), context); ++position) {
     const auto logits = position == 0 ? decoding.start() : decoding.step(latest);

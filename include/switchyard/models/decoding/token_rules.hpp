@@ -88,7 +88,7 @@ class TokenRules {
   template <class Real>
   void penalize(List<Token> tokens, Real* logits, Real shift) const {
     std::ranges::sort(tokens);
-    tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+    tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
     const double penalty = options_.repetition_penalty;
     const double largest = kernels::hidden_score<Real> / -2;  // so that no penalty overflows or becomes a ban
     for (const Token token : tokens) {

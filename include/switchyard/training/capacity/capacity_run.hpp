@@ -39,7 +39,7 @@ struct CapacitySweep {
   [[nodiscard]] List<Capacity> with_baseline() const {
     require(!capacities.empty(), "capacity", "there is no capacity to compare");
     List<Capacity> all = capacities;
-    if (std::ranges::count(all, dropless()) == 0) all.push_back(dropless());
+    if (!std::ranges::contains(all, dropless())) all.push_back(dropless());
     return all;
   }
 };

@@ -82,7 +82,7 @@ List<CapacityRun> sweep_training_capacity(const ModelOptions& model, const Train
   std::mutex reporting;
   const auto train_until = [&](Index last, Index run, Trainer<Scalar>& trainer) {
     const auto report = [&](const StepReport& step) {
-      const std::lock_guard one_at_a_time(reporting);
+      const std::scoped_lock one_at_a_time(reporting);
       if (sweep.on_step) sweep.on_step(run, step);
     };
     try {

@@ -54,8 +54,7 @@ class Corpus {
   /// Any number of threads may read at once.
   [[nodiscard]] std::string read(Range bytes) const {
     std::string text;
-    auto chunk = std::partition_point(chunks_.begin(), chunks_.end(),
-                                      [&](const Chunk& c) { return c.end <= bytes.begin; });
+    auto chunk = std::ranges::partition_point(chunks_, [&](const Chunk& c) { return c.end <= bytes.begin; });
     for (Index at = bytes.begin; at < bytes.end && chunk != chunks_.end(); at = chunk++->end) {
       const Index start = chunk == chunks_.begin() ? 0 : chunk[-1].end;
       const std::string whole = clean_chunk(sources_[chunk->source], chunk->number);

@@ -41,7 +41,7 @@ struct DataSplit {
 /// Where position `i` goes in a random order of `size` things, without a table: a Feistel network permutes
 /// the next power of four, and is applied again until it lands below `size`.
 inline Index shuffled(Index i, Index size, RandomStream order) {
-  const int half_bits = (static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size))) + 1) / 2;
+  const int half_bits = (std::bit_width(static_cast<std::uint64_t>(size)) + 1) / 2;
   const Index half = Index{1} << half_bits;
   do {
     Index left = i / half;

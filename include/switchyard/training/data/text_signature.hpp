@@ -39,7 +39,7 @@ inline void require_plain_text(std::string_view start, std::string_view file) {
           "is a Git LFS pointer, not the file itself: run `git lfs pull` in its folder");
   require(!start.starts_with("\xFF\xFE") && !start.starts_with("\xFE\xFF"), file,
           "is UTF-16: save it as UTF-8");
-  require(start.find('\0') == std::string_view::npos, file,
+  require(!start.contains('\0'), file,
           "has a NUL byte near its start, so it is not UTF-8 text: if it is compressed, unpack it first");
 }
 

@@ -33,7 +33,7 @@ struct UnknownText {
     tokens += std::ssize(ids);
     characters += count_characters(text);
     const std::optional<Token> unknown = tokenizer.unknown_id();
-    if (!unknown || std::ranges::count(ids, *unknown) == 0) return;
+    if (!unknown || !std::ranges::contains(ids, *unknown)) return;
     for (const std::string& run : tokenizer.unknown_runs(text)) {
       ++unknown_tokens;
       unknown_characters += count_characters(run);

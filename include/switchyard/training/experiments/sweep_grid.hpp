@@ -100,7 +100,7 @@ struct SweepGrid {
         setting = {.precision = std::min(setting.precision, Precision::selective),
                    .initial_scale = setting.initial_scale};
       }
-      if (std::ranges::find(distinct, setting) == distinct.end()) distinct.push_back(setting);
+      if (!std::ranges::contains(distinct, setting)) distinct.push_back(setting);
     }
     return distinct;
   }

@@ -20,7 +20,7 @@ inline bool gives_target_away(const Table& table, Index column, Index target, co
     const std::string_view text = trimmed(text_in(row, column));
     const auto contains = [&](Index other) {
       const std::string_view part = trimmed(text_in(row, other));
-      return other != column && !part.empty() && text.find(part) != std::string_view::npos;
+      return other != column && !part.empty() && text.contains(part);
     };
     return contains(target) &&
            (text.ends_with(trimmed(text_in(row, target))) || std::ranges::any_of(others, contains));

@@ -22,7 +22,7 @@ inline std::string plain_name(std::string_view name) {
 
 /// `words` has a space on both sides of each.
 inline bool is_among(std::string_view words, std::string_view name) {
-  return words.find(" " + plain_name(name) + " ") != std::string_view::npos;
+  return words.contains(" " + plain_name(name) + " ");
 }
 
 /// The runs of ASCII letters. A capital after a small letter begins one, as in targetText.

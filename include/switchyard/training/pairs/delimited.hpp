@@ -41,7 +41,7 @@ inline DelimitedRows read_delimited(std::string_view text, char separator, Quoti
   };
   const auto on_row = [](int /*terminator*/, void* state) {
     auto& [result, row] = *static_cast<Reader*>(state);
-    if (!std::all_of(row.fields.begin(), row.fields.end(), is_blank)) result.rows.push_back(std::move(row));
+    if (!std::ranges::all_of(row.fields, is_blank)) result.rows.push_back(std::move(row));
     row = {};
   };
   csv_parser parser{};

@@ -32,7 +32,7 @@ inline Table rows_below(const HeaderRow& header, std::string_view text, char sep
         "a quotation mark is unclosed, has a space outside it, or is inside a field without being doubled");
   }
   const auto has_swallowed_rows = [](const std::string& field) {
-    return field.find('\n') != std::string::npos && field.find('\t') != std::string::npos;
+    return field.contains('\n') && field.contains('\t');
   };
   Table table{.names = column_names(header.fields), .header_line = header.line};
   for (DelimitedRow& row : read.rows) {
@@ -68,8 +68,7 @@ inline Table read_delimited_table(std::string_view text, char usual, const PairC
   // The fields of a sound file may hold the other separators.
   const std::string_view first_line = text.substr(0, text.find('\n'));
   for (const char separator : {',', ';', '\t'}) {
-    if (first_line.find(usual) == std::string_view::npos)
-      refuse_unknown_header(text, separator, columns, file);
+    if (!first_line.contains(usual)) refuse_unknown_header(text, separator, columns, file);
   }
   require(columns.input.empty() && columns.target.empty(), file, "no header has the columns that were named");
   Table table = rows_below({}, text, usual, file);

@@ -36,7 +36,7 @@ inline List<std::string> column_names(const List<std::string>& fields) {
 
 inline bool is_spaced(std::string_view header, char separator) {
   return separator != '\t' && header.find(std::string{separator, ' '}) == header.find(separator) &&
-         header.find(std::string{' ', separator}) == std::string_view::npos;
+         !header.contains(std::string{' ', separator});
 }
 
 /// The first row that names an input and a target. Rows above it are a title.
@@ -75,7 +75,7 @@ inline std::string_view bare_name(std::string_view field) {
 inline bool could_be_name(std::string_view field) {
   field = trimmed(field);
   const auto fits = [](char c) {
-    return is_letter(c) || is_digit(c) || std::string_view(" _-./()").find(c) != std::string_view::npos;
+    return is_letter(c) || is_digit(c) || std::string_view(" _-./()").contains(c);
   };
   return !field.empty() && field.size() <= 40 && count_words(field) <= 3 && is_letter(field.front()) &&
          !field.ends_with('.') && std::ranges::all_of(field, fits);
@@ -91,10 +91,9 @@ inline bool stands_out(const List<DelimitedRow>& rows, Index first, Index column
   const auto is_unlike = [&](std::string_view value) {
     const bool is_class = std::ranges::count(values, value) >= 4;
     return is_class || !could_be_name(value) || count_words(value) > count_words(name) ||
-           value.size() > 2 * name.size() + 4 ||
-           (name.find('_') != std::string::npos && value.find('_') == std::string::npos);
+           value.size() > 2 * name.size() + 4 || (name.contains('_') && !value.contains('_'));
   };
-  return values.size() >= 2 && std::ranges::count(values, name) == 0 &&
+  return values.size() >= 2 && !std::ranges::contains(values, name) &&
          10 * std::ranges::count_if(values, is_unlike) >= 9 * values.size();
 }
 

@@ -31,7 +31,7 @@ struct NotedJson {
       if (letter == '"') in_string = !in_string;
       if (in_string) continue;
       if (letter == '{') object_lines.push_back(line);
-      if (std::string_view("-0123456789NI").find(letter) == std::string_view::npos) continue;
+      if (!std::string_view("-0123456789NI").contains(letter)) continue;
       const std::string_view word = json.substr(i, json.find_first_of(",]} \t\n", i + 1) - i);
       double ignored = 0;
       const char* end = word.data() + word.size();

@@ -63,7 +63,7 @@ inline List<Index> find_named(const List<std::string>& names, const List<std::st
   for (const std::string& name : wanted) {
     const List<Index> found = find(name);
     if (found.empty()) return {};
-    places.insert(places.end(), found.begin(), found.end());
+    places.append_range(found);
   }
   return places;
 }
@@ -75,7 +75,7 @@ struct ColumnChoice {
     if (!columns.target.empty()) target = find_named(names, columns.target);
     const auto usual = [&](const auto& is_usual, const List<Index>& taken) {
       return places_where(names.size(),
-                          [&](Index i) { return is_usual(names[i]) && std::ranges::count(taken, i) == 0; });
+                          [&](Index i) { return is_usual(names[i]) && !std::ranges::contains(taken, i); });
     };
     if (columns.input.empty()) input = usual(is_input_name, target);
     if (columns.target.empty()) target = usual(is_target_name, columns.input.empty() ? List<Index>{} : input);

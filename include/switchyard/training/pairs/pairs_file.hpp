@@ -69,7 +69,7 @@ inline std::string joined_text(const Table& table, const TableRow& row, const Li
 inline PairsFile pairs_of(const Table& table, const List<Index>& input, const List<Index>& target,
                           const std::string& file) {
   const auto is_unused = [&](Index i) {
-    return std::ranges::count(input, i) + std::ranges::count(target, i) == 0;
+    return !std::ranges::contains(input, i) && !std::ranges::contains(target, i);
   };
   PairsFile result{.title_lines = std::max<Index>(0, table.header_line - 1),
                    .input_columns = names_at(table.names, input),
@@ -107,7 +107,7 @@ inline PairsFile read_pairs(const std::filesystem::path& file, const PairColumns
     const std::string text = detail::read_utf8(file);
     if (is_json) {
       List<std::string> wanted = columns.input;
-      wanted.insert(wanted.end(), columns.target.begin(), columns.target.end());
+      wanted.append_range(columns.target);
       return detail::JsonTableReader::read(text, name, wanted);
     }
     require(extension == ".csv" || extension == ".tsv" || extension == ".tab" || extension == ".txt", name,

@@ -64,7 +64,7 @@ class CheckpointFolder {
 
   static bool has_file_named(const std::string& name) {
     return name == optimizer_file || name == superseded_file || name == state_file ||
-           std::ranges::count(model_files, name) > 0;
+           std::ranges::contains(model_files, name);
   }
 
   /// For training.json, once the other files are in `folder`.

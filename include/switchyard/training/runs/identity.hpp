@@ -65,7 +65,7 @@ inline void require_same_identity(const nlohmann::json& stored, const nlohmann::
     for (const auto& item : side->items()) {
       const bool differs =
           then.value(item.key(), nlohmann::json()) != now.value(item.key(), nlohmann::json());
-      if (differs && std::ranges::count(changed, item.key()) == 0) changed.push_back(item.key());
+      if (differs && !std::ranges::contains(changed, item.key())) changed.push_back(item.key());
     }
   }
   if (changed.empty()) return;

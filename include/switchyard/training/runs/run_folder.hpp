@@ -164,14 +164,14 @@ class RunFolder {
     return Stamp{status.st_dev, status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
   }
 
-  static const Path& made(const Path& path) {
+  static Path made(Path path) {
     make_writable_folder(path);
     require_no_adapter(path);
     return path;
   }
 
   static bool is_among(const std::string& name, std::span<const char* const> names) {
-    return std::ranges::count(names, name) > 0;
+    return std::ranges::contains(names, name);
   }
 
   /// In order, and none where there is no such folder.
@@ -179,7 +179,7 @@ class RunFolder {
     List<Path> entries;
     if (!is_directory(folder)) return entries;
     for (const auto& entry : std::filesystem::directory_iterator(folder)) entries.push_back(entry.path());
-    std::sort(entries.begin(), entries.end());
+    std::ranges::sort(entries);
     return entries;
   }
 

@@ -24,7 +24,7 @@ inline bool is_name_of_run_plot(const std::string& name) {
 /// By the attributes with which our drawings open, and by a label that only those of a run have.
 inline bool is_run_plot(const std::filesystem::path& file) {
   const MappedFile drawing(file);
-  const auto has = [&](std::string_view part) { return drawing.text().find(part) != std::string_view::npos; };
+  const auto has = [&](std::string_view part) { return drawing.text().contains(part); };
   return has("font-size=\"12\" fill=\"#333\">\n<title>") && (has(">training</text>") || has(">steps "));
 }
 
@@ -44,7 +44,7 @@ inline void write_run_plots(const std::filesystem::path& folder, const History& 
       plot.rows.push_back({concat("steps ", stretch.last_step - stretch.steps + 1, " to ", stretch.last_step),
                            stretch.demand[layer].tokens});
     }
-    std::replace_if(name.begin(), name.end(), [](char c) { return c == ' ' || c == '/'; }, '_');
+    std::ranges::replace_if(name, [](char c) { return c == ' ' || c == '/'; }, '_');
     write_file(folder / (load_plot_prefix + name + ".svg"), to_svg(plot));
   }
 }

@@ -56,7 +56,7 @@ inline void require_readable_identity(const JsonObject& identity) {
   require(!identity.values().empty(), identity.source(), "it is empty");
   const nlohmann::json flat = identity.values().flatten();
   for (const auto& item : flat.items()) {
-    if (item.key() != "/format_version" && item.key().find("/switchyard/") == std::string::npos) continue;
+    if (item.key() != "/format_version" && !item.key().contains("/switchyard/")) continue;
     for (const char* name : {"/format_version", "/gate_scale", "/top_k", "/reroute_rounds"}) {
       const bool is_in_range = item.value().is_number() && std::abs(item.value().get<double>()) < 1e9;
       if (item.key().ends_with(name) && !is_in_range)

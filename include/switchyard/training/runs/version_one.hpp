@@ -25,7 +25,7 @@ inline nlohmann::json migrated_identity(nlohmann::json stored, const nlohmann::j
     const bool is_dense = !stored.contains(model + "num_experts");
     for (const auto& item : given.items()) {
       const std::string& key = item.key();
-      const bool trains_routers = key.ends_with("_weight") || key.find("jitter") != std::string::npos;
+      const bool trains_routers = key.ends_with("_weight") || key.contains("jitter");
       const bool had_no_effect = (is_dense && key.starts_with(own)) ||
                                  (model == "/teacher/" && key.starts_with(model) && trains_routers);
       if (had_no_effect || key == own + "routing/filling") stored[key] = item.value();

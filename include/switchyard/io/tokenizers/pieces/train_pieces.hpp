@@ -80,10 +80,9 @@ inline std::string train_pieces(std::span<const std::string_view> texts, Index p
   std::string model;
   const auto status = sentencepiece::SentencePieceTrainer::Train(settings, &sample, &model);
   const std::string problem = status.ToString();
-  require(status.ok(), operation, "cannot make ", pieces, " pieces from this text: ",
-          problem.find("required_chars") == std::string::npos
-              ? problem
-              : "each of its characters needs one, so ask for more");
+  require(
+      status.ok(), operation, "cannot make ", pieces, " pieces from this text: ",
+      !problem.contains("required_chars") ? problem : "each of its characters needs one, so ask for more");
   return model;
 }
 

@@ -114,7 +114,7 @@ class TokenizerSettings {
     for (const auto& item : config_.values().items()) {
       const bool is_token =
           item.key().ends_with("_token") && (item.value().is_string() || item.value().is_object());
-      if (is_token && std::ranges::count(role_keys, item.key()) == 0)
+      if (is_token && !std::ranges::contains(role_keys, item.key()))
         tokens.push_back(special_token(item.value(), item.key()));
     }
     if (!config_.has(newer_extra_key)) return tokens;
@@ -150,9 +150,9 @@ class TokenizerSettings {
   static void gather_extra_tokens(nlohmann::json& values) {
     const auto newer = values.find(newer_extra_key);
     if (newer == values.end() || !newer->is_array()) return;
-    const nlohmann::json tokens = *newer;
+    nlohmann::json tokens = std::move(*newer);
     values.erase(newer);
-    if (!tokens.empty() || !values.contains(extra_key)) values[extra_key] = tokens;
+    if (!tokens.empty() || !values.contains(extra_key)) values[extra_key] = std::move(tokens);
   }
 
   /// The file's further tokens join the config's under the newer key, and give way to them under the older.

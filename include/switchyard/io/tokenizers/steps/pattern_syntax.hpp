@@ -15,8 +15,7 @@ namespace switchyard::detail {
 inline std::size_t category_escape_size(std::string_view text) {
   const std::size_t close = text.substr(0, 6).find('}');
   const bool is_category = (text.starts_with("\\p{") || text.starts_with("\\P{")) &&
-                           close != std::string_view::npos &&
-                           std::string_view("CLMNPSZ").find(text[3]) != std::string_view::npos;
+                           close != std::string_view::npos && std::string_view("CLMNPSZ").contains(text[3]);
   return is_category ? close + 1 : 0;
 }
 
@@ -28,8 +27,7 @@ inline bool starts_a_plain_caseless_group(std::string_view text) {
   if (!text.starts_with(opening)) return false;
   const std::string_view body = text.substr(0, text.find(')')).substr(opening.size());
   return body.find_first_not_of("abcdefghijklmnopqrstuvwxyz'|[]") == std::string_view::npos &&
-         std::ranges::all_of(ligatures,
-                             [&](const char* pair) { return body.find(pair) == std::string_view::npos; });
+         std::ranges::all_of(ligatures, [&](const char* pair) { return !body.contains(pair); });
 }
 
 inline bool starts_a_shared_group(std::string_view text) {
@@ -59,7 +57,7 @@ inline std::string in_pcre2_syntax(std::string_view pattern, std::string_view so
       if (category_escape_size(rest) > 0) {
         size = category_escape_size(rest);
       } else if (rest[0] == '\\') {
-        accept_if(rest.size() > 1 && shared_escapes.find(rest[1]) != std::string_view::npos);
+        accept_if(rest.size() > 1 && shared_escapes.contains(rest[1]));
       } else if (in_class) {
         accept_if(rest[0] != '[' && !rest.starts_with("&&"));
         in_class = rest[0] != ']';

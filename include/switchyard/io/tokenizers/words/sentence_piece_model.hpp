@@ -41,7 +41,7 @@ class SentencePieceModel final : public WordModel {
   void append_ids(std::string_view word, List<Token>& ids) const override {
     const std::vector<int> found =
         word.size() < 3 * block_size ? ids_of(word) : ids_of(with_short_unknown_runs(word));
-    ids.insert(ids.end(), found.begin(), found.end());
+    ids.append_range(found);
   }
 
   void append_unknown_runs(std::string_view word, List<std::string>& runs) const override {
@@ -62,7 +62,7 @@ class SentencePieceModel final : public WordModel {
         return "its table of Unicode replacements is damaged";
     }
     for (Index id = 0; const std::string_view piece : model.repeated(piece_model::piece_list)) {
-      if (ProtoMessage(piece).bytes(piece_model::piece_text).find('\0') != std::string_view::npos)
+      if (ProtoMessage(piece).bytes(piece_model::piece_text).contains('\0'))
         return concat("piece ", id, " holds a zero byte");
       ++id;
     }
@@ -77,7 +77,7 @@ class SentencePieceModel final : public WordModel {
   }
 
   [[nodiscard]] bool is_all_unknown(std::string_view block) const {
-    if (block.find(' ') != std::string_view::npos) return false;
+    if (block.contains(' ')) return false;
     const std::vector<int> ids = ids_of(block);
     return !ids.empty() && ids.back() == pieces_.unk_id() &&
            (ids.size() == 1 || (ids.size() == 2 && pieces_.IdToPiece(ids[0]) == piece_space));
