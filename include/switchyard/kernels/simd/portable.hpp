@@ -24,7 +24,7 @@ struct NativeVector {
   typedef T type __attribute__((vector_size(sizeof(T) * Lanes)));  // NOLINT(modernize-use-using)
 };
 template <class T, int Lanes>
-using Native = typename NativeVector<T, Lanes>::type;
+using Native = NativeVector<T, Lanes>::type;
 
 /// Any processor, through the compiler's vector extensions. The other targets replace what they do better.
 template <int Bytes, int Registers>
@@ -47,6 +47,13 @@ struct Portable {
   template <class Vector>
   SWITCHYARD_INLINE static void take_root(Vector& value) {
     for (std::size_t i = 0; i < sizeof value / sizeof value[0]; ++i) value[i] = std::sqrt(value[i]);
+  }
+
+  /// out = a > b ? yes : no, lane by lane. Kernels compare vectors only through this.
+  template <class Vector>
+  SWITCHYARD_INLINE static void if_greater(Vector& out, const Vector& a, const Vector& b, const Vector& yes,
+                                           const Vector& no) {
+    out = a > b ? yes : no;
   }
 
   /// Clears the low 16 bits of each word.
@@ -74,7 +81,7 @@ struct Portable {
     if (bytes > 0) std::memcpy(to, &spilled, static_cast<std::size_t>(bytes));
   }
 
-  /// Cuts each word down to a T. g++ 12 narrows by halves only.
+  /// Cuts each word down to a T. With SSE2, g++ would go lane by lane in a single step.
   template <class T, class Vector>
   SWITCHYARD_INLINE static void store_low_bits(T* to, const Vector& words) {
     const auto halves = __builtin_convertvector(words, Native<std::uint16_t, Bytes / 4>);
