@@ -34,7 +34,9 @@ inline nlohmann::ordered_json setting_row(const SettingResult& result, const Set
   routing["busiest_expert"] = or_null(over_seeds(result, [](const Evaluation& end) {
                                         return busiest_expert(expert_demand(end.routing));
                                       }).mean);
-  if (!setting.experts || result.runs.empty()) std::ranges::fill(routing, nullptr);
+  if (!setting.experts || result.runs.empty()) {
+    for (auto& value : routing) value = nullptr;
+  }
 
   const std::optional<double> by_step = speed_up_in_steps(result, baseline);
   std::optional<double> by_time;
