@@ -41,7 +41,7 @@ Tensor tensor_of(Index rows, Index cols, const std::vector<T>& values) {
 
 inline std::vector<double> values_of(const Tensor& tensor) {
   std::vector<double> values;
-  values.reserve(tensor.size());
+  values.reserve(static_cast<std::size_t>(tensor.size()));
   for (Index i = 0; i < tensor.size(); ++i) values.push_back(tensor(i / tensor.cols(), i % tensor.cols()));
   return values;
 }

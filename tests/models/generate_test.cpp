@@ -217,7 +217,7 @@ TEST_CASE("several threads generate from one model at once") {
   List<List<Token>> texts(prompt_ids.size());
   {
     std::vector<std::jthread> threads;
-    threads.reserve(texts.size());
+    threads.reserve(static_cast<std::size_t>(texts.size()));
     for (Index p = 0; p < texts.size(); ++p)
       threads.emplace_back([&, p] { texts[p] = generate(model, prompt_ids[p], {.beams = 2}); });
   }

@@ -16,7 +16,7 @@ class ThreadGroup : public ProcessGroup {
   static void run(Index members, FunctionRef<void(Index, Context&)> body) {
     Meeting meeting{std::barrier<>(members), List<const void*>(members)};
     std::vector<std::jthread> threads;
-    threads.reserve(members);
+    threads.reserve(static_cast<std::size_t>(members));
     for (Index member = 0; member < members; ++member) {
       threads.emplace_back([&, member] {
         ThreadGroup group(meeting, member);
