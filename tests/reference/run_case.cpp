@@ -237,7 +237,7 @@ void run_generation(const Case& given, Token filler, Results& results, Context& 
       generate(load_model(given.folder / "model"), batch_of(given).inputs, options, context);
   List<Token> padded;
   for (const List<Token>& tokens : out.tokens) {
-    padded.append_range(tokens);
+    padded.insert(padded.end(), tokens.begin(), tokens.end());
     padded.insert(padded.end(), static_cast<std::size_t>(options.max_new_tokens - tokens.size()), filler);
   }
   results.add("tokens", padded, {out.tokens.size(), options.max_new_tokens});
