@@ -14,11 +14,11 @@ if(SWITCHYARD_WITH_COMPILED AND PROJECT_IS_TOP_LEVEL)
   switchyard_compile_strictly(switchyard_compiled)
 endif()
 
-# switchyard_add_program(<target> [MODULE] [HEADER_ONLY] SOURCES <file>... [LIBRARIES <target>...])
+# switchyard_add_program(<target> [MODULE] [HEADER_ONLY] [UNOPTIMIZED] SOURCES <file>... [LIBRARIES <target>...])
 # A MODULE is a library for a script to load, and is built only on request. Programs share switchyard::compiled,
-# unless they are HEADER_ONLY.
+# unless they are HEADER_ONLY. UNOPTIMIZED is for tests that spend their time in that library: it halves their build.
 function(switchyard_add_program target)
-  cmake_parse_arguments(arg "MODULE;HEADER_ONLY" "" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(arg "MODULE;HEADER_ONLY;UNOPTIMIZED" "" "SOURCES;LIBRARIES" ${ARGN})
   if(SWITCHYARD_WITH_COMPILED AND NOT arg_HEADER_ONLY)
     list(APPEND arg_LIBRARIES switchyard::compiled)
   endif()
@@ -30,6 +30,9 @@ function(switchyard_add_program target)
   endif()
   target_link_libraries(${target} PRIVATE switchyard::switchyard ${arg_LIBRARIES})
   switchyard_compile_strictly(${target})
+  if(SWITCHYARD_WITH_COMPILED AND arg_UNOPTIMIZED)
+    target_compile_options(${target} PRIVATE -O0)
+  endif()
   # A program's sources are compiled as one, since each would otherwise read the same headers again.
   list(LENGTH arg_SOURCES sources)
   if(sources GREATER 1)

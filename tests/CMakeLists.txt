@@ -15,7 +15,8 @@ else()
   target_link_libraries(test_support INTERFACE Catch2::Catch2WithMain)
 endif()
 
-# One program from all the *_test.cpp files in and below a folder. Further arguments are libraries to link.
+# One program from all the *_test.cpp files in and below a folder. Further arguments are libraries to link, and
+# then any options of switchyard_add_program().
 function(switchyard_add_tests folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(sources)
@@ -24,17 +25,18 @@ function(switchyard_add_tests folder)
   endif()
 endfunction()
 
-foreach(folder core kernels routing layers models host_defaults)
+foreach(folder core kernels routing layers host_defaults)
   switchyard_add_tests(${folder})
 endforeach()
+switchyard_add_tests(models UNOPTIMIZED)
 add_library(allocation_counter OBJECT support/allocations.cpp)
 target_include_directories(allocation_counter PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
 set_target_properties(allocation_counter PROPERTIES CXX_STANDARD 23)
 target_link_libraries(layers_tests PRIVATE allocation_counter)
 target_link_libraries(models_tests PRIVATE allocation_counter)
-switchyard_add_tests(io switchyard::checkpoints switchyard::tokenizer)
+switchyard_add_tests(io switchyard::checkpoints switchyard::tokenizer UNOPTIMIZED)
 add_subdirectory(io/tokenizers)
-switchyard_add_tests(training switchyard::training)
+switchyard_add_tests(training switchyard::training UNOPTIMIZED)
 
 # Keeps Open MPI on this machine's shared memory and loopback, with more ranks than processors, as root too.
 # Open MPI never frees some of its memory, which a sanitizer would report.

@@ -21,7 +21,7 @@ endforeach()
 configure_file(blocks.cpp.in blocks.cpp @ONLY)
 
 switchyard_add_program(readme_example HEADER_ONLY SOURCES "${CMAKE_CURRENT_BINARY_DIR}/readme.cpp")
-switchyard_add_program(docs_examples SOURCES "${CMAKE_CURRENT_BINARY_DIR}/blocks.cpp" LIBRARIES switchyard::training)
+switchyard_add_program(docs_examples UNOPTIMIZED SOURCES "${CMAKE_CURRENT_BINARY_DIR}/blocks.cpp" LIBRARIES switchyard::training)
 set_target_properties(readme_example docs_examples PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_test(NAME "docs: README" COMMAND readme_example)
 set_tests_properties("docs: README" PROPERTIES PASS_REGULAR_EXPRESSION "512 tokens, of which [0-9.]+% overflowed")
