@@ -253,7 +253,7 @@ TEST_CASE("a warm Switch step allocates nothing, even when the routing changes")
 TEMPLATE_TEST_CASE("keeping nothing gives the same results, bit for bit", "", float, bfloat16) {
   const SwitchOptions options =
       noisy_switch(20, 33, each_routing(), GENERATE(Activation::relu, Activation::gated_gelu));
-  const Mode mode = GENERATE(evaluation, training(1, 0));
+  const Mode mode = GENERATE(as<Mode>{}, evaluation, training(1, 0));
   Context context({.threads = GENERATE(1, 3)});
   const SwitchWeights plain = random_weights<float>(SwitchWeights::declare(options), 1);
   const std::string longest(900, 'x');  // an expert gets several tasks

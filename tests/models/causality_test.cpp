@@ -7,7 +7,7 @@ namespace {
 
 TEST_CASE("no routing lets a decoder see later labels, unless look-ahead is asked for by name") {
   Context context({.threads = 1});
-  const Mode mode = GENERATE(evaluation, training(1, 1));
+  const Mode mode = GENERATE(as<Mode>{}, evaluation, training(1, 1));
   for (RoutingOptions routing : every_routing(GENERATE(Group::batch, Group::sequence))) {
     CAPTURE(routing.top_k, routing.reroute_rounds, name_of(routing.priority), name_of(routing.group));
     ModelOptions options = small_model();
