@@ -1,9 +1,7 @@
 // switchyard bench
 #include <switchyard/layers/time_layer.hpp>
-#include <switchyard/models/time_model.hpp>
 
-#include "launcher.hpp"
-#include "model_flags.hpp"
+#include "bench_model.hpp"
 #include "routing_flags.hpp"
 
 namespace cli {
@@ -16,8 +14,7 @@ struct BenchCommand : Command {
   sy::DType dtype = sy::DType::float32;
   CapacityFlags capacity;
   RoutingFlags routing;
-  ModelFlags trained;
-  sy::TimedGeneration work;
+  ModelBench model;
 
   void add_options(CLI::App& app) {
     using sy::DType;
@@ -40,57 +37,21 @@ struct BenchCommand : Command {
                    "Timed calls, of which the median counts (default: 7, or 3 with --model)")
         ->default_str("");
     routing.add_to(app, false);
-    add_model_options(app);
+    model.add_to(app);
   }
 
-  void add_model_options(CLI::App& app) {
-    const std::string group = "A whole model";
-    CLI::Option* model =
-        app.add_option("--model", trained.name, "A model folder, or a name in the Hugging Face cache")
-            ->group(group);
-    for (CLI::Option* other : app.get_options()) {
-      const std::string name = other->get_name();
-      if (other != model && other != app.get_help_ptr() && name != "--dtype" && name != "--repeats")
-        model->excludes(other);
+  void run() {
+    if (!model.trained.name.empty()) {
+      if (flags->count("--dtype") > 0) model.trained.dtype = dtype;
+      if (flags->count("--repeats") > 0) model.work.repeats = repeats;
+      return model.run(*this);
     }
-    app.add_option("--prompt", work.prompt, "Tokens in each prompt")->group(group)->needs(model);
-    app.add_option("--generate", work.generate, "Tokens to generate after the first")
-        ->group(group)
-        ->needs(model);
-    app.add_option("--batch", work.batch, "Prompts at once")->group(group)->needs(model);
-    trained.add_pack_to(app)->group(group)->needs(model);
-  }
-
-  void run() { trained.name.empty() ? run_layer() : run_model(); }
-
-  void run_model() {
-    launcher::require_one_process("bench --model");
-    if (flags->count("--dtype") > 0) trained.dtype = dtype;
-    if (flags->count("--repeats") > 0) work.repeats = repeats;
-    sy::require(dtype != sy::DType::float64, "bench", "float64 is for a layer alone");
-    sy::Context context(context_options());
-    const sy::Stopwatch watch;
-    const sy::EncoderDecoder<float> model = trained.prepared(trained.open(context), {}, context);
-    const double opening = watch.seconds();
-    const sy::ModelTimes times = sy::time_model(model, work, context);
-    const double prompt_rate = sy::as_double(work.batch * work.prompt) / times.prompt;
-    const double generation_rate = sy::as_double(work.batch * work.generate) / times.generation;
-    print({{"prompt_tokens_per_second", prompt_rate},
-           {"generated_tokens_per_second", generation_rate},
-           {"opening_seconds", opening},
-           {"prompt", work.prompt},
-           {"generate", work.generate},
-           {"batch", work.batch},
-           {"dtype", ModelFlags::type_name(model)},
-           {"packed", sy::is_packed(model.weights())},
-           {"threads", context.threads()},
-           {"instruction_set", name_of(context.isa())}},
-          fmt::format("{} {}, opened in {:.2f} s, {} threads with {}\n"
-                      "prompt      {} x {:<6}{:>10.1f} tokens/s\n"
-                      "generating  {} x {:<6}{:>10.1f} tokens/s\n",
-                      trained.name, ModelFlags::form_of(model), opening, context.threads(),
-                      name_of(context.isa()), work.batch, work.prompt, prompt_rate, work.batch, work.generate,
-                      generation_rate));
+    sy::require(flags->count("--experts") > 0 && flags->count("--tokens") > 0, "bench",
+                "give --experts and --tokens for a layer, or --model");
+    sy::require_positive(tokens, "bench", "--tokens");
+    override_with(capacity.get(), options.routing.capacity);
+    routing.apply(options.routing);
+    run_layer();
   }
 
   /// int4 exists only packed, and float64 never is.
@@ -111,12 +72,7 @@ struct BenchCommand : Command {
     return times;
   }
 
-  void run_layer() {
-    sy::require(flags->count("--experts") > 0 && flags->count("--tokens") > 0, "bench",
-                "give --experts and --tokens for a layer, or --model");
-    sy::require_positive(tokens, "bench", "--tokens");
-    override_with(capacity.get(), options.routing.capacity);
-    routing.apply(options.routing);
+  void run_layer() const {
     sy::Context context(context_options());
     const Times times = dtype == sy::DType::bfloat16  ? time_as<sy::bfloat16>(context)
                         : dtype == sy::DType::float64 ? time_as<double>(context)
