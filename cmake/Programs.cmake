@@ -31,7 +31,7 @@ function(switchyard_add_program target)
   target_link_libraries(${target} PRIVATE switchyard::switchyard ${arg_LIBRARIES})
   switchyard_compile_strictly(${target})
   if(SWITCHYARD_WITH_COMPILED AND arg_UNOPTIMIZED)
-    target_compile_options(${target} PRIVATE -O0)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O0>)
   endif()
   # A program's sources are compiled as one, since each would otherwise read the same headers again.
   list(LENGTH arg_SOURCES sources)
