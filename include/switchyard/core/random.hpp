@@ -1,5 +1,5 @@
 // Random numbers as a pure function of where they are used, so that neither threads, padding nor a resumed
-// run can move them. The GPU's kernels include this too, and so it stays within C++20.
+// run can move them.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The type of all sizes and places. The GPU's kernels include it too, and so it stays within C++20.
+// The type of all sizes and places.
 #pragma once
 
 #include <cstddef>
