@@ -30,14 +30,13 @@ endfunction()
 
 # Builds and runs the consumer, and checks that it got no flags, tests or install rules from Switchyard.
 function(check_consumer)
-  run(${configure} -S consumer -B build -DCMAKE_EXPORT_COMPILE_COMMANDS=ON ${ARGN})
+  run(${configure} -S consumer -B build -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_CXX_SCAN_FOR_MODULES=OFF ${ARGN})
   run("${CMAKE_COMMAND}" --build build)
   run("${work}/build/consumer")
 
   file(READ "${work}/build/compile_commands.json" commands)
   string(JSON count LENGTH "${commands}")
   string(JSON command GET "${commands}" 0 command)
-  string(REGEX REPLACE " -f(module|deps)[^ ]*" "" command "${command}") # CMake's own, for C++ modules
   if(NOT count EQUAL 1 OR command MATCHES " -(W|O|m|f|g|DNDEBUG|DXTENSOR)")
     message(FATAL_ERROR "Switchyard changed what the consumer compiles: ${commands}")
   endif()
