@@ -31,8 +31,8 @@ class DecoderFamily final : public Family {
   }
 
   [[nodiscard]] bool is_in_layer(std::string_view name, Side side, Index block) const override {
-    return side == Side::decoder && has_part(name, concat("layers.", block, ".")) &&
-           (has_part(name, ".mlp.") || has_part(name, table_.layer));
+    return side == Side::decoder && name.contains(concat("layers.", block, ".")) &&
+           (name.contains(".mlp.") || name.contains(table_.layer));
   }
 
   [[nodiscard]] ModelOptions read_layer(const JsonObject& config,
@@ -71,12 +71,12 @@ class DecoderFamily final : public Family {
 
   [[nodiscard]] std::string deciding_keys(const std::string& name,
                                           const ModelOptions& options) const override {
-    if (has_part(name, "lm_head."))
+    if (name.contains("lm_head."))
       return options.tied_head ? " (tie_word_embeddings is true)" : " (tie_word_embeddings is not true)";
-    if (has_part(name, "_proj.bias")) return " (see attention_bias or qkv_bias)";
-    if (has_part(name, ".experts."))
+    if (name.contains("_proj.bias")) return " (see attention_bias or qkv_bias)";
+    if (name.contains(".experts."))
       return concat(" (", table_.experts_key, " is ", options.block.experts.value_or(0), ")");
-    return has_part(name, "layers.") && options.decoder.blocks > 0
+    return name.contains("layers.") && options.decoder.blocks > 0
                ? concat(" (num_hidden_layers is ", options.decoder.blocks, ")")
                : "";
   }

@@ -29,7 +29,7 @@ class T5Family final : public Family {
   }
 
   [[nodiscard]] bool is_in_layer(std::string_view name, Side side, Index block) const override {
-    return has_part(name, concat(name_of(side), ".block.", block, ".")) && has_part(name, ".mlp.");
+    return name.contains(concat(name_of(side), ".block.", block, ".")) && name.contains(".mlp.");
   }
 
   [[nodiscard]] ModelOptions read_layer(const JsonObject& config, const WeightFiles& files) const override {

@@ -37,7 +37,7 @@ inline const StoredTensor* stored_embedding(const StoredTensors& tensors, bool i
 }
 
 inline std::string t5_deciding_keys(const std::string& name, const ModelOptions& options) {
-  const auto has = [&](std::string_view part) { return has_part(name, part); };
+  const auto has = [&](std::string_view part) { return name.contains(part); };
   if (has("classifier.bias"))
     return concat(" (router_bias is ", options.block.router_bias ? "true)" : "false)");
   if (has("lm_head.")) return " (tie_word_embeddings is false)";

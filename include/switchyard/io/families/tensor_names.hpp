@@ -65,10 +65,8 @@ inline bool any_name_starts(const StoredTensors& tensors, const std::string& pre
   return next != tensors.end() && next->first.starts_with(prefix);
 }
 
-inline bool has_part(std::string_view name, std::string_view part) { return name.contains(part); }
-
 inline bool any_name_contains(const StoredTensors& tensors, std::string_view part) {
-  return std::ranges::any_of(tensors, [&](const auto& entry) { return has_part(entry.first, part); });
+  return std::ranges::any_of(tensors, [&](const auto& entry) { return entry.first.contains(part); });
 }
 
 /// The first of `names` that is there, or null.

@@ -96,7 +96,8 @@ class RunFolder {
       // The log is checked as it is read. Further tokenizer files are left as they are.
       const auto owns = [&](const Checkpoint& checkpoint) { return checkpoint.owns(name); };
       if (name == metrics_file || Checkpoint::step_in_name(entry) ||
-          (is_among(name, detail::tokenizer_file::all) && std::ranges::none_of(checkpoints, owns)))
+          (std::ranges::contains(detail::tokenizer_file::all, name) &&
+           std::ranges::none_of(checkpoints, owns)))
         continue;
       if (name == Checkpoint::weights_file && own_weights_ && stamp_of(entry) == own_weights_) continue;
       const auto has_saved = [&](const Checkpoint& checkpoint) { return checkpoint.has_saved(entry); };
@@ -170,10 +171,6 @@ class RunFolder {
     return path;
   }
 
-  static bool is_among(const std::string& name, std::span<const char* const> names) {
-    return std::ranges::contains(names, name);
-  }
-
   /// In order, and none where there is no such folder.
   static List<Path> entries_of(const Path& folder) {
     List<Path> entries;
@@ -209,8 +206,8 @@ class RunFolder {
     std::erase_if(entries, [](const Path& entry) {
       const std::string name = entry.filename().string();
       return !detail::is_name_of_run_plot(name) && name != metrics_file &&
-             !is_among(name, Checkpoint::model_files) && !is_among(name, detail::tokenizer_file::all) &&
-             !Checkpoint::at(entry);
+             !std::ranges::contains(Checkpoint::model_files, name) &&
+             !std::ranges::contains(detail::tokenizer_file::all, name) && !Checkpoint::at(entry);
     });
     return entries;
   }
