@@ -103,15 +103,18 @@ def main() -> None:
     # Imported here, since the processes that measure memory import this file again.
     import torch
 
+    threads, rounds = options.threads, options.rounds
+    torch.set_num_threads(threads)
+    if "layers" in options.parts:
+        race_layers(own, options)
+    if set(options.parts) == {"layers"}:
+        return  # the other races need more packages
+
     import flan
     import granite
     import models
     import survey
 
-    threads, rounds = options.threads, options.rounds
-    torch.set_num_threads(threads)
-    if "layers" in options.parts:
-        race_layers(own, options)
     races = {
         "granite": lambda: granite.speed(own, options.peers, work, threads, rounds),
         "quality": lambda: granite.quality(own, options.peers, work, threads),
