@@ -33,6 +33,7 @@ struct InfoCommand : Command {
   sy::StepShape step;
   sy::Rule rule = sy::Rule::adafactor;
   std::optional<std::string> stored_type;
+  std::map<std::string, Index> stored_parameters;  // by their type in the files
   Json result;
   std::string text;
 
@@ -99,6 +100,10 @@ struct InfoCommand : Command {
     add_count("switch_layers", "Switch layers", summary.switch_layers);
     text += '\n';
     add_count("parameters", "parameters", summary.parameters);
+    for (const auto& [type, count] : stored_parameters) {
+      result["stored_parameters"][type] = count;
+      add_line("  stored as " + type, with_commas(count));
+    }
     add_count("active_parameters", "active parameters", summary.active_parameters);
     add_count("flops_per_input_token", "FLOPs per input token", summary.flops_per_input_token);
     add_count("flops_per_output_token", "FLOPs per output token", summary.flops_per_output_token);
@@ -145,7 +150,9 @@ struct InfoCommand : Command {
     if (preset) return *preset;
     const std::filesystem::path folder = sy::find_model(name);
     stored_type = sy::detail::read_config(folder).find<std::string>("model_type");
-    return sy::read_model_options(folder);
+    const sy::detail::StoredModel model(folder);
+    stored_parameters = model.stored().count_by_type(sy::ModelWeights::declare(model.options()));
+    return model.options();
   }
 
   void run() {
@@ -153,7 +160,9 @@ struct InfoCommand : Command {
       ParallelFlags().start();
       if (!ranks && launcher::processes() > 1) ranks = launcher::processes();
     }
-    const sy::ModelOptions options = form.reshaped(named_options());
+    const sy::ModelOptions named = named_options();
+    const sy::ModelOptions options = form.reshaped(named);
+    if (sy::summarize(options).parameters != sy::summarize(named).parameters) stored_parameters.clear();
     describe_shapes(options);
     describe_step(options);
     print(result, text);

@@ -261,6 +261,15 @@ class Inference(CommandTest):
         )
         self.assertEqual(result["results"][0]["tokens"], [0] * 5)
 
+    def test_info_counts_the_parameters_in_each_stored_type(self):
+        whole = self.result("info", "run")
+        self.assertEqual(whole["stored_parameters"], {"float32": whole["parameters"]})
+        self.output("convert", "--model", "run", "--dtype", "int4", "--out", "narrow")
+        stored = self.result("info", "narrow")["stored_parameters"]
+        self.assertEqual(set(stored), {"packed int4", "packed int8", "float32"})
+        self.assertEqual(sum(stored.values()), whole["parameters"])
+        self.assertNotIn("stored_parameters", self.result("info", "run", "--experts", 9))
+
     def test_info_sizes_a_family(self):
         self.assertTrue(self.result("info", "--preset", "tiny", "--family", "mixtral")["decoder_only"])
 

@@ -68,6 +68,18 @@ class StoredWeights {
   [[nodiscard]] const List<std::string>& notes() const { return files_.notes; }
   [[nodiscard]] Index adapted_tensors() const { return std::ssize(adapter_); }
 
+  /// How many of these parameters have each form, such as "bfloat16" or "packed int8".
+  template <class Weights>
+  [[nodiscard]] std::map<std::string, Index> count_by_type(const Weights& declared) const {
+    std::map<std::string, Index> counts;
+    for_each_parameter(declared, [&](const Parameter& parameter, const Tensor& tensor) {
+      const StoredTensor& found = files_.tensors.at(place_of(parameter, tensor.shape()).name);
+      counts[found.packing ? concat("packed ", name_of(found.packing->dtype))
+                           : concat(name_of(found.type.dtype.value()))] += tensor.size();
+    });
+    return counts;
+  }
+
   /// Under whichever of its names the files have.
   [[nodiscard]] Place place_of(const Parameter& parameter, Shape shape) const {
     Place place = names_.place_of(parameter, shape);
@@ -133,7 +145,7 @@ class StoredWeights {
     const StoredTensor& found = files_.tensors.at(place.name);
     if (found.shape != place.shape) {
       const auto [part, rows, cols] = *std::ranges::find_if(
-          family_.shape_keys(), [&](const ShapeKeys& keys) { return has_part(own, keys.part); });
+          family_.shape_keys(), [&](const ShapeKeys& keys) { return own.contains(keys.part); });
       fail(found.source(), "has shape ", shape_text(found.shape), ", but config.json gives [",
            place.is_part ? "the number of experts, each with " : "", rows, rows.empty() ? "" : ", ", cols,
            "] = ", shape_text(place.shape));
