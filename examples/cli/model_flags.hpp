@@ -127,8 +127,7 @@ struct NewModelFlags {
     app.add_option("--preset", preset,
                    "The model's shape: micro, tiny, small, or a published one such as switch-base-8");
     CLI::Option* given = app.add_option("--tokenizer", tokenizer_name, tokenizer_help);
-    app.add_option("--vocab-size", pieces,
-                   "Train a SentencePiece model with up to this many pieces on the text")
+    app.add_option("--vocab-size", pieces, "Train a tokenizer with up to this many pieces on the text")
         ->excludes(given);
     shape.add_sizes_to(app);
   }
@@ -155,18 +154,18 @@ struct NewModelFlags {
   /// A tokenizer is trained only once: after that, it comes from the checkpoint.
   [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::Corpus& corpus,
                                             const std::optional<std::filesystem::path>& checkpoint) const {
-    const sy::Tokenizer tokenizer = [&] {
-      if (!pieces) return open_tokenizer(tokenizer_name);
-      if (checkpoint) return sy::Tokenizer::from_folder(*checkpoint);
-      note(fmt::format("Training a tokenizer of {} pieces", *pieces));
-      return sy::train_tokenizer(corpus, *pieces);
-    }();
-    if (pieces && !checkpoint)
-      note(
-          fmt::format("The text gave {} pieces{}. They read a line break as a space",
-                      tokenizer.size() - tokenizer.sentinels(),
-                      family ? "" : fmt::format(", to which {} sentinels are added", tokenizer.sentinels())));
-    return family ? tokenizer.for_decoder() : tokenizer;
+    if (!pieces)
+      return family ? open_tokenizer(tokenizer_name).for_decoder() : open_tokenizer(tokenizer_name);
+    if (checkpoint) return sy::Tokenizer::from_folder(*checkpoint);
+    note(fmt::format("Training a tokenizer of {} pieces", *pieces));
+    const sy::Tokenizer tokenizer =
+        (family ? sy::train_decoder_tokenizer : sy::train_tokenizer)(corpus, *pieces);
+    note(fmt::format("The text gave {} pieces{}", tokenizer.size() - tokenizer.sentinels(),
+                     family
+                         ? ""
+                         : fmt::format(", to which {} sentinels are added. They read a line break as a space",
+                                       tokenizer.sentinels())));
+    return tokenizer;
   }
 
   void record_in(sy::RunOptions& run) const { run.identity["vocab_size"] = pieces.value_or(0); }

@@ -16,6 +16,14 @@ class DecoderOnly(CommandTest):
         self.output(*single)
         self.assertEqual(self.result("info", "run")["top_k"], 1)
 
+    def test_a_model_with_a_trained_tokenizer_writes_line_breaks_and_indents(self):
+        (self.folder / "code.txt").write_text("if late:\n    wait\n\n" * 3000)
+        train = ["train", "--text", "code.txt", *SMALL, "--family", "mixtral", "--steps", 100, "--out", "run"]
+        self.refuses("from 257", *train, "--vocab-size", 40)
+        self.output(*train, "--vocab-size", 300)
+        answer = self.result("generate", "--model", "run", "--max-new-tokens", 12, "if late")["results"][0]
+        self.assertRegex(answer["text"], "^:\n    wait\n\nif late")
+
     def test_from_training_to_text(self):
         run = self.result(*NEW, "--family", "granitemoe", "--kv-heads", 2, "--steps", 150, "--out", "run")
         self.assertLess(run["heldout_loss"], run["initial_loss"] / 3)

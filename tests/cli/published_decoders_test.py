@@ -109,7 +109,7 @@ class Decoders(CommandTest):
         for family in ("mixtral", "granitemoe", "olmoe", "qwen2_moe", "qwen3_moe"):
             folder = os.fspath(self.folder / family)
             shape = [*SMALL, "--family", family, "--kv-heads", 2]
-            shape += ["--vocab-size", 40] if family in ("mixtral", "qwen3_moe") else []
+            shape += ["--vocab-size", 280] if family != "granitemoe" else []
             self.output("train", "--text", "text.txt", *shape, "--steps", 60, "--optimizer", "adamw", "--out", folder)
             tokenizer, model = load(folder)
             self.assertEqual(model.config.model_type, family)

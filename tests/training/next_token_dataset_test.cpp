@@ -13,7 +13,8 @@ TEST_CASE("windows of next-token text have the ids of the whole text, each once"
   for (Index i = 0; i < 9000; ++i) text += words[RandomStream(1).below(words.size(), i)];
   const Corpus corpus = Corpus::from_text(text + "\n");
   const Tokenizer tokenizer =
-      (GENERATE(true, false) ? Tokenizer::bytes() : train_tokenizer(corpus, 50)).for_decoder();
+      GENERATE_REF(Tokenizer::bytes(), train_tokenizer(corpus, 50), train_decoder_tokenizer(corpus, 280))
+          .for_decoder();
   const List<Token> whole = tokenizer.encode(text + "\n");
   REQUIRE(std::ranges::contains(whole, tokenizer.end_id()));
 

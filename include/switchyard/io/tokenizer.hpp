@@ -49,6 +49,12 @@ class Tokenizer {
     return Tokenizer(detail::plain_t5(detail::train_pieces(texts, pieces), "Tokenizer::train"));
   }
 
+  /// For a new decoder-only model: a byte-level BPE of up to `pieces` ids, which gives any text back as it
+  /// is. Byte b is id b, and the last id ends a text. The same texts give the same model.
+  static Tokenizer train_for_decoder(std::span<const std::string_view> texts, Index pieces) {
+    return Tokenizer(detail::trained_for_decoder(texts, pieces));
+  }
+
   /// For a new decoder-only model. Bytes and a plain T5 tokenizer become a tokenizer.json without sentinels,
   /// and bytes get other ids. Any other stays as it is.
   [[nodiscard]] Tokenizer for_decoder() const {
