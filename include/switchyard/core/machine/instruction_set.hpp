@@ -28,6 +28,7 @@ struct X86Features {
   bool avx_vnni = false;
   bool avx512_vnni = false;
   bool avx512_bf16 = false;
+  bool is_intel = false;
 
   static const X86Features& here() {
     static const X86Features features = read();
@@ -62,7 +63,8 @@ struct X86Features {
             .avx512 = avx2 && avx512,
             .avx_vnni = has(second.eax, 4),
             .avx512_vnni = has(first.ecx, 11),
-            .avx512_bf16 = has(second.eax, 5)};
+            .avx512_bf16 = has(second.eax, 5),
+            .is_intel = cpuid(0).ebx == /*"Genu"*/ 0x756E'6547};
   }
 };
 
@@ -80,6 +82,16 @@ inline bool is_supported(InstructionSet set) {
 inline InstructionSet best_instruction_set() {
   if (is_supported(InstructionSet::avx512)) return InstructionSet::avx512;
   return is_supported(InstructionSet::avx2) ? InstructionSet::avx2 : InstructionSet::baseline;
+}
+
+/// Whether a core reads several streams from memory faster than one. With AVX-512, Intel's do and AMD's
+/// don't.
+inline bool prefers_many_streams() {
+#ifdef __x86_64__
+  return detail::X86Features::here().is_intel;
+#else
+  return false;
+#endif
 }
 
 /// Instructions that multiply narrow values and add neighbouring products, two or four to a 32-bit sum.

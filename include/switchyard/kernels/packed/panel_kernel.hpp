@@ -30,10 +30,10 @@ struct Tiling {
   /// A small weight may well be in the cache, where a tile of one panel would only wait on its own sums.
   template <class Arithmetic>
   static Tiling of(InstructionSet isa, Index rows, const Tensor& weight) {
-    return vectorized(isa, [rows,
-                            is_large = weight.size() >= 1 << 18]<class Target>(Target) SWITCHYARD_INLINE {
-      if (Target::bytes == 64 && is_large && rows <= most_panel_rows<Arithmetic>)
-        return Tiling{1, line_words, true};
+    const bool is_one_stream = weight.size() >= 1 << 18 && rows <= most_panel_rows<Arithmetic> &&
+                               (rows > 1 || !prefers_many_streams());
+    return vectorized(isa, [rows, is_one_stream]<class Target>(Target) SWITCHYARD_INLINE {
+      if (Target::bytes == 64 && is_one_stream) return Tiling{1, line_words, true};
       const Index tiles = ceil_div(rows, Arithmetic::most_rows);
       return Tiling{tiles, full_tile_vectors<Arithmetic, Target>(rows / tiles) * Vec<Target, float>::lanes,
                     false, Target::bytes < 64};

@@ -24,8 +24,8 @@ inline constexpr bool holds_totals = Arithmetic::run <= 32 && Target::bytes == 6
 enum class TileWidth : std::uint8_t {
   full,
   half,
-  /// One vector, for all rows at once. It reads each weight just once and in order, and one such stream comes
-  /// from memory a quarter faster than four.
+  /// One vector, for all rows at once. It reads each weight just once and in order, and on Zen 5 one such
+  /// stream comes from memory a quarter faster than four.
   panel
 };
 

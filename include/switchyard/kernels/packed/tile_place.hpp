@@ -57,7 +57,7 @@ struct LineCursor {
   /// With 512-bit vectors, at least two tiles share each block of a large weight, so half is enough.
   static constexpr Index shared_lines = Target::bytes == 64 ? Panels / 2 : Panels;
   /// Processors with wider vectors also keep more lines in flight.
-  static constexpr Index lead = (Target::bytes == 64 ? 160 / Panels : 6) * line_bytes;
+  static constexpr Index lead = (Target::bytes == 64 ? 160 : 6) * line_bytes;
   static constexpr Index streams = Target::bytes == 64 ? Panels : block_panels;
   const std::byte* line;
   Index panel_bytes;
