@@ -1,6 +1,7 @@
 """Writes headwords and short definitions from the GNU Collaborative International Dictionary of English.
 
-python3 examples/gcide_pairs.py gcide.txt     makes test.jsonl, small.jsonl and pairs.jsonl, which share no word
+python3 examples/gcide_pairs.py gcide.txt     makes test.jsonl, small.jsonl and pairs.jsonl, which share no word.
+more.jsonl is pairs.jsonl with all further words.
 """
 
 import json
@@ -14,7 +15,7 @@ ENTRY = re.compile(
     r"(?:   [^\n]*\]\n)?\s+(?:1\. )?"  # the end of an etymology, and the first sense's number
     r"([A-Z][^\n\[\]{}\\]*\n?\s*(?:[a-z][^\n\[\]{}\\]*\n\s*){0,2})"  # up to three lines without markup
 )
-PARTS = {"test": slice(0, 500), "small": slice(500, 820), "pairs": slice(1000, 8000)}
+PARTS = {"test": slice(0, 500), "small": slice(500, 820), "pairs": slice(1000, 8000), "more": slice(1000, None)}
 
 
 def definitions(text: str) -> dict[str, str]:
