@@ -19,7 +19,7 @@ class DecoderOnly(CommandTest):
     def test_a_model_with_a_trained_tokenizer_writes_line_breaks_and_indents(self):
         (self.folder / "code.txt").write_text("if late:\n    wait\n\n" * 3000)
         train = ["train", "--text", "code.txt", *SMALL, "--family", "mixtral", "--steps", 100, "--out", "run"]
-        self.refuses("from 257", *train, "--vocab-size", 40)
+        self.refuses("at least 257", *train, "--vocab-size", 40)
         self.output(*train, "--vocab-size", 300)
         answer = self.result("generate", "--model", "run", "--max-new-tokens", 12, "if late")["results"][0]
         self.assertRegex(answer["text"], "^:\n    wait\n\nif late")

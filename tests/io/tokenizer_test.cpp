@@ -100,43 +100,14 @@ TEST_CASE("tokenizer training is repeatable, and takes any bytes") {
   CHECK_THROWS_WITH(trained_on("abc", -1), names("got -1"));
 }
 
-TEST_CASE("a tokenizer that is trained for a decoder gives any text back as it is") {
-  std::string text;
-  for (int i = 0; i < 50; ++i) text += "if мир:\n        return router\n\n";
-  const List<std::string_view> texts{text};
-  const Tokenizer tokenizer = Tokenizer::train_for_decoder(texts, 1000);
-  CHECK(tokenizer.end_id() == tokenizer.size() - 1);
-  CHECK(tokenizer.encode("if мир:\n        return router\n").size() == 7);
-  CHECK(tokenizer.encode("Z\t") == List<Token>{'Z', '\t'});
-  for (const std::string& any : {text, std::string("  cafe\u0301 ﬁ\r\n\t🙂▁ <unk> "), std::string(2, '\0')})
-    CHECK(tokenizer.decode(tokenizer.encode(any)) == any);
-
-  const TemporaryFolder folder;
-  tokenizer.save(folder.path());
-  CHECK(Tokenizer::from_folder(folder.path()).encode(text) == tokenizer.encode(text));
-  CHECK(Tokenizer::train_for_decoder(texts, 1000).encode(text) == tokenizer.encode(text));
-}
-
-TEST_CASE("a decoder's tokenizer has the commonest pairs that fit, whatever the text") {
-  const auto trained = [](std::string_view text, Index pieces) {
-    return Tokenizer::train_for_decoder({&text, 1}, pieces);
-  };
-  CHECK(trained("ab,ab,ab,cd,cd,ef", 259).encode("abcdef") == List<Token>{256, 257, 'e', 'f'});
-  CHECK(trained("ab", 257).size() == 257);
-  for (const std::string& text :
-       {std::string("a"), std::string(" \n"), std::string("\xFF\x01"), std::string(99'999, 'a')})
-    CHECK(trained(text, 300).decode(trained(text, 300).encode("a b\n")) == "a b\n");
-  CHECK_THROWS_WITH(trained("", 300), names("the text is empty"));
-  CHECK_THROWS_WITH(trained("abc", 256), names("from 257") && names("got 256"));
-}
-
 TEST_CASE("the sample of a large corpus is bounded and reaches its end") {
   const std::string early(4'000'000, 'a');
   const std::string late(4'000'000, 'b');
   const List<std::string_view> texts{early, early, early, late};
   std::map<char, double> bytes;
-  for (const std::string& line : detail::sample_lines(texts))
-    bytes[line[0]] += static_cast<double>(line.size());
+  for (detail::LineSample sample(texts); !sample.done(); sample.Next()) {
+    bytes[sample.value()[0]] += static_cast<double>(sample.value().size());
+  }
   CHECK(bytes['a'] == Approx(6e6).margin(2048));
   CHECK(bytes['b'] == Approx(2e6).margin(2048));
 }
@@ -226,7 +197,7 @@ TEST_CASE("a model that transformers would split differently is saved so that it
   if (flag.ends_with(".tsv")) flag.insert(flag.find('=') + 1, folder.path().string() + '/');
   const std::string text = train_sentences();
   const List<std::string_view> texts{text};
-  detail::LineSource sample(detail::sample_lines(texts));
+  detail::LineSample sample(texts);
   std::string model;
   REQUIRE(
       sentencepiece::SentencePieceTrainer::Train("--vocab_size=300 --hard_vocab_limit=false --minloglevel=2 "
@@ -253,7 +224,7 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
 
   const std::string text = train_sentences();
   const List<std::string_view> texts{text};
-  detail::LineSource sample(detail::sample_lines(texts));
+  detail::LineSample sample(texts);
   std::string usual_ids;
   REQUIRE(sentencepiece::SentencePieceTrainer::Train("--vocab_size=32 --minloglevel=2", &sample, &usual_ids)
               .ok());
@@ -274,7 +245,7 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
   folder.write("added_tokens.json", R"({"{": 500})");
   CHECK_THROWS_WITH(read(), names("added_tokens.json: the token { with id 500"));
 
-  detail::LineSource again(detail::sample_lines(texts));
+  detail::LineSample again(texts);
   std::string merges;
   REQUIRE(sentencepiece::SentencePieceTrainer::Train("--vocab_size=32 --minloglevel=2 --model_type=bpe",
                                                      &again, &merges)

@@ -81,13 +81,13 @@ inline SpanCorruption::Markers markers_of(const Tokenizer& tokenizer) {
 
 /// A SentencePiece model of about `pieces` pieces, learned from at most 8 MB spread over the corpus.
 inline Tokenizer train_tokenizer(const Corpus& corpus, Index pieces) {
-  const std::string sample = corpus.sample(detail::most_sampled_bytes);
+  const std::string sample = corpus.sample(detail::LineSample::most_bytes);
   return Tokenizer::train(std::array{std::string_view(sample)}, pieces);
 }
 
 /// The same for a decoder-only model, as Tokenizer::train_for_decoder() makes it.
 inline Tokenizer train_decoder_tokenizer(const Corpus& corpus, Index pieces) {
-  const std::string sample = corpus.sample(detail::most_sampled_bytes);
+  const std::string sample = corpus.sample(detail::LineSample::most_bytes);
   return Tokenizer::train_for_decoder(std::array{std::string_view(sample)}, pieces);
 }
 

@@ -2,9 +2,9 @@
 // Beside some of those models, transformers reads no other.
 #pragma once
 
-#include <switchyard/io/tokenizers/pieces/train_merges.hpp>
 #include <switchyard/io/tokenizers/reading/described_tokenizer.hpp>
 #include <switchyard/io/tokenizers/words/byte_alphabet.hpp>
+#include <switchyard/io/tokenizers/words/merge_learner.hpp>
 
 namespace switchyard::detail {
 
@@ -22,30 +22,41 @@ inline nlohmann::json byte_level_steps(bool splits) {
 }
 
 /// Byte b is id b. The merged pieces follow, and the last id ends a text.
-inline TokenizerParts bytes_for_decoder(const List<std::string>& merged = {}) {
-  nlohmann::json file = byte_level_steps(!merged.empty());
-  nlohmann::json& vocab = file["model"]["vocab"];
-  nlohmann::json& merges = file["model"]["merges"] = nlohmann::json::array();
+inline TokenizerParts bytes_for_decoder(const List<MergeLearner::Pair>& merges = {}) {
+  nlohmann::json file = byte_level_steps(!merges.empty());
+  nlohmann::json& model = file["model"] = {{"merges", nlohmann::json::array()}};
+  List<std::string> pieces;
   for (int byte = 0; byte < 256; ++byte)
-    vocab[byte_alphabet.piece_of(std::string(1, static_cast<char>(byte)))] = byte;
-  for (Token id = 256; const std::string& piece : merged) vocab[piece] = id++;
-  // SentencePiece joins any two neighbours that spell a piece.
-  for (const std::string& piece : merged) {
-    for (std::size_t cut = 1; cut < piece.size(); ++cut) {
-      const std::string left = piece.substr(0, cut);
-      const std::string right = piece.substr(cut);
-      if (vocab.contains(left) && vocab.contains(right)) merges.push_back(concat(left, ' ', right));
-    }
+    pieces.push_back(byte_alphabet.piece_of(std::string(1, static_cast<char>(byte))));
+  for (const auto& [left, right] : merges) {
+    model["merges"].push_back(pieces[left] + ' ' + pieces[right]);
+    pieces.push_back(pieces[left] + pieces[right]);
   }
+  for (Token id = 0; id < pieces.size(); ++id) model["vocab"][pieces[id]] = id;
   return as_written(Description({std::move(file), "bytes"}), {{"eos_token", "<|endoftext|>"}});
 }
 
 /// A byte-level BPE of at most `size` ids.
 inline TokenizerParts trained_for_decoder(std::span<const std::string_view> texts, Index size) {
-  constexpr Index unmerged = 257;  // the bytes, and the end of a text
-  require_piece_count(size, unmerged);
-  return bytes_for_decoder(
-      train_merges(texts, WordSplitter({byte_level_steps(true), "bytes"}), size - unmerged));
+  constexpr std::string_view operation = "Tokenizer::train_for_decoder";
+  constexpr Index unmerged = 257;            // the bytes, and the end of a text
+  constexpr std::size_t longest_word = 256;  // each merge reads its words whole
+  require(size >= unmerged, operation, "the number of pieces must be at least ", unmerged, ", got ", size);
+  const WordSplitter splitter({byte_level_steps(true), "bytes"});
+  std::map<std::string, Index> words;
+  for (const std::string_view text : texts)
+    splitter.split({valid_utf8(text)},
+                   [&](Stretch word) { ++words[std::string(word.text.substr(0, longest_word))]; });
+  require(!words.empty(), operation, "the text is empty");
+
+  MergeLearner learner(words);
+  List<MergeLearner::Pair> merges;
+  while (unmerged + merges.size() < size) {
+    const std::optional<MergeLearner::Pair> pair = learner.merge_next();
+    if (!pair) break;
+    merges.push_back(*pair);
+  }
+  return bytes_for_decoder(merges);
 }
 
 /// The pieces of a SentencePiece model with T5's special ids, without sentinels.
