@@ -35,7 +35,7 @@ class MergeLearner {
 
   /// Of equally common pairs, the first in order. Nothing once each word is one symbol.
   std::optional<Pair> merge_next() {
-    for (const Pair& pair : std::exchange(new_pairs_, {})) queue_.push({-uses_of(pair).count, pair});
+    for (const Pair& pair : std::exchange(new_pairs_, {})) queue_.emplace(-uses_of(pair).count, pair);
     // A pair's count only falls while it waits, so it is corrected when it comes to the front.
     while (!queue_.empty()) {
       const auto [rank, pair] = queue_.top();
@@ -47,7 +47,7 @@ class MergeLearner {
         ++next_symbol_;
         return pair;
       }
-      queue_.push({-count, pair});
+      queue_.emplace(-count, pair);
     }
     return std::nullopt;
   }
