@@ -1,4 +1,7 @@
 // switchyard info
+#include <algorithm>
+#include <ranges>
+
 #include <switchyard/models/presets.hpp>
 #include <switchyard/training/recipes.hpp>
 #include <switchyard/training/step_cost.hpp>
@@ -32,8 +35,6 @@ struct InfoCommand : Command {
   Index model_parallel = 1;
   sy::StepShape step;
   sy::Rule rule = sy::Rule::adafactor;
-  std::optional<std::string> stored_type;
-  std::map<std::string, Index> stored_parameters;  // by their type in the files
   Json result;
   std::string text;
 
@@ -72,7 +73,7 @@ struct InfoCommand : Command {
     add_line(label, in_bytes(bytes));
   }
 
-  void describe_shapes(const sy::ModelOptions& options) {
+  void describe_shapes(const sy::ModelOptions& options, const sy::ModelContents& named) {
     const sy::BlockOptions& block = options.block;
     add_count("vocabulary", "vocabulary", options.vocabulary);
     add_count("d_model", "d_model", block.d_model);
@@ -89,7 +90,9 @@ struct InfoCommand : Command {
     }
     if (block.shared_d_ff > 0) add_count("shared_d_ff", "d_ff of the shared expert", block.shared_d_ff);
     if (options.max_positions) add_count("max_positions", "positions", *options.max_positions);
-    result.update({{"model_type", stored_type.value_or(to_json(options)["model_type"])},
+    const std::string model_type =
+        named.model_type.empty() ? to_json(options)["model_type"].get<std::string>() : named.model_type;
+    result.update({{"model_type", model_type},
                    {"decoder_only", options.decoder_only},
                    {"activation", name_of(block.activation)},
                    {"tied_head", options.tied_head}});
@@ -100,9 +103,13 @@ struct InfoCommand : Command {
     add_count("switch_layers", "Switch layers", summary.switch_layers);
     text += '\n';
     add_count("parameters", "parameters", summary.parameters);
-    for (const auto& [type, count] : stored_parameters) {
-      result["stored_parameters"][type] = count;
-      add_line("  stored as " + type, with_commas(count));
+    // A flag that changes a size describes another model than the one in the files.
+    if (std::ranges::fold_left(named.parameters | std::views::values, Index{0}, std::plus()) ==
+        summary.parameters) {
+      for (const auto& [type, count] : named.parameters) {
+        result["stored_parameters"][type] = count;
+        add_line("  stored as " + type, with_commas(count));
+      }
     }
     add_count("active_parameters", "active parameters", summary.active_parameters);
     add_count("flops_per_input_token", "FLOPs per input token", summary.flops_per_input_token);
@@ -142,17 +149,12 @@ struct InfoCommand : Command {
     result["training_step_per_rank"] = figures;
   }
 
-  [[nodiscard]] sy::ModelOptions named_options() {
-    if (preset_name) return sy::preset(*preset_name);
+  [[nodiscard]] sy::ModelContents named_model() const {
+    if (preset_name) return {sy::preset(*preset_name)};
     sy::require(!name.empty(), "info", "name a model with --model, or a shape with --preset");
     const std::optional<sy::ModelOptions> preset =
         std::filesystem::is_directory(name) ? std::nullopt : sy::find_preset(name);
-    if (preset) return *preset;
-    const std::filesystem::path folder = sy::find_model(name);
-    stored_type = sy::detail::read_config(folder).find<std::string>("model_type");
-    const sy::detail::StoredModel model(folder);
-    stored_parameters = model.stored().count_by_type(sy::ModelWeights::declare(model.options()));
-    return model.options();
+    return preset ? sy::ModelContents{*preset} : sy::read_model_contents(sy::find_model(name));
   }
 
   void run() {
@@ -160,10 +162,9 @@ struct InfoCommand : Command {
       ParallelFlags().start();
       if (!ranks && launcher::processes() > 1) ranks = launcher::processes();
     }
-    const sy::ModelOptions named = named_options();
-    const sy::ModelOptions options = form.reshaped(named);
-    if (sy::summarize(options).parameters != sy::summarize(named).parameters) stored_parameters.clear();
-    describe_shapes(options);
+    const sy::ModelContents named = named_model();
+    const sy::ModelOptions options = form.reshaped(named.options);
+    describe_shapes(options, named);
     describe_step(options);
     print(result, text);
   }

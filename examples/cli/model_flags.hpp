@@ -154,21 +154,25 @@ struct NewModelFlags {
   /// A tokenizer is trained only once: after that, it comes from the checkpoint.
   [[nodiscard]] sy::Tokenizer tokenizer_for(const sy::Corpus& corpus,
                                             const std::optional<std::filesystem::path>& checkpoint) const {
-    if (!pieces)
-      return family ? open_tokenizer(tokenizer_name).for_decoder() : open_tokenizer(tokenizer_name);
-    if (checkpoint) return sy::Tokenizer::from_folder(*checkpoint);
-    note(fmt::format("Training a tokenizer of {} pieces", *pieces));
-    const sy::Tokenizer tokenizer =
-        (family ? sy::train_decoder_tokenizer : sy::train_tokenizer)(corpus, *pieces);
-    note(fmt::format("The text gave {} pieces{}", tokenizer.size() - tokenizer.sentinels(),
-                     family
-                         ? ""
-                         : fmt::format(", to which {} sentinels are added. They read a line break as a space",
-                                       tokenizer.sentinels())));
+    if (pieces && checkpoint) return sy::Tokenizer::from_folder(*checkpoint);
+    if (pieces) note(fmt::format("Training a tokenizer of {} pieces", *pieces));
+    const sy::Tokenizer tokenizer = family ? decoder_tokenizer(corpus) : span_tokenizer(corpus);
+    if (pieces) note(fmt::format("The text gave {} pieces", tokenizer.size() - tokenizer.sentinels()));
+    if (!tokenizer.decode(tokenizer.encode_bare("a\nb")).contains('\n'))
+      note("The tokenizer does not keep line breaks, so the model cannot learn to write one");
     return tokenizer;
   }
 
   void record_in(sy::RunOptions& run) const { run.identity["vocab_size"] = pieces.value_or(0); }
+
+ private:
+  [[nodiscard]] sy::Tokenizer decoder_tokenizer(const sy::Corpus& corpus) const {
+    return pieces ? sy::train_decoder_tokenizer(corpus, *pieces)
+                  : open_tokenizer(tokenizer_name).for_decoder();
+  }
+  [[nodiscard]] sy::Tokenizer span_tokenizer(const sy::Corpus& corpus) const {
+    return pieces ? sy::train_tokenizer(corpus, *pieces) : open_tokenizer(tokenizer_name);
+  }
 };
 
 /// A saved model. Activations are float32 whatever the weights' type.

@@ -24,6 +24,16 @@ class DecoderOnly(CommandTest):
         answer = self.result("generate", "--model", "run", "--max-new-tokens", 12, "if late")["results"][0]
         self.assertRegex(answer["text"], "^:\n    wait\n\nif late")
 
+    def test_says_when_a_tokenizer_loses_line_breaks(self):
+        def notes(*arguments):
+            return self.finish(self.start("train", "--text", "text.txt", *SMALL, "--steps", 1, *arguments))[2]
+
+        warning = "does not keep line breaks"
+        self.assertIn(warning, notes("--vocab-size", 25, "--out", "pieces"))
+        self.assertIn(warning, notes("--family", "mixtral", "--tokenizer", "pieces", "--out", "given"))
+        self.assertNotIn(warning, notes("--family", "mixtral", "--vocab-size", 280, "--out", "merges"))
+        self.assertNotIn(warning, notes("--out", "bytes"))
+
     def test_from_training_to_text(self):
         run = self.result(*NEW, "--family", "granitemoe", "--kv-heads", 2, "--steps", 150, "--out", "run")
         self.assertLess(run["heldout_loss"], run["initial_loss"] / 3)

@@ -106,10 +106,12 @@ class Decoders(CommandTest):
             )
 
     def test_what_we_train_of_each_family(self):
-        for family in ("mixtral", "granitemoe", "olmoe", "qwen2_moe", "qwen3_moe"):
+        self.output("train", "--text", "text.txt", *SMALL, "--steps", 1, "--vocab-size", 25, "--out", "pieces")
+        merges, pieces = ["--vocab-size", 280], ["--tokenizer", "pieces"]
+        tokenizers = {"mixtral": pieces, "granitemoe": [], "olmoe": merges, "qwen2_moe": merges, "qwen3_moe": pieces}
+        for family, tokenizer_flags in tokenizers.items():
             folder = os.fspath(self.folder / family)
-            shape = [*SMALL, "--family", family, "--kv-heads", 2]
-            shape += ["--vocab-size", 280] if family != "granitemoe" else []
+            shape = [*SMALL, "--family", family, "--kv-heads", 2, *tokenizer_flags]
             self.output("train", "--text", "text.txt", *shape, "--steps", 60, "--optimizer", "adamw", "--out", folder)
             tokenizer, model = load(folder)
             self.assertEqual(model.config.model_type, family)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -23,6 +24,18 @@ inline ModelOptions read_model_options(const std::filesystem::path& folder) {
 /// read_model_options() does.
 inline List<std::string> read_model_notes(const std::filesystem::path& folder) {
   return detail::StoredModel(folder).notes();
+}
+
+struct ModelContents {
+  ModelOptions options;
+  std::string model_type{};                   ///< As config.json spells it.
+  std::map<std::string, Index> parameters{};  ///< By their form in the files, such as "packed int8".
+};
+
+/// It costs what read_model_options() does.
+inline ModelContents read_model_contents(const std::filesystem::path& folder) {
+  const detail::StoredModel stored(folder);
+  return {stored.options(), stored.model_type(), stored.count_by_type()};
 }
 
 /// Mapped weights are read-only, and are read from the disk when a token first needs them.

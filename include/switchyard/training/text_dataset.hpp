@@ -77,18 +77,22 @@ inline SpanCorruption::Markers markers_of(const Tokenizer& tokenizer) {
   return markers;
 }
 
+inline Tokenizer trained_on_sample(const Corpus& corpus, Index pieces,
+                                   decltype(&Tokenizer::train_for_decoder) train) {
+  const std::string sample = corpus.sample(LineSample::most_bytes);
+  return train(std::array{std::string_view(sample)}, pieces);
+}
+
 }  // namespace detail
 
 /// A SentencePiece model of about `pieces` pieces, learned from at most 8 MB spread over the corpus.
 inline Tokenizer train_tokenizer(const Corpus& corpus, Index pieces) {
-  const std::string sample = corpus.sample(detail::LineSample::most_bytes);
-  return Tokenizer::train(std::array{std::string_view(sample)}, pieces);
+  return detail::trained_on_sample(corpus, pieces, Tokenizer::train);
 }
 
 /// The same for a decoder-only model, as Tokenizer::train_for_decoder() makes it.
 inline Tokenizer train_decoder_tokenizer(const Corpus& corpus, Index pieces) {
-  const std::string sample = corpus.sample(detail::LineSample::most_bytes);
-  return Tokenizer::train_for_decoder(std::array{std::string_view(sample)}, pieces);
+  return detail::trained_on_sample(corpus, pieces, Tokenizer::train_for_decoder);
 }
 
 /// Counted on at most 512 KB spread over the corpus.

@@ -37,13 +37,13 @@ inline const StoredTensor* stored_embedding(const StoredTensors& tensors, bool i
 }
 
 inline std::string t5_deciding_keys(const std::string& name, const ModelOptions& options) {
-  const auto has = [&](std::string_view part) { return name.contains(part); };
-  if (has("classifier.bias"))
+  if (name.contains("classifier.bias"))
     return concat(" (router_bias is ", options.block.router_bias ? "true)" : "false)");
-  if (has("lm_head.")) return " (tie_word_embeddings is false)";
-  const std::string experts =
-      has(".experts.") ? concat("num_experts is ", options.block.experts.value_or(0), ", and ") : "";
-  if (!has(".wi") && !has(".wo.")) return "";
+  if (name.contains("lm_head.")) return " (tie_word_embeddings is false)";
+  if (!name.contains(".wi") && !name.contains(".wo.")) return "";
+  const std::string experts = name.contains(".experts.")
+                                  ? concat("num_experts is ", options.block.experts.value_or(0), ", and ")
+                                  : "";
   return concat(" (", experts, "dense_act_fn and feed_forward_proj give ", name_of(options.block.activation),
                 ")");
 }

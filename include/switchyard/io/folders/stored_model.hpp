@@ -40,6 +40,7 @@ class StoredModel {
   explicit StoredModel(const std::filesystem::path& folder) {
     const JsonObject config = read_config(folder);
     family_ = family_of(config);
+    model_type_ = config.get<std::string>("model_type", "");
     const SpecialTokens tokens = read_folder_ids(folder, config, *family_);
     WeightFiles files = map_weight_files(folder, config, family_->name_start());
     options_ = family_->read(config, files);
@@ -59,6 +60,10 @@ class StoredModel {
 
   [[nodiscard]] const ModelOptions& options() const { return options_; }
   [[nodiscard]] const List<std::string>& notes() const { return notes_; }
+  [[nodiscard]] const std::string& model_type() const { return model_type_; }
+  [[nodiscard]] std::map<std::string, Index> count_by_type() const {
+    return weights_->count_by_type(ModelWeights::declare(options_));
+  }
   [[nodiscard]] const StoredWeights& stored() const { return *weights_; }
   [[nodiscard]] ModelWeights load(const LoadOptions& how) const {
     return weights_->load(ModelWeights::declare(options_), how);
@@ -66,6 +71,7 @@ class StoredModel {
 
  private:
   std::unique_ptr<const Family> family_;
+  std::string model_type_;
   ModelOptions options_;
   std::optional<StoredWeights> weights_;
   List<std::string> notes_;
