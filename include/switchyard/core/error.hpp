@@ -27,7 +27,7 @@ namespace detail {
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(std::string_view operation,
                                                                std::initializer_list<Printable> parts) {
-  throw Error(std::string(operation) + ": " + join(parts));
+  throw Error(concat(operation, ": ", join(parts)));
 }
 
 /// String literals of all lengths become one type, so that most messages share their compiled code.

@@ -122,7 +122,7 @@ class SlotFiller {
            gate_divisor<Real>(lists_, row, wanted, options_.top_k, options_.renormalize);
   }
 
-  /// Each member learns the requests of the whole batch, and sorts them alike. Ties keep the batch's order.
+  /// Each member learns the requests of the whole batch, and ranks them alike. Ties keep the batch's order.
   void serve_by_claim(Index waiting, Range ranks, Index room) {
     const Index count = waiting * ranks.size();
     const Index first = members_.total_before(count);
@@ -139,15 +139,29 @@ class SlotFiller {
     }
     members_.sum(std::span<double>(requests.data, requests.row(requests.rows)));
 
-    auto* order = scratch.array<Index>(std::max(requests.rows, assignment_.wanted.size()));
-    std::iota(order, order + requests.rows, 0);
-    std::sort(order, order + requests.rows, [&](Index a, Index b) {
-      return requests(a, claim) != requests(b, claim) ? requests(a, claim) > requests(b, claim) : a < b;
-    });
-    for (const Index i : std::span(order, order + requests.rows)) {
-      const auto asked = static_cast<Index>(requests(i, expert));
-      if (taken_.data()[asked]++ < room && i >= first && i < first + count)
-        serve(choice_of(i - first), asked);
+    // The requests stand in one line for each expert. Only a line that is too long needs ranking.
+    const Index most = std::max(requests.rows, assignment_.wanted.size());
+    auto* lined_up = scratch.array<Index>(most);
+    auto* claims = scratch.array<Real>(most);
+    auto* winners = scratch.array<Index>(most);
+    const auto asked = [&](Index i) { return static_cast<std::size_t>(requests(i, expert)); };
+    std::ranges::fill(demand_, 0);
+    for (Index i = 0; i < requests.rows; ++i) ++demand_[asked(i)];
+    std::exclusive_scan(demand_.begin(), demand_.end(), place_.begin(), Index{0});
+    for (Index i = 0; i < requests.rows; ++i) {
+      claims[place_[asked(i)]] = static_cast<Real>(requests(i, claim));
+      lined_up[place_[asked(i)]++] = i;
+    }
+    for (std::size_t e = 0; e < taken_.size(); ++e) {
+      const Index head = place_[e] - demand_[e];
+      const Index served = std::clamp<Index>(room - taken_[e], 0, demand_[e]);
+      const bool is_contested = served > 0 && served < demand_[e];
+      if (is_contested) kernels::find_largest(claims + head, demand_[e], winners, served);
+      for (Index n = 0; n < served; ++n) {
+        const Index own = lined_up[head + (is_contested ? winners[n] : n)] - first;
+        if (own >= 0 && own < count) serve(choice_of(own), static_cast<Index>(e));
+      }
+      taken_[e] += demand_[e];
     }
   }
 

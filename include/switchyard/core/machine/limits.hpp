@@ -2,11 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -32,15 +32,14 @@ struct GroupLimit {
 class ControlGroups {
  public:
   [[gnu::cold, gnu::noinline]] explicit ControlGroups(const std::string& root = "")
-      : mount_(root + "/sys/fs/cgroup"), memberships_(text_of(root + "/proc/self/cgroup")) {}
+      : mount_(concat(root, "/sys/fs/cgroup")), memberships_(text_of(root, "proc/self/cgroup")) {}
 
   /// In processors: the time allowed in each period, over the period.
   [[nodiscard]] GroupLimit processors() const {
     return tightest("cpu", [](const std::string& folder) {
-      const std::string version_2 = text_of(folder + "/cpu.max");
-      const std::string both =
-          version_2.empty() ? text_of(folder + "/cpu.cfs_quota_us") + text_of(folder + "/cpu.cfs_period_us")
-                            : version_2;
+      // A group has the file of version 2, or the two of version 1.
+      const std::string both = concat(text_of(folder, "cpu.max"), text_of(folder, "cpu.cfs_quota_us"),
+                                      text_of(folder, "cpu.cfs_period_us"));
       char* rest = nullptr;
       const double quota = std::strtod(both.c_str(), &rest);
       return quota / std::max(1.0, std::strtod(rest, nullptr));
@@ -51,17 +50,19 @@ class ControlGroups {
   [[nodiscard]] GroupLimit memory() const {
     return tightest("memory", [](const std::string& folder) {
       return std::strtod(
-          (text_of(folder + "/memory.max") + text_of(folder + "/memory.limit_in_bytes")).c_str(), nullptr);
+          concat(text_of(folder, "memory.max"), text_of(folder, "memory.limit_in_bytes")).c_str(), nullptr);
     });
   }
 
  private:
   /// Empty where there is no such file.
-  [[gnu::cold, gnu::noinline]] static std::string text_of(const std::string& path) {
-    std::string text(4096, '\0');
-    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
-    text.resize(file ? std::fread(text.data(), 1, text.size(), file.get()) : 0);
-    return text;
+  [[gnu::cold, gnu::noinline]] static std::string text_of(const std::string& folder, const char* name) {
+    std::array<char, 4096> text;
+    std::FILE* file = std::fopen(concat(folder, '/', name).c_str(), "re");
+    if (file == nullptr) return "";
+    const std::size_t size = std::fread(text.data(), 1, text.size(), file);
+    std::fclose(file);
+    return {text.data(), size};
   }
 
   /// A membership is a line "number:controllers:/group", with no controllers in version 2. A container often
@@ -77,7 +78,7 @@ class ControlGroups {
         continue;
       const std::string top = controllers.empty() ? mount_ : concat(mount_, '/', controller);
       for (std::string folder = concat(top, line.substr(line.find(':') + 1)); folder.size() >= top.size();
-           folder.resize(folder.rfind('/'))) {
+           folder.erase(folder.rfind('/'))) {
         const double amount = limit_in(folder);
         if (amount > 0 && amount <= limit.amount) limit = {amount, folder};
       }

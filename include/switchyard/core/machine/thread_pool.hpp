@@ -25,7 +25,7 @@ class Workers {
       : threads_(threads), workers_(std::make_unique<Worker[]>(static_cast<std::size_t>(threads))) {}
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
-  ~Workers() {
+  [[gnu::noinline]] ~Workers() {
     announce(stopped);
     for (Index i = 1; i < started_; ++i) worker(i).thread.join();
   }
@@ -71,7 +71,7 @@ class Workers {
   }
 
   /// It ends every sleep, even if the job closes before a worker is up: more are likely to follow.
-  void announce(std::int64_t job) {
+  [[gnu::noinline]] void announce(std::int64_t job) {
     {
       const std::scoped_lock lock(mutex_);
       open_job_ = job;

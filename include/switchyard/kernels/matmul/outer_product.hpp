@@ -35,12 +35,11 @@ void equal_tiles(InstructionSet isa, const MatrixView<const Real>& a, const Pane
       for (Index first = 0; first < c.cols; first += b.width, panel += b.panel_stride) {
         next.advance();
         Real* const corner = c.data + first;
-        V sums[Rows][Vectors];
-        SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-          SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) {
-            sums[i][j] = write == Write::add
-                             ? V::template load<Real>(corner + row_of(i) * c.stride + j * V::lanes)
-                             : V{};
+        V sums[Rows][Vectors] = {};
+        if (write == Write::add) {
+          SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
+            SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j] =
+                V::template load<Real>(corner + row_of(i) * c.stride + j * V::lanes);
           }
         }
         _Pragma("GCC unroll 2") for (Index k = 0; k < a.cols; ++k) {
@@ -54,9 +53,12 @@ void equal_tiles(InstructionSet isa, const MatrixView<const Real>& a, const Pane
           }
         }
         SWITCHYARD_UNROLL for (int i = 0; i < Rows; ++i) {
-          SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) {
-            Real* to = corner + row_of(i) * c.stride + j * V::lanes;
-            write == Write::stream ? Target::stream(to, sums[i][j].v) : sums[i][j].store(to);
+          Real* const to = corner + row_of(i) * c.stride;
+          if (write == Write::stream) {
+            SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j)
+                Target::stream(to + j * V::lanes, sums[i][j].v);
+          } else {
+            SWITCHYARD_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j].store(to + j * V::lanes);
           }
         }
       }

@@ -26,6 +26,13 @@ struct NativeVector {
 template <class T, int Lanes>
 using Native = NativeVector<T, Lanes>::type;
 
+/// A vector in memory of any alignment and type. g++ would turn a memcpy of 16 bytes into a pair of integers,
+/// and then keep a tile's sums on the stack.
+template <class Vector>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  Vector value;
+};
+
 /// Any processor, through the compiler's vector extensions. The other targets replace what they do better.
 template <int Bytes, int Registers>
 struct Portable {
@@ -65,7 +72,7 @@ struct Portable {
   /// Stores to an aligned place without reading its cache line first. finish_streaming() must follow.
   template <class Vector, class Real>
   SWITCHYARD_INLINE static void stream(Real* to, const Vector& value) {
-    std::memcpy(to, &value, sizeof value);
+    reinterpret_cast<Unaligned<Vector>*>(to)->value = value;
   }
 
   /// The first `bytes` bytes, of any alignment, and zeros. They are fewer than the vector has.
@@ -95,12 +102,10 @@ struct Portable {
     using Real = std::remove_reference_t<decltype(out[0])>;
     constexpr int lanes = sizeof(Vector) / sizeof(Real);
     if constexpr (std::is_arithmetic_v<Stored>) {
-      Native<Stored, lanes> stored;
-      std::memcpy(&stored, from, sizeof stored);
-      out = __builtin_convertvector(stored, Vector);
+      out = __builtin_convertvector((static_cast<const Unaligned<Native<Stored, lanes>>*>(from)->value),
+                                    Vector);
     } else if constexpr (std::same_as<Stored, bfloat16>) {
-      Native<std::uint16_t, lanes> stored;
-      std::memcpy(&stored, from, sizeof stored);
+      const auto stored = static_cast<const Unaligned<Native<std::uint16_t, lanes>>*>(from)->value;
       const auto bits = __builtin_convertvector(stored, Native<std::uint32_t, lanes>) << 16;
       out = __builtin_convertvector(reinterpret_cast<Native<float, lanes>>(bits), Vector);
     } else {

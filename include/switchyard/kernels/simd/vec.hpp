@@ -57,7 +57,7 @@ struct Vec {
   template <class Vector>
   SWITCHYARD_INLINE static void store_lanes(void* to, const Vector& from, Index count) {
     if (count >= lanes) {
-      std::memcpy(to, &from, sizeof from);
+      static_cast<Unaligned<Vector>*>(to)->value = from;
     } else {
       Target::store_first(to, from, count * Index{sizeof from[0]});
     }
