@@ -34,7 +34,7 @@ struct Tiling {
                                (rows > 1 || !prefers_many_streams());
     return vectorized(isa, [rows, is_one_stream]<class Target>(Target) SWITCHYARD_INLINE {
       if (Target::bytes == 64 && is_one_stream) return Tiling{1, line_words, true};
-      const Index tiles = ceil_div(rows, Arithmetic::most_rows);
+      const Index tiles = ceil_div(rows, most_tile_rows<Arithmetic, Target>);
       return Tiling{tiles, full_tile_vectors<Arithmetic, Target>(rows / tiles) * Vec<Target, float>::lanes,
                     false, Target::bytes < 64};
     });

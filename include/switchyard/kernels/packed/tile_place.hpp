@@ -28,8 +28,9 @@ struct PackedTile {
   std::uintptr_t displacement;
 };
 
-/// Where a tile is in its weights, which it fetches ahead of.
-template <class Target, bool IsAlone, int Panels>
+/// Where a tile is in its weights, which it fetches ahead of. At least `Sharers` tiles take each block of a
+/// large weight, and so each fetches only its part of the next.
+template <class Target, bool IsAlone, int Panels, int Sharers>
 struct LineCursor {
   SWITCHYARD_INLINE explicit LineCursor(const PackedTile& tile)
       : line(tile.weights),
@@ -42,7 +43,7 @@ struct LineCursor {
   /// For a lone tile, each panel is a stream that is fetched a few lines ahead, and on into the next tile's.
   SWITCHYARD_INLINE void advance() {
     if constexpr (!IsAlone) {
-      SWITCHYARD_UNROLL for (Index i = 0; i < shared_lines; ++i)
+      SWITCHYARD_UNROLL for (Index i = 0; i < Panels / Sharers; ++i)
           prefetch(ahead.first + static_cast<std::uintptr_t>(i * line_bytes));
       ahead.first = std::exchange(ahead.second, ahead.first + ahead_step);
     } else {
@@ -54,8 +55,6 @@ struct LineCursor {
     line += line_bytes;
   }
 
-  /// With 512-bit vectors, at least two tiles share each block of a large weight, so half is enough.
-  static constexpr Index shared_lines = Target::bytes == 64 ? Panels / 2 : Panels;
   /// Processors with wider vectors also keep more lines in flight.
   static constexpr Index lead = (Target::bytes == 64 ? 160 : 6) * line_bytes;
   static constexpr Index streams = Target::bytes == 64 ? Panels : block_panels;
