@@ -34,7 +34,10 @@ struct Tiling {
                                (rows > 1 || !prefers_many_streams());
     return vectorized(isa, [rows, is_one_stream]<class Target>(Target) SWITCHYARD_INLINE {
       if (Target::bytes == 64 && is_one_stream) return Tiling{1, line_words, true};
-      const Index tiles = ceil_div(rows, most_tile_rows<Arithmetic, Target>);
+      // Where memory sets the pace, tall tiles are a twentieth faster.
+      const bool waits_on_memory = rows > most_panel_rows<Arithmetic> && rows <= 32;
+      const bool is_flat = can_lie_flat<Arithmetic, Target> && !waits_on_memory;
+      const Index tiles = ceil_div(rows, is_flat ? flat_rows : Arithmetic::most_rows);
       return Tiling{tiles, full_tile_vectors<Arithmetic, Target>(rows / tiles) * Vec<Target, float>::lanes,
                     false, Target::bytes < 64};
     });

@@ -32,21 +32,20 @@ enum class TileWidth : std::uint8_t {
 template <class Arithmetic>
 inline constexpr int most_panel_rows = Arithmetic::parts == 1 ? 12 : Arithmetic::most_rows;
 
-/// Three rows by four vectors take fewer loads than six by two, which counts where the totals leave only
-/// twelve sums. Nibbles stay tall, since each tile unpacks them anew.
+/// Where the totals leave room for only twelve sums, three rows by four vectors take fewer loads than six by
+/// two. Nibbles stay tall, since each tile unpacks them anew.
+inline constexpr int flat_rows = 3;
 template <class Arithmetic, class Target>
-inline constexpr bool lies_flat = holds_totals<Arithmetic, Target> && Arithmetic::parts == 1;
-
-template <class Arithmetic, class Target>
-inline constexpr int most_tile_rows = lies_flat<Arithmetic, Target> ? 3 : Arithmetic::most_rows;
+inline constexpr bool can_lie_flat = holds_totals<Arithmetic, Target> && Arithmetic::parts == 1;
 
 /// In a full tile, sums fill three quarters of the registers. One or two rows get a wider tile, or they would
 /// wait on their own sums.
 template <class Arithmetic, class Target>
 constexpr int full_tile_vectors(Index rows) {
   constexpr int in_strip = WeightKernel::strip * word_bytes / Target::bytes;
-  constexpr bool is_narrow = holds_totals<Arithmetic, Target> && !lies_flat<Arithmetic, Target>;
-  return std::min(in_strip, rows == 1 ? 8 : rows == 2 ? 4 : Target::registers / (is_narrow ? 16 : 8));
+  constexpr int usual = Target::registers / (holds_totals<Arithmetic, Target> ? 16 : 8);
+  constexpr int most_wide_rows = can_lie_flat<Arithmetic, Target> ? flat_rows : 2;
+  return std::min(in_strip, rows == 1 ? 8 : rows <= most_wide_rows ? 4 : usual);
 }
 
 /// From the tile's first output to another, where a line has a T for each.
@@ -94,8 +93,7 @@ SWITCHYARD_INLINE inline void add_line(Sums (&sums)[Rows][Vectors], const std::b
 template <class Arithmetic, int Rows, TileWidth Width = TileWidth::full>
 void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, PackedTile& tile) {
   vectorized(isa, [rows, &tile]<class Target>(Target) SWITCHYARD_INLINE {
-    if constexpr (Arithmetic::template runs_on<Target> && (Width == TileWidth::full || Target::bytes == 64) &&
-                  (Width == TileWidth::panel || Rows <= most_tile_rows<Arithmetic, Target>)) {
+    if constexpr (Arithmetic::template runs_on<Target> && (Width == TileWidth::full || Target::bytes == 64)) {
       using V = Vec<Target, float>;
       using Sums = SumsOf<Arithmetic, Target>;
       constexpr bool is_integer = IntegerArithmetic<Arithmetic>;
@@ -107,7 +105,9 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       const Index lines = HasGroups<Arithmetic> ? tile.lines - tile.lines / Nibbles::pair_lines : tile.lines;
       constexpr bool is_alone = Rows == 1 || Width == TileWidth::panel;
       // With 512-bit vectors, fewer rows than these tiles hold go to a tile of one panel.
-      constexpr int sharers = Target::bytes < 64 ? 1 : lies_flat<Arithmetic, Target> ? 4 : 2;
+      constexpr int sharers = Target::bytes < 64                                      ? 1
+                              : can_lie_flat<Arithmetic, Target> && Rows <= flat_rows ? 4
+                                                                                      : 2;
       LineCursor<Target, is_alone, std::max<int>(1, vectors * V::lanes / line_words), sharers> at(tile);
       const auto* x = reinterpret_cast<const std::byte*>(rows->values);
       const std::byte* group_scales = at.line;
