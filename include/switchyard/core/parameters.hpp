@@ -39,9 +39,10 @@ struct Path {
   [[nodiscard]] Path child(std::string_view name, Index index = -1) const { return {this, name, index}; }
 
   [[nodiscard, gnu::noinline]] std::string str() const {
-    const std::string before = parent == nullptr ? "" : parent->str();
-    const char* dot = before.empty() || part.empty() ? "" : ".";
-    return number < 0 ? concat(before, dot, part) : concat(before, dot, part, number);
+    std::string text = parent == nullptr ? "" : parent->str();
+    if (!text.empty() && !part.empty()) text += '.';
+    text += part;
+    return number < 0 ? text : concat(text, number);
   }
 };
 
