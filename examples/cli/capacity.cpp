@@ -144,6 +144,7 @@ struct CapacityCommand : Command {
     sy::require_not_negative(max_cost, "capacity", "--max-cost");
     sy::require_fraction(max_dropped, "capacity", "--max-dropped");
     sy::Context context(context_options(is_trained ? parallel.start() : sy::ContextOptions{}));
+    require_no_run_in(out);
     logits.empty() ? measure(context) : route_logits(context);
   }
 
@@ -190,9 +191,10 @@ struct CapacityCommand : Command {
                                         : train_each(examples, model, batch_size, sweep, context, result);
     const sy::CapacityAdvice advice = sy::advise(study.runs, max_cost);
     const sy::CapacityRun& first = study.runs[0];
-    const std::string measured =
-        fmt::format("{} The dropless loss is {:.2f} nats a token.", plain(result["measured"]),
-                    first.heldout.cross_entropy.mean() - first.cost.mean);
+    const std::string measured = fmt::format(
+        "{}{} The dropless loss is {:.2f} nats a token.", plain(result["measured"]),
+        data.text.empty() ? " The text is Switchyard's own C++ headers: give yours with --text." : "",
+        first.heldout.cross_entropy.mean() - first.cost.mean);
     result.update({{"measured", measured},
                    {"runs", sy::to_json(study.runs)},
                    {"layers", sy::layers_json(study, limit())}});
@@ -272,6 +274,8 @@ struct CapacityCommand : Command {
                                   sy::Context& context, Json& result) const {
     sy::require(!shape.any(), "capacity",
                 "a trained model has its shape already: leave out --experts, --d-model and the like");
+    for (const char* flag : {"--jitter", "--balance-weight", "--z-weight"})
+      sy::require(flags->count(flag) == 0, "capacity", flag, " is for training, and --model trains nothing");
     sy::EncoderDecoder<float> model = trained.open(context);
     sy::ModelOptions options = model.options();
     refuse_expert_flags(*flags, options);

@@ -80,10 +80,6 @@ inline std::string layers_table(const Json& layers, const sy::List<sy::Capacity>
   return '\n' + table(columns, layers);
 }
 
-inline std::string counted(Index count, const char* thing) {
-  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
-}
-
 /// One line for each run of layers that were read alike.
 inline std::string understood_of(const sy::List<sy::RecordedLayer>& layers,
                                  const sy::RoutingOptions& routing) {

@@ -63,6 +63,10 @@ inline void note(const std::string& line) {
     std::fputs((line + '\n').c_str(), stderr);  // a note that cannot be written stops nothing
 }
 
+inline std::string counted(Index count, const char* thing) {
+  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
+}
+
 /// Set by a command that ends early without an error.
 inline int exit_status = 0;
 

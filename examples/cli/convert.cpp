@@ -79,7 +79,7 @@ struct ConvertCommand : NewFolderCommand {
 
 void add_conversion_commands(CLI::App& app) {
   add_command<UpcycleCommand>(
-      app, "upcycle", "Make a Switch model from a dense T5, starting at the same loss",
+      app, "upcycle", "Make a Switch model from a dense one, starting at the same loss",
       "  switchyard upcycle --model google-t5/t5-small --experts 8 --out t5-small-8\n"
       "  switchyard upcycle --model google-t5/t5-small --experts 8 --top-k 2 --out t5-small-8x2");
   add_command<ConvertCommand>(

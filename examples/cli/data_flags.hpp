@@ -3,7 +3,9 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -106,19 +108,36 @@ struct DataFlags {
     note_chat_template(tokenizer);
     remarks["pairs"] = file.pairs.size();
     remarks["truncated_pairs"] = read.truncated;
-    note(fmt::format("{} pairs{}, {} of them truncated to {} input and {} target tokens", file.pairs.size(),
+    note(fmt::format("{}{}, {} of them truncated to {} input and {} target tokens",
+                     counted(file.pairs.size(), "pair"),
                      file.has_names ? "" : " (no header, so the first row is one)", read.truncated,
                      most.input, most.target));
     report_columns(file);
-    if (file.title_lines > 0) note(fmt::format("{} lines above the header were skipped", file.title_lines));
+    if (file.title_lines > 0)
+      note(fmt::format("Skipped {} above the header", counted(file.title_lines, "line")));
     const auto blank = std::ranges::count_if(file.pairs, [](const sy::TextPair& pair) {
       return sy::detail::is_blank(pair.input) || sy::detail::is_blank(pair.target);
     });
-    if (blank > 0) note(fmt::format("{} pairs have an empty input or target", blank));
-    if (use == DataUse::training) note_if_transformers_refuses(tokenizer);
+    if (blank > 0) note(fmt::format("The input or the target is empty in {}", counted(blank, "pair")));
+    if (use == DataUse::training) {
+      note_repeats(file.pairs);
+      note_if_transformers_refuses(tokenizer);
+    }
     report_unknown(read.unknown_inputs, "inputs", use);
     report_unknown(read.unknown_targets, "targets", use);
     return read.dataset;
+  }
+
+  static void note_repeats(const sy::List<sy::TextPair>& pairs) {
+    std::set<std::pair<std::string_view, std::string_view>> distinct;
+    for (const sy::TextPair& pair : pairs) distinct.emplace(pair.input, pair.target);
+    const Index repeats = pairs.size() - std::ssize(distinct);
+    remarks["repeated_pairs"] = repeats;
+    if (repeats > 0)
+      note(
+          fmt::format("The file has {} of earlier pairs. A held-out pair that is also trained on makes the "
+                      "held-out loss too low",
+                      counted(repeats, "repeat")));
   }
 
   static void report_columns(const sy::PairsFile& file) {

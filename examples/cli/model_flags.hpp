@@ -249,6 +249,13 @@ struct ModelFlags {
   }
 };
 
+/// A report's plots have the names of a run's, and would keep that run from being resumed.
+inline void require_no_run_in(const std::filesystem::path& report_folder) {
+  sy::require(!sy::RunFolder::latest_checkpoint(report_folder), report_folder.string(),
+              "holds a run, which has plots of its own: choose another folder, such as ",
+              (report_folder / "report").string());
+}
+
 struct OutputFlags {
   std::string folder;
   bool overwrite = false;

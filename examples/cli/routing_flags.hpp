@@ -148,6 +148,9 @@ struct RoutingFlags {
                 const std::optional<std::filesystem::path>& checkpoint = {}) const {
     sy::RoutingOptions routing = trained.options().block.routing;
     apply(routing);
+    sy::require(routing.top_k != 1 || !routing.renormalize || has("renormalize"), "--top-k",
+                "this model divides its gates by their sum, which would make a single gate 1: add "
+                "--renormalize=false to use the router's own score");
     const sy::GateFit fit = sy::reroute(
         trained, routing, has("gate_scale") ? std::optional(given.gate_scale) : std::nullopt, checkpoint);
     if (fit == sy::GateFit::rescaled)

@@ -1,4 +1,5 @@
 // switchyard score
+#include <switchyard/io/files/mapped_file.hpp>
 #include <switchyard/training/runs/history.hpp>
 
 #include "data_flags.hpp"
@@ -44,6 +45,24 @@ struct ScoreCommand : Command {
     }
   }
 
+  void require_plot_loses_nothing() const {
+    if (!plot || !std::filesystem::is_regular_file(*plot)) return;
+    const sy::MappedFile present(*plot);
+    sy::require(present.text().empty() || sy::detail::is_our_drawing(present.text()), "--plot", *plot,
+                " is no plot of Switchyard's, and will not be replaced: choose another name");
+  }
+
+  /// These flags only say who gets a slot that several tokens want.
+  void note_flags_without_effect(const sy::ModelOptions& model) const {
+    const bool is_dropless = model.encoder.capacities.empty() && model.decoder.capacities.empty() &&
+                             model.block.routing.capacity_in(sy::evaluation) == sy::dropless();
+    for (const char* flag : {"--priority", "--reroute-rounds", "--filling", "--group"}) {
+      if (is_dropless && flags->count(flag) > 0)
+        note(fmt::format("{} does not change the loss, since nothing is dropped: add --capacity-factor",
+                         flag));
+    }
+  }
+
   /// The first example stands for all.
   [[nodiscard]] sy::Workload expected_work(const sy::Dataset& dataset) const {
     sy::Batch first;
@@ -55,6 +74,7 @@ struct ScoreCommand : Command {
   void run() {
     if (examples) sy::require_positive(*examples, "score", "--examples");
     sy::Context context(context_options(parallel.start()));
+    require_plot_loses_nothing();
     sy::EncoderDecoder<float> model = source.open(context);
     const sy::ModelOptions options = model.options();
     refuse_expert_flags(*flags, options);
@@ -62,6 +82,7 @@ struct ScoreCommand : Command {
                 "the model is dense, and has no expert load to plot");
     model.set_options(capacity.applied_to(options));
     if (!routing.apply_to(model)) note(RoutingFlags::other_gates);
+    note_flags_without_effect(model.options());
     Json result;
     const sy::Dataset dataset = data.dataset(options, source.tokenizer_for(options), DataUse::scoring);
     model = source.prepared(std::move(model), expected_work(dataset), context);

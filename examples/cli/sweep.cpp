@@ -101,6 +101,10 @@ struct SweepCommand : Command {
 
   void run() {
     launcher::require_one_process("sweep");
+    require_no_run_in(sweep.run.folder);
+    sy::require(
+        !routing.given.selection_bias || !std::ranges::contains(balance_weights, "bias"), "--selection-bias",
+        "gives every setting a bias, so --balance-weight bias could not be told from 0: leave one out");
     sweep.model = model.options();
     routing.apply_to_new(sweep.model.block.routing,
                          std::ranges::all_of(grid.top_ks, [](Index k) { return k == 1; }));
@@ -123,8 +127,8 @@ struct SweepCommand : Command {
     const double passes = static_cast<double>(sweep.run.steps) *
                           static_cast<double>(sweep.training.batch_size) /
                           static_cast<double>(split.training.size);
-    note(fmt::format("{} settings x {} seeds, each for {:.2f} passes over the text", all.size(), sweep.seeds,
-                     passes));
+    note(fmt::format("{} x {}, each for {:.2f} passes over the text", counted(all.size(), "setting"),
+                     counted(sweep.seeds, "seed"), passes));
 
     const sy::List<sy::SettingResult> results = train_all(all, split);
     if (results.empty()) {

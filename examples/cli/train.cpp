@@ -96,6 +96,9 @@ struct RunCommand : Command {
     override_with(expert_dropout, job.model.block.expert_dropout);
     trainer_options.optimizer =
         optimizer.options(job.stage, job.model.block.d_model, run_options.steps, checkpoint());
+    if (optimizer.new_weights_rate > 0.0 &&
+        optimizer.new_weights_rate <= trainer_options.optimizer.schedule.rate)
+      note("--new-weights-rate is not above the learning rate, so all weights take the learning rate");
     const sy::DataSplit split = sy::hold_out(examples);
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(job.model));
     note(fmt::format(

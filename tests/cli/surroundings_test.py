@@ -23,9 +23,10 @@ class Surroundings(CommandTest):
 
     def test_a_folder_that_cannot_be_written_is_noticed_before_training(self):
         self.output(*TRAIN)
-        endless = ["--text", "text.txt", *SMALL, "--steps", 10**9, "--out", "run"]
-        for command in (["train", *endless, "--resume"], ["capacity", *endless], ["sweep", *endless]):
-            self.refuses("run: cannot write to this folder", *command, launcher=shell('ulimit -f 0 && exec "$@"'))
+        endless = ["--text", "text.txt", *SMALL, "--steps", 10**9, "--out"]
+        full = shell('ulimit -f 0 && exec "$@"')
+        for command, folder in (("train --resume", "run"), ("capacity", "report"), ("sweep", "report")):
+            self.refuses(f"{folder}: cannot write to this folder", *command.split(), *endless, folder, launcher=full)
 
     def test_several_slurm_tasks_without_mpi_are_refused(self):
         job = ["env", "SLURM_JOB_ID=7", "SLURM_NTASKS=2", "SLURM_PROCID=0"]

@@ -190,7 +190,7 @@ TEST_CASE("a few tokens on a large weight, which have tiles of their own, get th
   Context context(each_arithmetic());
   const Tensor weight =
       packed_copy(tensor_of(random_matrix<float>(250, 1061, 1)), each_packed_type(), context);
-  const Matrix<float> x = random_matrix<float>(13, 1061, 2);
+  const Matrix<float> x = random_matrix<float>(35, 1061, 2);
   const Matrix<float> all = times(weight, x.view(), context);
   for (Index rows = 1; rows < x.rows(); ++rows)
     CHECK(difference(times(weight, x.view().slice({0, rows}), context), all.view().slice({0, rows})) == 0);

@@ -45,7 +45,7 @@ EncoderDecoder<Scalar> upcycle(const EncoderDecoder<Scalar>& dense, const Upcycl
   for (const Side side : {Side::encoder, Side::decoder}) {
     for (Index i = 0; i < weights.stack(side).blocks.size(); ++i) {
       BlockWeights& block = weights.stack(side).blocks[i];
-      require(!block.is_sparse(), "upcycle", "the model has Switch layers already: start from a dense T5");
+      require(!block.is_sparse(), "upcycle", "the model has Switch layers already: start from a dense one");
       if (!options.is_sparse(side, i)) continue;
       FeedForwardWeights network = std::exchange(block.dense, {});
       if (has_one_gate) {

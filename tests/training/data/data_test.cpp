@@ -97,10 +97,15 @@ TEST_CASE("a text reads the same however it was saved") {
                                 "\xEF\xBB\xBF" + clean, clean.substr(0, clean.size() - 1)};
   const std::string& saved = forms[GENERATE(0, 1, 2, 3, 4)];
   const TemporaryFolder folder;
-  const Corpus corpus = Corpus::from_files({folder.write("a.txt", saved), folder.write("b.txt", saved)});
-  CHECK(corpus.read({0, corpus.size()}) == clean + clean);
-  CHECK(corpus.read({8000, 40000}) == (clean + clean).substr(8000, 32000));
-  CHECK(corpus.fingerprint() == Corpus::from_text(clean + clean).fingerprint());
+  const std::filesystem::path first = folder.write("a.txt", saved);
+  const Corpus corpus = Corpus::from_files({first, folder.write("b.txt", replaced(saved, 'x', "y"))});
+  const std::string both = clean + replaced(clean, 'x', "y");
+  CHECK(corpus.read({0, corpus.size()}) == both);
+  CHECK(corpus.read({8000, 40000}) == both.substr(8000, 32000));
+  CHECK(corpus.fingerprint() == Corpus::from_text(both).fingerprint());
+  CHECK_THROWS_WITH(Corpus::from_files({first, folder.write("copy.txt", clean)}),
+                    names("copy.txt: has the same text"));
+  CHECK_THROWS_WITH(Corpus::from_files({first, first}), names("give it once"));
   CHECK(corpus.fingerprint() != Corpus::from_text(clean).fingerprint());
 }
 

@@ -5,6 +5,19 @@
 
 namespace switchyard::test::pairs {
 
+TEST_CASE("a CSV file without a header may have semicolons or tabs, unless commas would serve too") {
+  const std::string separator = GENERATE(";", "\t");
+  const auto pairs_in = [&](const std::string& text) {
+    return read("p.csv", replaced(text, '|', separator)).pairs;
+  };
+  CHECK(pairs_in("Hello, my world|Hallo Welt\ngood night|gute Nacht\n") ==
+        Pairs{{"Hello, my world", "Hallo Welt"}, {"good night", "gute Nacht"}});
+  CHECK(pairs_in("\"one|two\",three four\n\"five|six\",seven eight\n") ==
+        Pairs{{"one" + separator + "two", "three four"}, {"five" + separator + "six", "seven eight"}});
+  CHECK_THROWS_WITH(pairs_in("Paris|2,1\nBerlin|3,6\n"), names("either could separate"));
+  CHECK_THROWS_WITH(pairs_in("Hello, world|Hallo Welt\n"), names("header"));
+}
+
 TEST_CASE("pairs read the same in every format, however they were saved") {
   const List<TextPair> expected{{"a, b", "say \"hi\""}, {"two\nlines", "é;7"}};
   const auto [name, clean] = GENERATE(table<std::string, std::string>({

@@ -18,6 +18,11 @@ inline std::string short_number(double value, int digits = 6) {
       std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::general, digits).ptr};
 }
 
+/// By the attributes with which an Svg opens.
+inline bool is_our_drawing(std::string_view text) {
+  return text.starts_with("<svg ") && text.contains("font-size=\"12\" fill=\"#333\">\n<title>");
+}
+
 class Svg {
  public:
   Svg(double width, double height, std::string_view title)

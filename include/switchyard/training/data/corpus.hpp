@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,16 +26,21 @@ namespace switchyard {
 class Corpus {
  public:
   /// Reads the files through once. It keeps an index of 0.3% of their size, and none of their text.
+  /// Two files with the same text are refused.
   static Corpus from_files(const List<std::filesystem::path>& files) {
     require(!files.empty(), "text", "no file was given");
     Corpus corpus;
+    std::map<std::uint64_t, std::string> first_with_text;
     for (const std::filesystem::path& file : files) {
       require(std::filesystem::exists(file), file.string(), "there is no such file");
       require(std::filesystem::is_regular_file(file), file.string(),
               "is not a regular file: text is read in random order, so a folder or a pipe will not do");
       const auto written = std::filesystem::last_write_time(file);
       const auto size = std::filesystem::file_size(file);
-      corpus.add({file.string(), static_cast<Index>(size), {}});
+      const std::uint64_t digest = corpus.add({file.string(), static_cast<Index>(size), {}});
+      const auto [first, is_new] = first_with_text.try_emplace(digest, file.string());
+      require(is_new, file.string(), "has the same text as the earlier ", first->second,
+              ", so what is held out of one would be trained on in the other: give it once");
       require(std::filesystem::last_write_time(file) == written && std::filesystem::file_size(file) == size,
               file.string(), changed);
     }
@@ -91,21 +97,32 @@ class Corpus {
     std::size_t digest;  ///< A file's size and time would miss some rewrites.
   };
 
+  // FNV-1a
+  static constexpr std::uint64_t empty_hash = 0xCBF2'9CE4'8422'2325;
+  static std::uint64_t hashed(std::uint64_t hash, char letter) {
+    return (hash ^ static_cast<unsigned char>(letter)) * 0x100'0000'01B3;
+  }
+
   static std::size_t digest_of(const std::string& text) { return std::hash<std::string>{}(text); }
 
-  void add(Source source) {
+  /// Returns a digest of this source's text alone.
+  std::uint64_t add(Source source) {
     detail::require_plain_text(read_bytes(source, run_from(0, 1024, source.size)), source.name);
     bool is_blank = true;
+    std::uint64_t own_hash = empty_hash;
     for (std::int32_t number = 0; number * chunk_bytes < source.size; ++number) {
       const std::string text = clean_chunk(source, number);
       is_blank = is_blank && text.find_first_not_of(" \t\n") == std::string::npos;
-      for (const char letter : text)
-        hash_ = (hash_ ^ static_cast<unsigned char>(letter)) * 0x100'0000'01B3;  // FNV-1a
+      for (const char letter : text) {
+        hash_ = hashed(hash_, letter);
+        own_hash = hashed(own_hash, letter);
+      }
       chunks_.push_back(
           {static_cast<std::int32_t>(sources_.size()), number, size() + std::ssize(text), digest_of(text)});
     }
     require(!is_blank, source.name, "is empty: there is no text to read");
     sources_.push_back(std::move(source));
+    return own_hash;
   }
 
   static std::string read_bytes(const Source& source, Range bytes) {
@@ -136,7 +153,7 @@ class Corpus {
 
   List<Source> sources_;
   List<Chunk> chunks_;
-  std::uint64_t hash_ = 0xCBF2'9CE4'8422'2325;
+  std::uint64_t hash_ = empty_hash;
 };
 
 }  // namespace switchyard

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -56,7 +57,29 @@ inline Table rows_below(const HeaderRow& header, std::string_view text, char sep
   return table;
 }
 
-/// A header shows which separator is in use. Without one, it is `usual`, and there are two columns.
+/// The number of fields that every row has, or 0 if they differ or are misquoted.
+inline Index even_width(std::string_view text, char separator) {
+  const DelimitedRows read = read_delimited(text, separator, Quoting::strict);
+  const auto width_of = [](const DelimitedRow& row) { return row.fields.size(); };
+  const bool is_even =
+      !read.misquoted && !read.rows.empty() &&
+      std::ranges::adjacent_find(read.rows, std::not_equal_to(), width_of) == read.rows.end();
+  return is_even ? width_of(read.rows[0]) : 0;
+}
+
+/// Spreadsheets also save ".csv" with semicolons or tabs, and then leave the commas in a field unquoted.
+inline char separator_without_header(std::string_view text, char usual, const std::string& file) {
+  for (const char other : {';', '\t'}) {
+    if (usual != ',' || !text.contains(other) || even_width(text, other) != 2) continue;
+    require(
+        even_width(text, usual) < 2, file, "every row has a comma and a ", other == ';' ? "semicolon" : "tab",
+        R"(, and either could separate its fields: put a header with "input" and "target" above the first pair)");
+    return other;
+  }
+  return usual;
+}
+
+/// A header shows which separator is in use. Without one, there are two columns.
 inline Table read_delimited_table(std::string_view text, char usual, const PairColumns& columns,
                                   const std::string& file) {
   require_short_lines(text, file);
@@ -71,7 +94,9 @@ inline Table read_delimited_table(std::string_view text, char usual, const PairC
     if (!first_line.contains(usual)) refuse_unknown_header(text, separator, columns, file);
   }
   require(columns.input.empty() && columns.target.empty(), file, "no header has the columns that were named");
-  Table table = rows_below({}, text, usual, file);
+  const char separator = separator_without_header(text, usual, file);
+  if (separator != usual) refuse_unknown_header(text, separator, columns, file);
+  Table table = rows_below({}, text, separator, file);
   const TableRow& first = table.rows.front();
   if (std::ranges::any_of(first.cells, is_blank, &Cell::text)) {
     refuse_line(

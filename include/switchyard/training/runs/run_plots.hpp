@@ -21,11 +21,11 @@ inline bool is_name_of_run_plot(const std::string& name) {
          (name.starts_with(load_plot_prefix) && name.ends_with(".svg"));
 }
 
-/// By the attributes with which our drawings open, and by a label that only those of a run have.
+/// By a label that only the plots of a run have.
 inline bool is_run_plot(const std::filesystem::path& file) {
   const MappedFile drawing(file);
-  const auto has = [&](std::string_view part) { return drawing.text().contains(part); };
-  return has("font-size=\"12\" fill=\"#333\">\n<title>") && (has(">training</text>") || has(">steps "));
+  const std::string_view text = drawing.text();
+  return is_our_drawing(text) && (text.contains(">training</text>") || text.contains(">steps "));
 }
 
 /// loss.svg and, for a model with experts, drops.svg and an expert_load_*.svg for each layer.

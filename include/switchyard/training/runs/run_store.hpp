@@ -1,6 +1,7 @@
 // Keeps a run in its folder: resumes it from there, logs its steps, and saves its checkpoints.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 
@@ -47,7 +48,9 @@ class RunStore {
   }
 
   void save() {
-    nlohmann::json notes = {{"recipe", identity()}, {"began_with_look_ahead", result_.began_with_look_ahead}};
+    nlohmann::json notes = {{"recipe", identity()},
+                            {"began_with_look_ahead", result_.began_with_look_ahead},
+                            {"evaluated_examples", evaluated_examples()}};
     if (log_) notes.update(log_->sync());
     save_checkpoint(RunFolder::staging(options_.folder), trainer_,
                     options_.tokenizer ? &*options_.tokenizer : nullptr, notes, options_.generation_settings);
@@ -63,6 +66,10 @@ class RunStore {
     return all;
   }
 
+  [[nodiscard]] Index evaluated_examples() const {
+    return std::min(options_.evaluation_examples, data_->heldout.size);
+  }
+
   /// Returns the checkpoint's training.json.
   JsonObject resume(const std::filesystem::path& checkpoint) {
     JsonObject state = read_checkpoint_notes(checkpoint);
@@ -70,6 +77,11 @@ class RunStore {
       state.refuse("step", "the number in its folder's name");
     data_ = &split_of_run(state.at("recipe"), *data_);
     require_same_identity(state.at("recipe"), identity(), options_.folder);
+    const auto evaluated = state.get<Index>("evaluated_examples", evaluated_examples());
+    require(evaluated == evaluated_examples(), options_.folder.string(),
+            "cannot resume: its held-out losses are on ", evaluated,
+            " examples, and would not compare with losses on ", evaluated_examples(),
+            ". Give --eval-examples ", evaluated);
     if (folder_) {
       const CheckpointFolder saved = CheckpointFolder::at(checkpoint).value();
       folder_->require_resumable(saved);

@@ -1,0 +1,69 @@
+"""Slips that would lose a file or give a misleading figure are refused, and idle flags are named."""
+
+import unittest
+
+from command import SMALL, CommandTest
+
+TEXT = ["--text", "text.txt", "--input-length", 32]
+TRAIN = ["train", "--text", "text.txt", *SMALL, "--eval-examples", 8]
+
+
+class Mistakes(CommandTest):
+    def setUp(self):
+        super().setUp()
+        self.output(*TRAIN, "--steps", 2, "--out", "run")
+
+    def notes(self, *arguments):
+        status, _, err = self.finish(self.start(*arguments))
+        self.assertEqual(status, 0, err)
+        return err
+
+    def test_a_plot_replaces_only_a_plot(self):
+        score = ["score", "--model", "run", "--data", "pairs.tsv", "--examples", 4, "--plot"]
+        self.write("logo.svg", '<svg xmlns="http://www.w3.org/2000/svg"/>')
+        for name in ("pairs.tsv", "logo.svg", "run/config.json"):
+            before = (self.folder / name).read_bytes()
+            self.refuses("will not be replaced", *score, name)
+            self.assertEqual((self.folder / name).read_bytes(), before)
+        self.output(*score, "load.svg")
+        self.output(*score, "load.svg")
+
+    def test_a_report_stays_out_of_a_runs_folder(self):
+        self.refuses("holds a run", "capacity", "--model", "run", *TEXT, "--out", "run")
+        self.refuses("holds a run", "sweep", *TEXT, "--steps", 1, "--out", "run")
+        self.assertEqual(self.result(*TRAIN, "--steps", 3, "--out", "run", "--resume")["first_step"], 2)
+
+    def test_held_out_losses_stay_comparable(self):
+        resumed = [*TRAIN[:-1], 4, "--steps", 3, "--out", "run", "--resume"]
+        self.refuses("Give --eval-examples 8", *resumed)
+        self.refuses("give it once", "train", "--text", "text.txt", "./text.txt", *SMALL, "--out", "twice")
+        self.write("repeats.tsv", "a yard\tdray a\nby dawn\tnwad yb\na yard\tdray a\n")
+        tuned = self.result("finetune", "--model", "run", "--data", "repeats.tsv", "--steps", 1, "--out", "tuned")
+        self.assertEqual(tuned["repeated_pairs"], 1)
+
+    def test_capacity_says_when_the_text_is_its_own(self):
+        study = ["capacity", "--model", "run", "--examples", 4, "--factors", 1]
+        self.assertIn("own C++ headers", self.result(*study)["measured"])
+        self.assertNotIn("headers", self.result(*study, *TEXT)["measured"])
+
+    def test_flags_without_effect_are_named(self):
+        self.refuses("--jitter is for training", "capacity", "--model", "run", *TEXT, "--jitter", 0.5)
+        sweep = ["sweep", *TEXT, "--out", "out", "--selection-bias"]
+        self.refuses("could not be told from 0", *sweep, "--balance-weight", "bias,0")
+        score = ["score", "--model", "run", *TEXT, "--examples", 4, "--reroute-rounds", 2]
+        self.assertIn("--reroute-rounds does not change", self.notes(*score))
+        self.assertNotIn("does not change", self.notes(*score, "--capacity-factor", 1))
+        distill = ["distill", "--teacher", "run", *TEXT, "--steps", 1, "--learning-rate", 0.01, "--new-weights-rate"]
+        self.assertIn("not above the learning rate", self.notes(*distill, 0.001, "--out", "slow"))
+        self.assertNotIn("not above", self.notes(*distill, 0.02, "--out", "fast"))
+
+    def test_one_choice_on_a_model_that_renormalises_names_the_way_out(self):
+        self.output(*TRAIN, "--family", "mixtral", "--top-k", 2, "--steps", 1, "--out", "mixtral")
+        score = ["score", "--model", "mixtral", *TEXT, "--examples", 4, "--top-k", 1]
+        self.refuses("--renormalize=false", *score)
+        layer = self.result(*score, "--renormalize=false")["layers"][0]
+        self.assertEqual(layer["requests"], layer["demand"])
+
+
+if __name__ == "__main__":
+    unittest.main()
