@@ -20,9 +20,12 @@ struct NewFolderCommand : Command {
   /// Each rank calls it with its share.
   void save(const sy::EncoderDecoder<float>& model, sy::Context& context) const {
     output.require_apart_from(source.folder());
-    const std::optional<sy::Tokenizer> tokenizer = source.tokenizer_if_any();
+    const std::optional<sy::Tokenizer> tokenizer = source.tokenizer_if_any(model.options());
     std::optional<sy::RunFolder> claimed;
     if (is_first_rank) claimed.emplace(output.folder, output.if_exists());
+    if (sy::is_packed(model.weights()) || model.weights().embedding.dtype() == sy::DType::int8)
+      note(fmt::format("transformers cannot read {} weights, and will refuse the result",
+                       sy::is_packed(model.weights()) ? "packed" : "int8"));
     const std::filesystem::path staging = sy::RunFolder::staging(output.folder);
     if (tokenizer && claimed) {
       note_if_transformers_refuses(*tokenizer);
@@ -68,9 +71,6 @@ struct ConvertCommand : NewFolderCommand {
     sy::Context context(context_options(parallel.start()));
     source.pack = source.pack.value_or(source.dtype == sy::DType::int4);
     const sy::EncoderDecoder<float> model = source.prepared(source.open(context, true), {}, context);
-    if (sy::is_packed(model.weights()) || model.weights().embedding.dtype() == sy::DType::int8)
-      note(fmt::format("transformers cannot read {} weights, and will refuse the result",
-                       sy::is_packed(model.weights()) ? "packed" : "int8"));
     save(model, context);
   }
 };

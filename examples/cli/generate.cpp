@@ -48,6 +48,9 @@ struct GenerateCommand : Command {
     if (!parallel.ranks->is_first()) return help_first_rank(model, choice.options, context);
     note_chat_template(tokenizer);
     note_settings(choice);
+    if (options.tokens.end >= options.vocabulary)
+      note(fmt::format("The model's eos_token_id, {}, is outside the vocabulary, so it ends no answer",
+                       options.tokens.end));
     if (*prompt_given && flags->count("--batch-size") > 0) note("--batch-size has no effect on one PROMPT");
 
     Answerer answerer(model, tokenizer, std::move(choice), form(), context);

@@ -1,6 +1,7 @@
 // The flags that name a new or a saved model, and the folder for a result.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -244,8 +245,9 @@ struct ModelFlags {
           found.size(), model.vocabulary));
     return found;
   }
-  [[nodiscard]] std::optional<sy::Tokenizer> tokenizer_if_any() const {
-    return tokenizer_name || sy::Tokenizer::is_in(folder()) ? std::optional(tokenizer()) : std::nullopt;
+  [[nodiscard]] std::optional<sy::Tokenizer> tokenizer_if_any(const sy::ModelOptions& model) const {
+    if (tokenizer_name) return tokenizer_for(model);
+    return sy::Tokenizer::is_in(folder()) ? std::optional(tokenizer()) : std::nullopt;
   }
 };
 
@@ -268,13 +270,32 @@ struct OutputFlags {
   [[nodiscard]] sy::IfExists if_exists() const {
     return resume ? sy::IfExists::resume : overwrite ? sy::IfExists::overwrite : sy::IfExists::refuse;
   }
-  /// Overwriting would delete the source, without which the run could not be resumed.
+  /// Overwriting would delete the source, or the checkpoint without which its run could not be resumed.
   void require_apart_from(const std::filesystem::path& source) const {
+    const std::filesystem::path out = folder;
     std::error_code absent;
-    sy::require(!std::filesystem::equivalent(folder, source, absent) &&
-                    !(overwrite && std::filesystem::equivalent(folder, source / "..", absent) &&
-                      exists(source / sy::RunFolder::state_file)),
-                folder, "holds the model that is being read: choose another folder");
+    const bool is_its_checkpoint =
+        exists(out / sy::RunFolder::state_file, absent) && equivalent(out / "..", source, absent);
+    bool holds_it = is_its_checkpoint || equivalent(out, source, absent);
+    for (const auto& file : std::filesystem::directory_iterator(source, absent))
+      holds_it = holds_it || would_replace(file);
+    sy::require(!holds_it, folder, "holds the model that is being read: choose another folder");
+  }
+
+  void require_spares(const std::string& input) const {
+    sy::require(!would_replace(input), input,
+                "is being read, and --overwrite would replace or move it: choose another folder");
+  }
+
+ private:
+  /// Links are followed. Only the first rank looks, since it is the one that moves the files.
+  [[nodiscard]] bool would_replace(const std::filesystem::path& file) const {
+    std::error_code absent;
+    const std::filesystem::path real = canonical(file, absent);
+    if (!overwrite || absent || !is_first_rank) return false;
+    return std::ranges::any_of(
+        sy::RunFolder::claimed_entries(std::filesystem::canonical(folder, absent)),
+        [&](const std::filesystem::path& entry) { return std::ranges::starts_with(real, entry); });
   }
 };
 

@@ -58,7 +58,11 @@ struct RunCommand : Command {
     parallel.add_to(app);
   }
 
-  void start() { context.emplace(context_options(parallel.start())); }
+  void start() {
+    context.emplace(context_options(parallel.start()));
+    for (const std::string& file : data.text) output.require_spares(file);
+    if (data.pairs) output.require_spares(*data.pairs);
+  }
 
   [[nodiscard]] std::optional<std::filesystem::path> checkpoint() const {
     return output.resume ? sy::RunFolder::latest_checkpoint(output.folder) : std::nullopt;

@@ -1,8 +1,10 @@
 """Slips that would lose a file or give a misleading figure are refused, and idle flags are named."""
 
+import signal
+import time
 import unittest
 
-from command import SMALL, CommandTest
+from command import SMALL, CommandTest, wait_for
 
 TEXT = ["--text", "text.txt", "--input-length", 32]
 TRAIN = ["train", "--text", "text.txt", *SMALL, "--eval-examples", 8]
@@ -27,6 +29,48 @@ class Mistakes(CommandTest):
             self.assertEqual((self.folder / name).read_bytes(), before)
         self.output(*score, "load.svg")
         self.output(*score, "load.svg")
+
+    def test_overwriting_spares_every_input(self):
+        convert = ["convert", "--dtype", "int8", "--overwrite", "--model"]
+        self.refuses("being read", *convert, "run", "--out", "run/checkpoint-2")
+        self.refuses("being read", *convert, "run/checkpoint-2", "--out", "run")
+        self.output("convert", "--model", "run", "--out", "plain")
+        (self.folder / "linked").mkdir()
+        for file in (self.folder / "plain").iterdir():
+            (self.folder / "linked" / file.name).symlink_to(file)
+        self.refuses("being read", *convert, "linked", "--out", "plain")
+        (self.folder / "new").mkdir()
+        self.write("new/metrics.jsonl", '{"input": "a", "target": "b"}\n' * 4)
+        tune = ["finetune", "--model", "run", "--steps", 1, "--out", "new", "--overwrite", "--data"]
+        self.refuses("being read", *tune, "new/metrics.jsonl")
+        (self.folder / "new/metrics.jsonl").rename(self.folder / "new/pairs.jsonl")
+        self.output(*tune, "new/pairs.jsonl")
+
+    def test_a_signal_that_comes_twice_at_once_still_saves(self):
+        process = self.start(*TRAIN, "--batch-size", 1024, "--steps", 10**6, "--threads", 1, "--out", "long")
+        log = self.folder / "long/metrics.jsonl"
+        wait_for(lambda: log.exists() and log.stat().st_size > 0)
+        for _ in range(3):
+            process.send_signal(signal.SIGTERM)
+            time.sleep(0.002)
+        self.assertEqual(self.finish(process)[0], 128 + signal.SIGTERM)
+        self.assertEqual(len(list(self.folder.glob("long/checkpoint-*"))), 1)
+
+    def test_a_new_folder_is_checked_as_it_is_written(self):
+        self.output(*TRAIN, "--family", "mixtral", "--steps", 1, "--out", "decoder")
+        self.refuses("its EOS is id 256", "convert", "--model", "run", "--tokenizer", "decoder", "--out", "bad")
+        self.assertFalse((self.folder / "bad").exists())
+        self.assertIn("with another", self.notes("convert", "--model", "decoder", "--tokenizer", "run", "--out", "odd"))
+        self.output(*TRAIN[:3], "--d-model", 16, "--dense", "--steps", 1, "--out", "dense")
+        self.output("convert", "--model", "dense", "--dtype", "int8", "--out", "narrow")
+        self.assertIn("transformers cannot read int8", self.notes("upcycle", "--model", "narrow", "--out", "up"))
+
+    def test_an_end_token_that_cannot_come_is_named(self):
+        self.output("train", *TEXT, "--d-model", 16, "--family", "mixtral", "--steps", 1, "--out", "decoder")
+        generate = ["generate", "--model", "decoder", "--max-new-tokens", 2, "the"]
+        self.assertNotIn("outside the vocabulary", self.notes(*generate))
+        self.write("decoder/generation_config.json", '{"eos_token_id": 9999}')
+        self.assertIn("outside the vocabulary", self.notes(*generate))
 
     def test_a_report_stays_out_of_a_runs_folder(self):
         self.refuses("holds a run", "capacity", "--model", "run", *TEXT, "--out", "run")

@@ -23,8 +23,9 @@ struct Sampling {
   List<Index> variants{};
 
   void validate() const {
-    require(is_finite(temperature) && temperature > 0, "sampling", "temperature must be above 0, got ",
-            temperature, ". To take the likeliest token each time, do not sample");
+    require(is_finite(temperature) && temperature > 0, "sampling",
+            "temperature must be finite and above 0, got ", temperature,
+            ". To take the likeliest token each time, do not sample");
     require(top_k >= 0, "sampling", "top_k must not be negative, got ", top_k);
     require(is_finite(top_p) && top_p > 0 && top_p <= 1, "sampling", "top_p must be in (0, 1], got ", top_p);
   }

@@ -45,7 +45,7 @@ class RunFolder {
     if (if_exists == IfExists::resume && exists(path_ / replaced) && has_at_most_our_log())
       if_exists = IfExists::overwrite;
     tidy();
-    const List<Path> earlier = claimed_entries();
+    const List<Path> earlier = claimed_entries(path_);
     if (earlier.empty() || (if_exists == IfExists::resume && latest_checkpoint(path))) return;
     require(if_exists != IfExists::refuse, path.string(), "already holds a run or a model (",
             earlier[0].filename().string(), "): ",
@@ -72,6 +72,18 @@ class RunFolder {
     return all.empty() ? std::nullopt : std::optional(std::ranges::max(all, {}, &Checkpoint::step).path());
   }
 
+  /// What a run would replace or be confused with. The user's other files are left alone.
+  static List<Path> claimed_entries(const Path& run) {
+    List<Path> entries = entries_of(run);
+    std::erase_if(entries, [](const Path& entry) {
+      const std::string name = entry.filename().string();
+      return !detail::is_name_of_run_plot(name) && name != metrics_file &&
+             !std::ranges::contains(Checkpoint::model_files, name) &&
+             !std::ranges::contains(detail::tokenizer_file::all, name) && !Checkpoint::at(entry);
+    });
+    return entries;
+  }
+
   /// A run could neither save under such a name, nor tell which of the two is the latest.
   static void require_no_foreign_checkpoint(const Path& run) {
     for (const Path& entry : entries_of(run)) {
@@ -91,7 +103,7 @@ class RunFolder {
   /// Refuses any file that the run would replace or be confused with, unless the run wrote it.
   void require_own_files() const {
     const List<Checkpoint> checkpoints = checkpoints_in(path_);
-    for (const Path& entry : claimed_entries()) {
+    for (const Path& entry : claimed_entries(path_)) {
       const std::string name = entry.filename().string();
       // The log is checked as it is read. Further tokenizer files are left as they are.
       const auto owns = [&](const Checkpoint& checkpoint) { return checkpoint.owns(name); };
@@ -200,18 +212,6 @@ class RunFolder {
     return true;
   }
 
-  /// What a run would replace or be confused with. The user's other files are left alone.
-  [[nodiscard]] List<Path> claimed_entries() const {
-    List<Path> entries = entries_of(path_);
-    std::erase_if(entries, [](const Path& entry) {
-      const std::string name = entry.filename().string();
-      return !detail::is_name_of_run_plot(name) && name != metrics_file &&
-             !std::ranges::contains(Checkpoint::model_files, name) &&
-             !std::ranges::contains(detail::tokenizer_file::all, name) && !Checkpoint::at(entry);
-    });
-    return entries;
-  }
-
   /// A run that was stopped before its first checkpoint has left its log, and nothing else.
   void require_only_a_log(const List<Path>& entries) const {
     const std::string names =
@@ -222,7 +222,7 @@ class RunFolder {
 
   [[nodiscard]] bool has_at_most_our_log() const {
     try {
-      if (const List<Path> entries = claimed_entries(); !entries.empty()) require_only_a_log(entries);
+      if (const List<Path> entries = claimed_entries(path_); !entries.empty()) require_only_a_log(entries);
       return true;
     } catch (const Error&) {
       return false;
