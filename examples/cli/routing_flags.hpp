@@ -148,7 +148,7 @@ struct RoutingFlags {
                 const std::optional<std::filesystem::path>& checkpoint = {}) const {
     sy::RoutingOptions routing = trained.options().block.routing;
     apply(routing);
-    sy::require(routing.top_k != 1 || !routing.renormalize || has("renormalize"), "--top-k",
+    sy::require(!has("top_k") || routing.top_k != 1 || !routing.renormalize || has("renormalize"), "--top-k",
                 "this model divides its gates by their sum, which would make a single gate 1: add "
                 "--renormalize=false to use the router's own score");
     const sy::GateFit fit = sy::reroute(
