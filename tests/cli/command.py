@@ -10,7 +10,8 @@ import unittest
 from pathlib import Path
 
 SWITCHYARD = os.environ["SWITCHYARD"]
-IS_SANITIZED = any(name in Path(SWITCHYARD).read_bytes() for name in (b"__asan_init", b"__tsan_init"))
+HAS_TSAN = b"__tsan_init" in Path(SWITCHYARD).read_bytes()
+IS_SANITIZED = HAS_TSAN or b"__asan_init" in Path(SWITCHYARD).read_bytes()
 SMALL = ["--d-model", "16", "--experts", "4", "--input-length", "32"]
 
 

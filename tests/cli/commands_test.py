@@ -7,7 +7,7 @@ import signal
 import unittest
 from pathlib import Path
 
-from command import IS_SANITIZED, SMALL, CommandTest, wait_for
+from command import HAS_TSAN, IS_SANITIZED, SMALL, CommandTest, wait_for
 
 TRAIN = ["train", "--text", "text.txt", *SMALL]
 
@@ -193,6 +193,7 @@ class Inference(CommandTest):
         self.assertEqual(self.output(*generate, stdin="\n".join(prompts) + "\n"), expected)
         self.assertEqual(self.output(*generate, "--batch-size", 2, stdin="\ufeff" + "\r\n".join(prompts)), expected)
 
+    @unittest.skipIf(HAS_TSAN, "its shadow of so many prompts fills the memory before the refusal")
     def test_beams_that_cannot_fit_are_refused(self):
         many = ["generate", "--model", "run", "--beams", 4096, "--batch-size", 10**6]
         self.write("prompts.txt", "\n" * 200_000)

@@ -4,7 +4,7 @@ import json
 import os
 import unittest
 
-from command import SMALL, CommandTest
+from command import HAS_TSAN, SMALL, CommandTest
 
 TRAIN = ["train", "--text", "text.txt", *SMALL, "--steps", 3, "--out", "run"]
 
@@ -21,6 +21,7 @@ class Surroundings(CommandTest):
             lines = (self.folder / "run/metrics.jsonl").read_text().splitlines()
             self.assertEqual([json.loads(line)["step"] for line in lines], [0, 1, 2, 3, 3])
 
+    @unittest.skipIf(HAS_TSAN, "it writes a file of its own before the program starts")
     def test_a_folder_that_cannot_be_written_is_noticed_before_training(self):
         self.output(*TRAIN)
         endless = ["--text", "text.txt", *SMALL, "--steps", 10**9, "--out"]
