@@ -20,17 +20,21 @@ inline constexpr int tile_rows = 6;
 template <class Target>
 inline constexpr int tile_vectors = Target::registers / 8;
 inline constexpr int most_tile_vectors = 4;
+/// An odd width occurs only at the edge of C. The other widths come with 2, 4 and 6 rows.
+constexpr bool has_one_height(int vectors) { return vectors % 2 == 1; }
 
 /// c [Rows, n] (+)= a [Rows, depth] · b [depth, n], in tiles of `Vectors` vectors, one for each panel of B.
-/// The rows of A stay in L1 while the panels stream past from L2. With one row fewer than `Rows`, the last is
-/// computed twice, which halves the number of variants.
+/// The rows of A stay in L1 while the panels stream past from L2. Where `c` has fewer than `Rows`, its last
+/// row is computed again, so that there are few variants to compile.
 template <class Lanes, int Rows, int Vectors, class Real>
 void equal_tiles(InstructionSet isa, const MatrixView<const Real>& a, const Panels<const Real>& b,
                  const MatrixView<Real>& c, Write write, Prefetcher& next) {
   vectorized(isa, [&, write]<class Target>(Target) SWITCHYARD_INLINE {
     using V = Vec<Target, Real>;
     if constexpr (Vectors <= tile_vectors<Target> && Lanes::template runs_on<Target>) {
-      const auto row_of = [last = c.rows - 1](int i) SWITCHYARD_INLINE { return i == Rows - 1 ? last : i; };
+      const auto row_of = [last = c.rows - 1](Index i) SWITCHYARD_INLINE {
+        return i == Rows - 1 || has_one_height(Vectors) ? std::min(i, last) : i;
+      };
       const Real* panel = b.data;
       for (Index first = 0; first < c.cols; first += b.width, panel += b.panel_stride) {
         next.advance();
@@ -74,7 +78,8 @@ void outer_tile_row(InstructionSet isa, Index lanes, const MatrixView<const Real
   const auto run = [&](const MatrixView<Real>& part, Index width, Write how) {
     with_count<tile_rows / 2>(ceil_div(c.rows, 2), [&]<int Pairs>(std::integral_constant<int, Pairs>) {
       with_count<most_tile_vectors>(ceil_div(width, lanes), [&](auto vectors) {
-        equal_tiles<Lanes, 2 * Pairs, vectors>(isa, a, b, part, how, next);
+        equal_tiles<Lanes, has_one_height(vectors) ? tile_rows : 2 * Pairs, vectors>(isa, a, b, part, how,
+                                                                                     next);
       });
     });
   };

@@ -14,7 +14,13 @@
 #include <switchyard/core/basics/scalar.hpp>
 #include <switchyard/core/basics/size.hpp>
 
-#define SWITCHYARD_INLINE __attribute__((always_inline))
+// Kernels gain nothing when g++ tracks the ranges and bits of their values, and it slows every build.
+#if __has_attribute(optimize)
+#define SWITCHYARD_KERNEL(attribute) __attribute__((attribute, optimize("no-tree-vrp", "no-tree-bit-ccp")))
+#else
+#define SWITCHYARD_KERNEL(attribute) __attribute__((attribute))
+#endif
+#define SWITCHYARD_INLINE SWITCHYARD_KERNEL(always_inline)
 #define SWITCHYARD_UNROLL _Pragma("GCC unroll 16")
 
 namespace switchyard::kernels {

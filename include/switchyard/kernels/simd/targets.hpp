@@ -16,17 +16,18 @@ namespace switchyard::kernels {
 #ifdef __x86_64__
 // Each takes its own copy of the kernel, so that the captures live in registers.
 template <class Kernel>
-SWITCHYARD_AVX2 __attribute__((flatten)) auto run_on_avx2(Kernel kernel) {
+SWITCHYARD_AVX2 SWITCHYARD_KERNEL(flatten) auto run_on_avx2(Kernel kernel) {
   return kernel(Avx2{});
 }
 template <class Kernel>
-SWITCHYARD_AVX512 __attribute__((flatten)) auto run_on_avx512(Kernel kernel) {
+SWITCHYARD_AVX512 SWITCHYARD_KERNEL(flatten) auto run_on_avx512(Kernel kernel) {
   return kernel(Avx512{});
 }
 #endif
 
 template <class Kernel>
-__attribute__((noinline)) auto run_on_baseline(Kernel kernel) {
+SWITCHYARD_KERNEL(noinline)
+auto run_on_baseline(Kernel kernel) {
   return kernel(Baseline{});
 }
 
