@@ -20,8 +20,8 @@ int main() {
     sy::Context context({.threads = threads, .parallel_for = parallel_for});
     const sy::SwitchLayer<float> layer({.d_model = 64, .d_ff = 256, .experts = 8}, {.seed = 1}, context);
     auto gradients = layer.zero_gradients();
-    const auto pass = layer.forward(x, sy::training(1, 0), {.context = &context});
-    return layer.backward(pass, pass.y, gradients, &context);
+    const auto pass = layer.forward(x, sy::training(1, 0), {.context = context});
+    return layer.backward(pass, pass.y, gradients, context);
   };
   const auto expected = dx_on({});
   bool all_agree = true;

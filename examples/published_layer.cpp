@@ -19,7 +19,7 @@ int main(int argc, char** argv) try {
   }
   // Only this block's weights are read. Packing copies its experts to int8, and leaves the router in float32.
   sy::Context context;
-  const auto stored = sy::load_layer(sy::find_model(argv[1]), std::stol(argv[2]), {.context = &context});
+  const auto stored = sy::load_layer(sy::find_model(argv[1]), std::stol(argv[2]), {.context = context});
   const sy::SwitchOptions& options = stored.options();
   const sy::SwitchLayer<float> layer(options, sy::packed(stored.weights(), sy::DType::int8, context));
 

@@ -51,6 +51,10 @@ struct BenchCommand : Command {
     sy::require_positive(tokens, "bench", "--tokens");
     override_with(capacity.get(), options.routing.capacity);
     routing.apply(options.routing);
+    if (options.routing.capacity_in(sy::evaluation).kind() == sy::Capacity::Kind::dropless &&
+        (routing.has("priority") || routing.has("reroute_rounds") || routing.has("filling")))
+      note(
+          "No expert is ever full without a capacity, so it does not matter who is served first or rerouted");
     run_layer();
   }
 

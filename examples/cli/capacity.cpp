@@ -8,6 +8,7 @@
 #include "data_flags.hpp"
 #include "launcher.hpp"
 #include "model_flags.hpp"
+#include "output_flags.hpp"
 #include "parallel_flags.hpp"
 #include "progress.hpp"
 #include "routing_flags.hpp"

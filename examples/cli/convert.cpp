@@ -3,6 +3,7 @@
 #include <switchyard/training/upcycle.hpp>
 
 #include "model_flags.hpp"
+#include "output_flags.hpp"
 #include "parallel_flags.hpp"
 
 namespace cli {

@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -120,7 +119,7 @@ struct DataFlags {
     });
     if (blank > 0) note(fmt::format("The input or the target is empty in {}", counted(blank, "pair")));
     if (use == DataUse::training) {
-      note_repeats(file.pairs);
+      note_repeats(read.dataset);
       note_if_transformers_refuses(tokenizer);
     }
     report_unknown(read.unknown_inputs, "inputs", use);
@@ -128,16 +127,15 @@ struct DataFlags {
     return read.dataset;
   }
 
-  static void note_repeats(const sy::List<sy::TextPair>& pairs) {
-    std::set<std::pair<std::string_view, std::string_view>> distinct;
-    for (const sy::TextPair& pair : pairs) distinct.emplace(pair.input, pair.target);
-    const Index repeats = pairs.size() - std::ssize(distinct);
+  static void note_repeats(const sy::Dataset& pairs) {
+    const Index originals = sy::detail::originals_of(pairs).size();
+    const Index repeats = pairs.size - originals;
     remarks["repeated_pairs"] = repeats;
-    if (repeats > 0)
-      note(
-          fmt::format("The file has {} of earlier pairs. A held-out pair that is also trained on makes the "
-                      "held-out loss too low",
-                      counted(repeats, "repeat")));
+    if (repeats == 0) return;
+    note(fmt::format("The file has {} of earlier pairs. {}", counted(repeats, "repeat"),
+                     originals >= sy::heldout_period
+                         ? "No copy of a held-out pair is trained on"
+                         : "So few differ that none can be spared: held-out pairs may be trained on too"));
   }
 
   static void report_columns(const sy::PairsFile& file) {

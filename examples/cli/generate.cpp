@@ -72,7 +72,7 @@ struct GenerateCommand : Command {
 
   /// A token is about three bytes. Standard input counts as 16 full batches.
   [[nodiscard]] sy::Workload expected_work(const sy::GenerateOptions& options) const {
-    const double steps = sy::as_double(options.max_new_tokens);
+    const double steps = sy::as_double(options.most_after(0));
     if (*prompt_given) return {.tokens = static_cast<double>(prompt.size()) / 3 + steps, .calls = steps};
     return {.tokens = 16 * sy::as_double(batch_size) * 2 * steps, .calls = 16 * steps};
   }

@@ -67,8 +67,8 @@ class GenerationFlags {
     sy::GenerateOptions& options = choice.options;
     if (seed_ && !options.sampling) note("--seed has no effect without sampling: add --sample");
     if (seed_ && options.sampling) options.sampling->seed = *seed_;
-    sy::require(!overrides.contains("min_new_tokens") || options.min_new_tokens <= options.max_new_tokens,
-                "--min-new-tokens", "exceeds the limit of ", options.max_new_tokens,
+    sy::require(!overrides.contains("min_new_tokens") || options.min_new_tokens <= options.most_after(0),
+                "--min-new-tokens", "exceeds the limit of ", options.most_after(0),
                 ": raise --max-new-tokens");
     return choice;
   }

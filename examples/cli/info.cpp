@@ -122,6 +122,8 @@ struct InfoCommand : Command {
   }
 
   void describe_step(const sy::ModelOptions& options) {
+    if (expert_parallel > 1 && !options.has_switch_layers())
+      note("The model is dense, so the processes of --expert-parallel only share out the batch");
     const auto layout =
         sy::ParallelLayout::of(ranks.value_or(sy::checked_product(expert_parallel, model_parallel)),
                                expert_parallel, model_parallel);

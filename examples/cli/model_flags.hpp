@@ -1,4 +1,4 @@
-// The flags that name a new or a saved model, and the folder for a result.
+// The flags that name a new or a saved model.
 #pragma once
 
 #include <algorithm>
@@ -208,7 +208,7 @@ struct ModelFlags {
   template <class Scalar = float>
   [[nodiscard]] sy::EncoderDecoder<Scalar> open(sy::Context& context, bool require_finite = false) const {
     return sy::load_model<Scalar>(folder(),
-                                  {.context = &context, .require_finite = require_finite, .on_note = note});
+                                  {.context = context, .require_finite = require_finite, .on_note = note});
   }
 
   /// This process's share of it, in the type and the form that the flags ask for.
@@ -248,54 +248,6 @@ struct ModelFlags {
   [[nodiscard]] std::optional<sy::Tokenizer> tokenizer_if_any(const sy::ModelOptions& model) const {
     if (tokenizer_name) return tokenizer_for(model);
     return sy::Tokenizer::is_in(folder()) ? std::optional(tokenizer()) : std::nullopt;
-  }
-};
-
-/// A report's plots have the names of a run's, and would keep that run from being resumed.
-inline void require_no_run_in(const std::filesystem::path& report_folder) {
-  sy::require(!sy::RunFolder::latest_checkpoint(report_folder), report_folder.string(),
-              "holds a run, which has plots of its own: choose another folder, such as ",
-              (report_folder / "report").string());
-}
-
-struct OutputFlags {
-  std::string folder;
-  bool overwrite = false;
-  bool resume = false;
-
-  CLI::Option* add_to(CLI::App& app) {
-    app.add_option("--out", folder, "Folder for the result")->required();
-    return app.add_flag("--overwrite", overwrite, "Replace a run or a model that is already there");
-  }
-  [[nodiscard]] sy::IfExists if_exists() const {
-    return resume ? sy::IfExists::resume : overwrite ? sy::IfExists::overwrite : sy::IfExists::refuse;
-  }
-  /// Overwriting would delete the source, or the checkpoint without which its run could not be resumed.
-  void require_apart_from(const std::filesystem::path& source) const {
-    const std::filesystem::path out = folder;
-    std::error_code absent;
-    const bool is_its_checkpoint =
-        exists(out / sy::RunFolder::state_file, absent) && equivalent(out / "..", source, absent);
-    bool holds_it = is_its_checkpoint || equivalent(out, source, absent);
-    for (const auto& file : std::filesystem::directory_iterator(source, absent))
-      holds_it = holds_it || would_replace(file);
-    sy::require(!holds_it, folder, "holds the model that is being read: choose another folder");
-  }
-
-  void require_spares(const std::string& input) const {
-    sy::require(!would_replace(input), input,
-                "is being read, and --overwrite would replace or move it: choose another folder");
-  }
-
- private:
-  /// Links are followed. Only the first rank looks, since it is the one that moves the files.
-  [[nodiscard]] bool would_replace(const std::filesystem::path& file) const {
-    std::error_code absent;
-    const std::filesystem::path real = canonical(file, absent);
-    if (!overwrite || absent || !is_first_rank) return false;
-    return std::ranges::any_of(
-        sy::RunFolder::claimed_entries(std::filesystem::canonical(folder, absent)),
-        [&](const std::filesystem::path& entry) { return std::ranges::starts_with(real, entry); });
   }
 };
 

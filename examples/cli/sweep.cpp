@@ -6,6 +6,7 @@
 #include "launcher.hpp"
 #include "model_flags.hpp"
 #include "optimizer_flags.hpp"
+#include "output_flags.hpp"
 #include "progress.hpp"
 #include "routing_flags.hpp"
 #include "table.hpp"

@@ -5,6 +5,7 @@
 #include "interrupt.hpp"
 #include "model_flags.hpp"
 #include "optimizer_flags.hpp"
+#include "output_flags.hpp"
 #include "parallel_flags.hpp"
 #include "progress.hpp"
 #include "routing_flags.hpp"

@@ -84,6 +84,9 @@ class Mistakes(CommandTest):
         self.write("repeats.tsv", "a yard\tdray a\nby dawn\tnwad yb\na yard\tdray a\n")
         tuned = self.result("finetune", "--model", "run", "--data", "repeats.tsv", "--steps", 1, "--out", "tuned")
         self.assertEqual(tuned["repeated_pairs"], 1)
+        self.write("twice.tsv", "".join(f"{n} yards\tsdray {n}\n" for n in range(40)) * 2)
+        twice = self.start("finetune", "--model", "run", "--data", "twice.tsv", "--steps", 1, "--out", "tuned2")
+        self.assertIn("on 76 examples, with 2 held out", self.finish(twice)[2])
 
     def test_capacity_says_when_the_text_is_its_own(self):
         study = ["capacity", "--model", "run", "--examples", 4, "--factors", 1]

@@ -29,6 +29,21 @@ TEST_CASE("a pointer or a temporary span is viewed as a matrix") {
   CHECK_THROWS_WITH(as_matrix(std::span(values), 2, 2), names("needs 4 values, got 6"));
 }
 
+TEST_CASE("Eigen or xtensor data is viewed as a matrix only where it lies row after row") {
+  RowMajorMatrix<float> x{{0, 1, 2}, {3, 4, 5}};
+  const Eigen::MatrixXf by_column = x;
+  const auto left = x.leftCols(2);
+  CHECK(as_matrix(x, 2, 3)(1, 0) == 3);
+  CHECK_THROWS_WITH(as_matrix(by_column, 2, 3), names("row after row"));
+  CHECK_THROWS_WITH(as_matrix(left, 2, 2), names("row after row"));
+
+  xt::xtensor<float, 2> t{{0, 1, 2}, {3, 4, 5}};
+  const xt::xtensor<float, 2, xt::layout_type::column_major> t_by_column = t;
+  auto second_row = xt::view(t, 1);
+  CHECK(as_matrix(second_row, 1, 3)(0, 0) == 3);
+  CHECK_THROWS_WITH(as_matrix(t_by_column, 2, 3), names("row after row"));
+}
+
 TEST_CASE("xtensor data of any layout is read as rows, in place where it is row-major") {
   const xt::xtensor<float, 3> x{{{0, 1}, {2, 3}}, {{4, 5}, {6, 7}}};
   const xt::xarray<float> dynamic = x;
@@ -73,6 +88,7 @@ TEST_CASE("a mask is read in row order from xtensor, Eigen or a range") {
   CHECK(real_rows(Eigen::MatrixXi{{1, 1, 0}, {1, 0, 0}}) == "xx.x..");
   CHECK(real_rows(xt::xtensor<int, 2, xt::layout_type::column_major>{{1, 1, 0}, {1, 0, 0}}) == "xx.x..");
   CHECK_THROWS_WITH(real_rows(Eigen::MatrixXf::Constant(2, 3, -1e9F)), names("write mask == 0"));
+  CHECK_THROWS_WITH(real_rows(std::vector{0, 0, 0, 0, 0, -10'000}), names("write mask == 0"));
   CHECK_THROWS_WITH(Mask(Eigen::MatrixXi::Ones(2, 3)).layout(1, 6, "layer"), names("write .length = 3"));
   CHECK_THROWS_WITH(real_rows(Eigen::MatrixXi::Ones(3, 2)), names("a mask of shape [2, 3], got [3, 2]"));
   CHECK_THROWS_WITH(real_rows(std::vector<int>{}), names("got 0 values"));

@@ -1,3 +1,5 @@
+#include <atomic>
+#include <thread>
 #include <vector>
 
 #include <switchyard/layers/switch_layer.hpp>
@@ -187,9 +189,29 @@ TEST_CASE("a pass belongs to the layer that filled it, wherever that is moved") 
   const auto pass = first.forward(x, evaluation);
   CHECK_THROWS_WITH(second.backward(pass, x, gradients), names("with these weights"));
   CHECK_THROWS_WITH(first.backward(pass, x, first.weights()), names("got the weights themselves"));
-  const SwitchLayer<float> moved = std::move(first);
+  SwitchLayer<float> moved = std::move(first);
   moved.backward(pass, x, gradients);
   CHECK(magnitude(gradients) > 0);
+  moved.set_options(small_switch());
+  CHECK_THROWS_WITH(moved.backward(pass, x, gradients), names("with these weights and options"));
+  const SwitchWeights taken = std::move(moved.weights());
+  CHECK_THROWS_WITH(moved(x), names("they were moved away"));
+}
+
+TEST_CASE("threads that share a context take turns with it, and get the right results") {
+  const SwitchLayer<float> layer({.d_model = 64, .d_ff = 256, .experts = 8});
+  Context shared({.threads = GENERATE(1, 2)});
+  std::atomic<int> wrong = 0;
+  const auto call_often = [&](Index rows) {
+    const auto x = random_matrix<float>(rows, 64, 1);
+    const Values expected = values_of(layer(x).y.view());
+    for (int i = 0; i < 50; ++i)
+      wrong += values_of(layer(x, {.context = shared}).y.view()) == expected ? 0 : 1;
+  };
+  std::jthread other(call_often, 512);
+  call_often(300);
+  other.join();
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("a call without a context starts only the threads that it is worth") {

@@ -32,7 +32,7 @@ struct ContextOptions {
   ParallelFor parallel_for{};
 };
 
-/// Serves one call at a time: threads that share a model each bring their own.
+/// Threads that share a context take turns with it. To run at once, they each bring their own.
 /// On one instruction set, results are bitwise equal for every thread count.
 class Context {
  public:
@@ -63,6 +63,7 @@ class Context {
       for (Index i = 0; i < tasks; ++i) task(i, 0);
       return;
     }
+    const Scratch turn = scratch();  // and with it the pool
     detail::TaskList job(tasks, task);
     if (options_.parallel_for) {
       options_.parallel_for(std::min(tasks, threads()), [&](Index worker) { job.drain(worker); });
@@ -96,6 +97,17 @@ class Context {
   ProcessGroup alone_;
   ScratchStack scratch_;
   detail::ThreadPool pool_;
+};
+
+/// An optional argument: `context`, `&context`, or nothing.
+class OptionalContext {
+ public:
+  OptionalContext(Context* context = nullptr) : context_(context) {}  // NOLINT(google-explicit-constructor)
+  OptionalContext(Context& context) : context_(&context) {}           // NOLINT(google-explicit-constructor)
+  operator Context*() const { return context_; }                      // NOLINT(google-explicit-constructor)
+
+ private:
+  Context* context_;
 };
 
 namespace detail {

@@ -77,7 +77,7 @@ class Mask {
  private:
   template <class Value>
   void add(const Value& value) {
-    if constexpr (!std::is_integral_v<Value>) {
+    if constexpr (!std::is_unsigned_v<Value>) {
       require(static_cast<double>(value) >= 0, "mask", "expected 1 for a real token and 0 for padding, got ",
               static_cast<double>(value), ": for a mask that is added to scores, write mask == 0");
     }
@@ -92,8 +92,8 @@ class Mask {
 /// The optional arguments of a call on xtensor or Eigen data.
 struct CallOptions {
   Mask mask{};
-  Index length = 0;            ///< Cuts [tokens, d] data into sequences. 0: it is one sequence.
-  Context* context = nullptr;  ///< Null: a new one for this call, on all processors.
+  Index length = 0;           ///< Cuts [tokens, d] data into sequences. 0: it is one sequence.
+  OptionalContext context{};  ///< Without one, the call makes its own.
 };
 
 /// A pass together with its output.
@@ -171,12 +171,8 @@ class TokenRows {
     const Index rows = sequences_ ? size(0) * size(1) : size(0);
     const Index cols = size(axes - 1);
     if constexpr (xt::has_data_interface<Data>::value) {
-      bool is_row_major = true;
-      Index stride = 1;
-      for (std::size_t axis = axes; axis-- > 0; stride *= size(axis))
-        is_row_major = is_row_major && (size(axis) == 1 || data.strides()[axis] == stride);
-      view_ = {data.data() + data.data_offset(), rows, cols};
-      if (is_row_major) return;
+      view_ = {first_value(data), rows, cols};
+      if (is_row_major(data)) return;
     }
     view_ = copy_.reuse_as(rows, cols);
     std::copy_n(data.template begin<xt::layout_type::row_major>(), rows * cols, copy_.row(0));

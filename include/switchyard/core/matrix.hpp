@@ -56,13 +56,46 @@ using In = std::type_identity_t<MatrixView<const T>>;
 template <class T>
 using Out = std::type_identity_t<MatrixView<T>>;
 
-/// Views a std::vector, std::array or std::span as [rows, cols], after checking its size.
+namespace detail {
+
+/// Whether a container's values lie row after row, with no gaps. Eigen's and xtensor's need not.
+template <class Values>
+bool is_row_major(const Values& values) {
+  bool holds = true;
+  if constexpr (requires { values.rowStride(); }) {
+    holds = (values.cols() <= 1 || values.colStride() == 1) &&
+            (values.rows() <= 1 || values.rowStride() == values.cols());
+  } else if constexpr (requires { values.strides(); }) {
+    Index stride = 1;
+    for (std::size_t axis = values.dimension(); axis-- > 0;
+         stride *= static_cast<Index>(values.shape()[axis]))
+      holds = holds && (values.shape()[axis] == 1 || values.strides()[axis] == stride);
+  }
+  return holds;
+}
+
+/// An xtensor view's data() is that of the whole array.
+auto* first_value(auto& values) {
+  if constexpr (requires { values.data_offset(); }) {
+    return values.data() + values.data_offset();
+  } else {
+    return std::data(values);
+  }
+}
+
+}  // namespace detail
+
+/// Views a std::vector, a span, or row-major Eigen or xtensor data as [rows, cols], after checking its size.
 template <class Values>
   requires(!std::is_pointer_v<Values>)
 auto as_matrix(Values& values, Index rows, Index cols) {
   require(std::ssize(values) == checked_product(rows, cols), "as_matrix", "shape ", Shape{rows, cols},
           " needs ", rows * cols, " values, got ", std::ssize(values));
-  return MatrixView<std::remove_pointer_t<decltype(std::data(values))>>{std::data(values), rows, cols};
+  require(detail::is_row_major(values), "as_matrix",
+          "these values do not lie row after row: copy them to a sy::RowMajorMatrix, or write x.data() if a "
+          "column-major x has a token in each column");
+  auto* first = detail::first_value(values);
+  return MatrixView<std::remove_pointer_t<decltype(first)>>{first, rows, cols};
 }
 
 /// The same for a temporary span, whose values outlive it.

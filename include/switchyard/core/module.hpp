@@ -72,6 +72,7 @@ class Module {
   void set_options(Options options) {
     require_weights(weights_, declared(options), "set_options");
     options_ = std::move(options);
+    id_ = {};  // so that backward refuses a pass from before
   }
 
   /// Zeros with the structure of the weights, in float (double in a double module).
@@ -99,7 +100,7 @@ class Module {
   void require_own(ModuleId filled_by, const Gradients& gradients, std::string_view operation) const {
     require_unpacked(weights_, "backward");
     require(filled_by == id(), operation,
-            "backward needs a pass that forward has filled, with these weights");
+            "backward needs a pass that forward has filled, with these weights and options");
     const Index expected = count_parameters(weights_);
     const Index got = count_parameters(gradients);
     require(static_cast<const void*>(&gradients) != &weights_, operation,

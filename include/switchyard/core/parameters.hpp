@@ -93,9 +93,13 @@ using TensorOf = std::conditional_t<std::is_const_v<Weights>, const Tensor, Tens
 /// Calls `visitor` for each tensor that exists, always in the same order.
 template <class Weights>
 void for_each_parameter(Weights& weights, FunctionRef<void(const Parameter&, TensorOf<Weights>&)> visitor) {
-  Weights::visit(weights, Path{}, [&](const Parameter& parameter, TensorOf<Weights>& tensor) {
-    if (tensor.exists()) visitor(parameter, tensor);
-  });
+  constexpr bool is_module = requires { weights.weights(); };
+  static_assert(!is_module, "This takes weights, and not the layer or the model: write layer.weights()");
+  if constexpr (!is_module) {
+    Weights::visit(weights, Path{}, [&](const Parameter& parameter, TensorOf<Weights>& tensor) {
+      if (tensor.exists()) visitor(parameter, tensor);
+    });
+  }
 }
 
 /// Pointers to the tensors in visiting order. The lists of weights and of their gradients line up.
@@ -125,8 +129,9 @@ template <class Weights>
 void require_unpacked(const Weights& weights, std::string_view operation) {
   for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
     if (tensor.packed() == nullptr) return;
-    fail(operation, parameter.path.str(),
-         " is packed, and packed weights are for inference only: unpacked() makes plain ones");
+    fail(
+        operation, parameter.path.str(),
+        " is packed, and packed weights are for inference only: unpacked(weights, context) makes plain ones");
   });
 }
 

@@ -149,7 +149,7 @@ class Tensor {
 
   [[nodiscard, gnu::noinline]] const TensorView& view() const {
     require(packed_ == nullptr, "Tensor",
-            "packed weights are for inference only: unpacked() makes plain ones");
+            "packed weights are for inference only: unpacked(weights, context) makes plain ones");
     require(has_values(), "Tensor", "a tensor of shape ", shape(), " has no values: initialise or load it");
     return view_;
   }

@@ -90,7 +90,7 @@ class GenerationChooser {
         unused_overrides_(overrides_.values()) {
     choice_.unapplied = own_.values();
     choose_length("max_new_tokens", "max_length", options().max_new_tokens,
-                  [&](Index total) { options().max_length = options().max_new_tokens = total; });
+                  [&](Index total) { options().max_length = total; });
     choose_length("min_new_tokens", "min_length", options().min_new_tokens,
                   [&](Index total) { options().min_length = total; });
     choose_method();
@@ -135,9 +135,9 @@ class GenerationChooser {
 
   /// A total length gives way to a number of new tokens. It counts the decoder's start token, or a
   /// decoder-only model's prompt.
-  void choose_length(Key new_tokens, Key total, Index& length, FunctionRef<void(Index)> set_with_prompt) {
+  void choose_length(Key new_tokens, Key total, auto& length, FunctionRef<void(Index)> set_with_prompt) {
     if (is_overridden(new_tokens) || (own_.has(new_tokens) && !is_overridden(total))) {
-      take(new_tokens, length);
+      take_with(new_tokens, [&](const JsonObject& from) { length = from.get<Index>(new_tokens); });
       if (is_overridden(new_tokens)) choice_.unapplied.erase(total);
     } else {
       take_with(total, [&](const JsonObject& from) {

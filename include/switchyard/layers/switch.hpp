@@ -84,6 +84,7 @@ template <ActivationScalar Scalar>
 void switch_forward(const SwitchWeights& weights, const SwitchOptions& options, In<Scalar> x,
                     const TokenLayout& layout, Mode mode, Out<Scalar> y, SwitchPass<Scalar>& pass,
                     Context& context, Keep keep = Keep::activations, WantedRows wanted = WantedRows::all) {
+  require(weights.router.weight.exists(), "SwitchLayer", "it has no weights: they were moved away");
   require_shape(x.shape(), {layout.rows(), options.d_model}, "SwitchLayer", "tokens");
   require_shape(y.shape(), x.shape(), "SwitchLayer", "an output");
   const RoutingOptions& routing = options.routing;

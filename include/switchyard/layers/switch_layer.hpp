@@ -72,7 +72,7 @@ class SwitchLayer : public Module<Scalar, SwitchOptions, SwitchWeights> {
   /// Adds to `gradients`, the router's weighted losses included, and returns dx.
   template <class Data>
   auto backward(const Pass& pass, const Data& dy, SwitchWeights& gradients,
-                Context* context = nullptr) const {
+                OptionalContext context = {}) const {
     const detail::TokenRows<Scalar> rows(dy, name);
     rows.require_layout(pass.layout, name, "dy's [batch, length]");
     auto dx = detail::result_like<Data>(rows);

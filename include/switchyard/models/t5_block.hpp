@@ -119,7 +119,7 @@ class EncoderBlock : public detail::LoneBlock<Scalar, Side::encoder> {
   /// Adds to `gradients`, the router's weighted losses included, and returns dx.
   template <class Data>
   auto backward(const LoneBlockPass<Scalar>& pass, const Data& dy, BlockWeights& gradients,
-                Context* context = nullptr) const {
+                OptionalContext context = {}) const {
     return this->run_backward(pass, dy, gradients, {}, *this->context_for(dy, context));
   }
 };
@@ -154,7 +154,7 @@ class DecoderBlock : public detail::LoneBlock<Scalar, Side::decoder> {
   /// Adds to `gradients`, and returns the gradients of `x` and of `memory`.
   template <class Data>
   auto backward(const LoneBlockPass<Scalar>& pass, const Data& dy, BlockWeights& gradients,
-                Context* context = nullptr) const {
+                OptionalContext context = {}) const {
     auto d_memory = detail::result_of_kind<Scalar, Data>(pass.memory_layout.sequences(),
                                                          pass.memory_layout.longest(), pass.memory.cols());
     fill(detail::rows_of(d_memory), Scalar(0));

@@ -8,7 +8,7 @@
 
 #include <switchyard/io/tokenizer.hpp>
 #include <switchyard/models/options.hpp>
-#include <switchyard/training/data/dataset.hpp>
+#include <switchyard/training/data/hold_out.hpp>
 #include <switchyard/training/data/unknown_text.hpp>
 #include <switchyard/training/pairs/pairs_file.hpp>
 
@@ -56,11 +56,18 @@ PairsDataset tokenized_pairs(std::span<const TextPair> pairs, const PairLengths&
           "the longest input and target must be at least 2 tokens, got ", most.input, " and ", most.target);
   const auto examples = std::make_shared<List<PairTokens>>();
   RandomStream fingerprint;
+  List<std::uint64_t> digests;
   PairsDataset made;
   for (const TextPair& pair : pairs) {
     examples->push_back(tokenize(pair, made));
-    for (const Token token : examples->back().input) fingerprint = fingerprint.at(token);
-    for (const Token token : examples->back().target) fingerprint = fingerprint.at(token);
+    const auto& [input, target] = examples->back();
+    const auto after_tokens = [&](RandomStream hash) {
+      for (const Token token : input) hash = hash.at(token);
+      for (const Token token : target) hash = hash.at(token);
+      return hash;
+    };
+    fingerprint = after_tokens(fingerprint);
+    digests.push_back(after_tokens(RandomStream().at(input.size())).key());
   }
   if (if_unknown == IfUnknown::refuse) {
     made.unknown_inputs.require_small("the inputs");
@@ -69,7 +76,10 @@ PairsDataset tokenized_pairs(std::span<const TextPair> pairs, const PairLengths&
   const auto add_example = [examples, add](Index i, RandomStream /*noise*/, Batch& batch) {
     add(batch, (*examples)[i]);
   };
-  made.dataset = {examples->size(), add_example, fingerprint.key()};
+  made.dataset = {.size = examples->size(),
+                  .add = add_example,
+                  .fingerprint = fingerprint.key(),
+                  .digests = std::move(digests)};
   return made;
 }
 

@@ -9,7 +9,7 @@
 
 #include <switchyard/io/tokenizer.hpp>
 #include <switchyard/training/data/corpus.hpp>
-#include <switchyard/training/data/dataset.hpp>
+#include <switchyard/training/data/hold_out.hpp>
 #include <switchyard/training/data/span_corruption.hpp>
 #include <switchyard/training/data/unknown_text.hpp>
 

@@ -13,7 +13,7 @@
 #include <switchyard/core/basics/timing.hpp>
 #include <switchyard/kernels/convert.hpp>
 #include <switchyard/models/encoder_decoder.hpp>
-#include <switchyard/training/data/dataset.hpp>
+#include <switchyard/training/data/hold_out.hpp>
 #include <switchyard/training/optimizer.hpp>
 #include <switchyard/training/runs/evaluate.hpp>
 

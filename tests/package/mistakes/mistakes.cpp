@@ -36,5 +36,10 @@ void constant_result(const sy::SwitchLayer<float>& layer, const std::vector<floa
   layer.forward(sy::as_matrix(x, 1, 4), {1, 1}, sy::evaluation, sy::as_matrix(x, 1, 4), pass, context);
 }
 
+// error: write layer.weights()
+void pack_a_layer(const sy::SwitchLayer<float>& layer, sy::Context& context) {
+  std::ignore = sy::packed(layer, sy::DType::int8, context);
+}
+
 // error: write sy::packed(weights, sy::DType::int8, context)
 static_assert(sizeof(sy::Module<std::int8_t, sy::SwitchOptions, sy::SwitchWeights>) > 0);

@@ -1,6 +1,8 @@
 #include <set>
 
+#include <switchyard/training/data/hold_out.hpp>
 #include <switchyard/training/runs/evaluate.hpp>
+#include <switchyard/training/runs/version_one.hpp>
 
 #include "support/catch.hpp"
 #include "support/small_training.hpp"
@@ -63,11 +65,34 @@ TEST_CASE("held-out batches are mixed, so a text that changes its subject drops 
         Approx(evaluated(in_order, dropless()).cross_entropy.mean()));
 }
 
+TEST_CASE("no copy of a held-out example is trained on, and every other copy is") {
+  const auto three_times = [](Index different) {
+    Dataset data = repeated(numbered_examples(different), 3 * different);
+    for (Index i = 0; i < data.size; ++i) data.digests.push_back(static_cast<std::uint64_t>(i % different));
+    return data;
+  };
+  const DataSplit split = hold_out(three_times(100));
+  const List<Token> held = examples_in(split.heldout);
+  const List<Token> trained = examples_in(split.training);
+  CHECK(held == examples_in(hold_out(numbered_examples(100)).heldout));
+  for (Token example = 0; example < 100; ++example)
+    CHECK(std::ranges::count(trained, example) == (std::ranges::contains(held, example) ? 0 : 3));
+
+  const List<Token> few = examples_in(hold_out(three_times(19)).training);
+  CHECK(std::set(few.begin(), few.end()).size() == 19);
+
+  Dataset undigested = three_times(100);
+  undigested.digests.clear();
+  const Dataset began_on = hold_out(undigested).training;
+  const nlohmann::json stored = {{"data", {{"fingerprint", hexadecimal(began_on.fingerprint)}}}};
+  CHECK(examples_in(split_of_run(stored, split).training) == examples_in(began_on));
+}
+
 TEST_CASE("the split of format version 1 holds out every twentieth example, under another fingerprint") {
   const DataSplit split = hold_out(numbered_examples(65));
-  CHECK(examples_in(split.periodic->heldout) == List<Token>{19, 39, 59});
-  CHECK(examples_in(split.periodic->training).back() == 64);
-  CHECK(split.periodic->training.fingerprint != split.training.fingerprint);
+  CHECK(examples_in(split.earlier->heldout) == List<Token>{19, 39, 59});
+  CHECK(examples_in(split.earlier->training).back() == 64);
+  CHECK(split.earlier->training.fingerprint != split.training.fingerprint);
 }
 
 }  // namespace

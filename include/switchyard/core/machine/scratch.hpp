@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <mutex>
 
 #include <switchyard/core/basics/list.hpp>
 #include <switchyard/core/machine/memory.hpp>
@@ -13,15 +14,17 @@ namespace switchyard {
 struct ScratchStack {
   List<detail::Memory> blocks;
   Index depth = 0;
+  std::recursive_mutex turn;  ///< Held by the thread that has any of the blocks.
 };
 
 /// Hands out uninitialised memory, and takes all of it back at the end of its scope.
 class Scratch {
  public:
-  explicit Scratch(ScratchStack& stack) : stack_(stack), start_(stack.depth) {}
+  [[gnu::noinline]] explicit Scratch(ScratchStack& stack)
+      : turn_(stack.turn), stack_(stack), start_(stack.depth) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { stack_.depth = start_; }
+  [[gnu::noinline]] ~Scratch() { stack_.depth = start_; }
 
   /// Room is made for `most_rows`, where a later step may need more.
   template <class T>
@@ -43,6 +46,7 @@ class Scratch {
     return block.data();
   }
 
+  std::lock_guard<std::recursive_mutex> turn_;
   ScratchStack& stack_;
   Index start_;
 };

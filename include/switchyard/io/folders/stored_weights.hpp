@@ -18,7 +18,7 @@ struct LoadOptions {
   /// As in converted(), but a tensor that has its type already stays mapped. Unset: they all do. int4 is
   /// packed().
   std::optional<DType> dtype{};
-  Context* context = nullptr;  ///< Its threads convert, merge and check. Null: all that are available.
+  OptionalContext context{};  ///< Its threads convert, merge and check. Without one, all processors do.
   /// Reads every weight, and refuses a NaN or an infinity. An expert is read by the process that owns it.
   bool require_finite = false;
   std::function<void(const std::string&)>

@@ -104,7 +104,8 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       constexpr Index run_lines = Arithmetic::run / PreparedRow<Arithmetic>::per_word;
       const Index lines = HasGroups<Arithmetic> ? tile.lines - tile.lines / Nibbles::pair_lines : tile.lines;
       constexpr bool is_alone = Rows == 1 || Width == TileWidth::panel;
-      // With 512-bit vectors, fewer rows than these tiles hold go to a tile of one panel.
+      // The tiles that take one block share the fetching of the next. With 512-bit vectors, up to twelve rows
+      // of a large weight go to a tile of one panel. So more rows make at least four flat tiles, or two tall.
       constexpr int sharers = Target::bytes < 64                                      ? 1
                               : can_lie_flat<Arithmetic, Target> && Rows <= flat_rows ? 4
                                                                                       : 2;

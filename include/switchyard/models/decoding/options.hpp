@@ -18,8 +18,21 @@ enum class EarlyStopping : std::uint8_t {
   never       ///< Only when no live beam could beat the worst of them at any length.
 };
 
+/// A number that knows whether it was set, or still has its default.
+template <Index Default>
+class Defaulted {
+ public:
+  Defaulted() = default;
+  Defaulted(Index value) : value_(value) {}                    // NOLINT(google-explicit-constructor)
+  operator Index() const { return value_.value_or(Default); }  // NOLINT(google-explicit-constructor)
+  [[nodiscard]] bool is_set() const { return value_.has_value(); }
+
+ private:
+  std::optional<Index> value_;
+};
+
 struct GenerateOptions {
-  Index max_new_tokens = 64;
+  Defaulted<64> max_new_tokens{};
   Index beams = 1;
   std::optional<Sampling> sampling{};  ///< Unset: the likeliest tokens.
   /// For each prompt alone. Unset: the model's own number of slots if it has one, and otherwise dropless.
@@ -27,7 +40,7 @@ struct GenerateOptions {
   /// Gets each token as soon as it is certain, which in a beam search is at the end.
   std::function<void(Index prompt, Token token)> on_token{};
 
-  Index min_new_tokens = 0;  ///< This many come before the end token may.
+  Defaulted<0> min_new_tokens{};  ///< This many come before the end token may.
   /// For each token already in the text, it divides a positive score and multiplies a negative one.
   double repetition_penalty = 1;
   Index no_repeat_ngram_size = 0;  ///< No run of this many tokens comes twice. 0 allows any.
@@ -38,8 +51,17 @@ struct GenerateOptions {
   List<List<Token>> banned_sequences{};      ///< None of them occurs in a text.
   List<Token> banned_first_tokens{};         ///< They cannot be the first token that is not forced.
   /// Limits that also count what the decoder has read first: a decoder-only model's prompt, or a start token.
+  /// Each gives way to its number of new tokens, if that is set.
   std::optional<Index> max_length{};
   Index min_length = 0;
+
+  /// How many tokens may follow once the decoder has read `tokens`, and how many must.
+  [[nodiscard]] Index most_after(Index tokens) const {
+    return max_length && !max_new_tokens.is_set() ? *max_length - tokens : Index{max_new_tokens};
+  }
+  [[nodiscard]] Index fewest_after(Index tokens) const {
+    return min_new_tokens.is_set() ? Index{min_new_tokens} : min_length - tokens;
+  }
 
   [[nodiscard]] Capacity capacity_from(const Capacity& own) const {
     return capacity.value_or(own.kind() == Capacity::Kind::slots ? own : dropless());
@@ -56,8 +78,9 @@ struct GenerateOptions {
 
   void validate() const {
     constexpr Index most_beams = 4096;
-    require_positive(max_new_tokens, "generate", "max_new_tokens");
-    require_sequence_length(max_new_tokens, "max_new_tokens");
+    const char* limit = max_new_tokens.is_set() ? "max_new_tokens" : "max_length";
+    require_positive(most_after(0), "generate", limit);
+    require_sequence_length(most_after(0), limit);
     require(beams >= 1 && beams <= most_beams, "generate", "beams must be from 1 to ", most_beams, ", got ",
             beams);
     require(!sampling || beams == 1, "generate", "choose either sampling or beams");
@@ -75,9 +98,8 @@ struct GenerateOptions {
 
   /// For the tokens that the decoder reads before it generates.
   void require_room_after(Index tokens, std::string_view where) const {
-    if (!max_length) return;
-    require(tokens < *max_length, where, "a prompt of ", tokens,
-            " tokens leaves no room under max_length, which is ", *max_length,
+    require(most_after(tokens) > 0, where, "a prompt of ", tokens,
+            " tokens leaves no room under max_length, which is ", most_after(0),
             ": set max_new_tokens instead");
   }
 };

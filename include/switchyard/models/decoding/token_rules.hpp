@@ -35,9 +35,8 @@ class TokenRules {
   /// How many tokens may follow `opening`. The last one is not read, and so needs no position.
   [[nodiscard]] Index most_tokens(std::span<const Token> opening) const {
     const Index taken = std::ssize(opening);
-    Index most = options_.max_new_tokens;
     options_.require_room_after(taken, "generate");
-    if (options_.max_length) most = std::min(most, *options_.max_length - taken);
+    const Index most = options_.most_after(taken);
     return max_positions_ ? std::min(most, *max_positions_ + 1 - taken) : most;
   }
 
@@ -61,7 +60,7 @@ class TokenRules {
         ban_completion(std::span(&text[start], static_cast<std::size_t>(size)), text, logits);
       for (const List<Token>& sequence : options_.banned_sequences) ban_completion(sequence, text, logits);
     }
-    if (generated.size() < std::max(options_.min_new_tokens, options_.min_length - std::ssize(opening))) {
+    if (generated.size() < options_.fewest_after(std::ssize(opening))) {
       const auto ban = [&](Token end) {
         if (end >= 0 && end < vocabulary_) logits[end] = banned;
       };

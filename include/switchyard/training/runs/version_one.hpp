@@ -54,8 +54,10 @@ inline bool began_with_look_ahead(const JsonObject& state) {
 /// The split on which the run with this identity began.
 inline const DataSplit& split_of_run(const nlohmann::json& stored, const DataSplit& data) {
   const auto fingerprint = stored.flatten().value("/data/fingerprint", nlohmann::json());
-  return data.periodic && fingerprint == hexadecimal(data.periodic->training.fingerprint) ? *data.periodic
-                                                                                          : data;
+  for (const DataSplit* split = &data; split != nullptr; split = split->earlier.get()) {
+    if (fingerprint == hexadecimal(split->training.fingerprint)) return *split;
+  }
+  return data;
 }
 
 }  // namespace switchyard
