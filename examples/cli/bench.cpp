@@ -2,6 +2,7 @@
 #include <switchyard/layers/time_layer.hpp>
 
 #include "bench_model.hpp"
+#include "launcher.hpp"
 #include "routing_flags.hpp"
 
 namespace cli {
@@ -41,6 +42,7 @@ struct BenchCommand : Command {
   }
 
   void run() {
+    launcher::require_one_process("bench");
     if (!model.trained.name.empty()) {
       if (flags->count("--dtype") > 0) model.trained.dtype = dtype;
       if (flags->count("--repeats") > 0) model.work.repeats = repeats;

@@ -46,6 +46,7 @@ struct GenerateCommand : Command {
     const sy::Tokenizer tokenizer = source.tokenizer_for(options);
     model = source.prepared(std::move(model), expected_work(choice.options), context);
     if (!parallel.ranks->is_first()) return help_first_rank(model, choice.options, context);
+    note_if_dense(parallel.expert, options);
     note_chat_template(tokenizer);
     note_settings(choice);
     if (options.tokens.end >= options.vocabulary)

@@ -122,8 +122,7 @@ struct InfoCommand : Command {
   }
 
   void describe_step(const sy::ModelOptions& options) {
-    if (expert_parallel > 1 && !options.has_switch_layers())
-      note("The model is dense, so the processes of --expert-parallel only share out the batch");
+    note_if_dense(expert_parallel, options);
     const auto layout =
         sy::ParallelLayout::of(ranks.value_or(sy::checked_product(expert_parallel, model_parallel)),
                                expert_parallel, model_parallel);

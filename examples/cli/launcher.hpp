@@ -36,7 +36,8 @@ inline constexpr const char* if_meant_apart =
 /// For a command that cannot share its work.
 inline void require_one_process(const char* command) {
   switchyard::require(processes() <= 1, command, "it runs in one process, and mpirun or Slurm started ",
-                      processes(), ", each of which would do all the work", if_meant_apart);
+                      processes(), ", each of which would do all the work",
+                      number("OMPI_COMM_WORLD_SIZE") ? "" : if_meant_apart);
 }
 
 }  // namespace cli::launcher

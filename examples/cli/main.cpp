@@ -55,7 +55,8 @@ int run(int argc, char** argv) {
     if (app.get_subcommands().empty()) throw CLI::CallForHelp();
   } catch (const CLI::ParseError& error) {
     if (app.exit(error) == 0) return 0;
-    if (dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr)
+    const bool has_extras = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
+    if (has_extras && !std::string_view(error.what()).contains(" --"))
       std::fputs("A prompt or a name with spaces needs quotation marks.\n", stderr);
     return 2;
   }

@@ -3,10 +3,17 @@
 
 #include <optional>
 
+#include <switchyard/models/options.hpp>
+
 #include "command.hpp"
 #include "ranks.hpp"
 
 namespace cli {
+
+inline void note_if_dense(Index expert_parallel, const sy::ModelOptions& model) {
+  if (expert_parallel > 1 && !model.has_switch_layers())
+    note("The model is dense, so the ranks of --expert-parallel only share out the batch");
+}
 
 struct ParallelFlags {
   Index expert = 1;

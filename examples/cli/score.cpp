@@ -78,6 +78,7 @@ struct ScoreCommand : Command {
     sy::EncoderDecoder<float> model = source.open(context);
     const sy::ModelOptions options = model.options();
     refuse_expert_flags(*flags, options);
+    note_if_dense(parallel.expert, options);
     sy::require(!plot || options.has_switch_layers(), "--plot",
                 "the model is dense, and has no expert load to plot");
     model.set_options(capacity.applied_to(options));

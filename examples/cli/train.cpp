@@ -110,6 +110,7 @@ struct RunCommand : Command {
         "Training {} parameters on {} examples, with {} held out. Ranks: {}, threads in each: {}", parameters,
         split.training.size, split.heldout.size, context->group(&sy::Team::all).size(), context->threads()));
 
+    note_if_dense(parallel.expert, job.model);
     note_if_transformers_refuses(job.model);
 
     Progress progress(run_options.steps);
@@ -126,7 +127,10 @@ struct RunCommand : Command {
       note(fmt::format("step {}: held-out loss {:.4f}", step, heldout.cross_entropy.mean()));
     };
     if (output.resume && !checkpoint())
-      note(fmt::format("{} has no checkpoint, so the run starts at step 0", output.folder));
+      note(fmt::format("{} has no checkpoint, so the run starts at step 0{}", output.folder,
+                       sy::RunFolder::has_replaced_run(output.folder)
+                           ? ". The run that --overwrite set aside will be kept in replaced-run"
+                           : ""));
     const sy::RunResult run = sy::train(std::move(job), trainer_options, split, run_options, *context);
     progress.erase();
     result["parameters"] = parameters;

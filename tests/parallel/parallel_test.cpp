@@ -2,6 +2,7 @@
 // There are only CHECKs: a rank that left a test early would keep the others waiting.
 #include <switchyard/layers/switch_layer.hpp>
 #include <switchyard/models/generate_across.hpp>
+#include <switchyard/models/prepare.hpp>
 #include <switchyard/parallel/mpi_team.hpp>
 #include <switchyard/training/run.hpp>
 #include <switchyard/training/step_cost.hpp>
@@ -182,6 +183,35 @@ TEST_CASE("every layout trains and saves a decoder-only model as one process doe
     rank.context.group(&Team::all).wait_for_all();
     CHECK(difference(load_model<double>(folder.path()).weights(), expected.weights()) < 1e-8);
   });
+}
+
+TEST_CASE("every layout takes its share of packed weights, and keeps their values") {
+  const ModelOptions options = small_model();
+  Context alone({.threads = 1});
+  const ModelWeights weights =
+      packed(random_weights<float>(ModelWeights::declare(options), 1), DType::bfloat16, alone);
+  const bool packs = GENERATE(false, true);
+  for_each_layout([&](Rank& rank) {
+    const auto own = prepared(EncoderDecoder<float>(options, weights), {.pack = packs}, rank.context);
+    CHECK(is_packed(own.weights()) == packs);
+    CHECK(difference(unpacked(own.weights(), alone), share_of(unpacked(weights, alone), rank.partition())) ==
+          0);
+  });
+}
+
+TEST_CASE("ranks that have other data, weights or seeds are refused") {
+  if (world_size() == 1) return;
+  Rank rank({});
+  const auto own = static_cast<std::uint64_t>(rank.team.rank() == 0 ? 1 : 0);
+  const EncoderDecoder<float> model(small_model(), {.seed = own});
+  CHECK_THROWS_WITH(prepared(model, {}, rank.context), names("they differ in the model's weights"));
+  CHECK_THROWS_WITH(evaluate(model, reversals(own == 1 ? 30 : 60), 4, rank.context),
+                    names("they differ in the data"));
+  Trainer<float> trainer(small_model(), {.seed = own}, rank.context);
+  CHECK_THROWS_WITH(trainer.step(reversals(100)), names("how examples are drawn"));
+  const SharedFolder folder;
+  CHECK_THROWS_WITH(train(trainer, hold_out(reversals(100)), {.folder = folder.path()}),
+                    names("the run's settings"));
 }
 
 TEST_CASE("every layout generates what one process does, however early some ranks' texts end") {

@@ -222,6 +222,22 @@ TEST_CASE("a run that is overwritten stays until the new one has a checkpoint") 
     CHECK(entry.path().filename().string()[0] != '.');
 }
 
+TEST_CASE("resuming an overwrite that was killed keeps the earlier run too") {
+  const TemporaryFolder folder;
+  run({.folder = folder.path(), .steps = 3});
+  const std::string before = contents(folder.path() / "model.safetensors");
+  waitpid(start_child([&] {
+            run({.folder = folder.path(), .if_exists = IfExists::overwrite, .on_step = [](const StepReport&) {
+                   std::raise(SIGKILL);
+                 }});
+          }),
+          nullptr, 0);
+  CHECK(run({.folder = folder.path(), .steps = 2, .if_exists = IfExists::resume}).first_step == 0);
+  const fs::path kept = folder.path() / "replaced-run";
+  CHECK((contents(kept / "model.safetensors") == before));
+  CHECK(run({.folder = kept, .steps = 4, .if_exists = IfExists::resume}).first_step == 3);
+}
+
 TEST_CASE("a run resumes with settings of the caller's own that are named like ours") {
   const TemporaryFolder folder;
   const nlohmann::json own = {{"top_k", "all"}, {"corpus", {{"format_version", "2b"}}}};

@@ -153,7 +153,13 @@ class Tensor {
     require(has_values(), "Tensor", "a tensor of shape ", shape(), " has no values: initialise or load it");
     return view_;
   }
-  double operator()(Index i, Index j) const { return view()(i, j); }
+  /// One element, slowly.
+  double operator()(Index i, Index j) const {
+    if (packed_ == nullptr) return view()(i, j);
+    float value = 0;
+    packed_->read(i, {j, j + 1}, &value);
+    return value;
+  }
 
   /// The values, which must be stored as T.
   template <class T>

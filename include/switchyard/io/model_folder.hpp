@@ -63,4 +63,10 @@ inline void save_model(const std::filesystem::path& folder, const ModelOptions& 
   save_model(folder, options, weights, alone, generation_settings);
 }
 
+template <class Scalar>
+void save_model(const std::filesystem::path& folder, const EncoderDecoder<Scalar>& model,
+                const nlohmann::json& generation_settings = {}) {
+  save_model(folder, model.options(), model.weights(), generation_settings);
+}
+
 }  // namespace switchyard

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include <switchyard/core/context.hpp>
+#include <switchyard/core/distributed/partition.hpp>
 #include <switchyard/core/parameters.hpp>
 #include <switchyard/core/tensor.hpp>
 #include <switchyard/kernels/packed/panel_kernel.hpp>
@@ -244,25 +245,27 @@ Weights converted(Weights weights, DType dtype, Context& context) {
   return weights;
 }
 
-/// As converted(), but a tensor that has its type already stays where it is.
+/// A plain copy in the tensor's own type. int4 becomes float32, which holds its values exactly.
+template <class Byte = std::int8_t>
+Tensor plain_copy(const Tensor& tensor, Context& context) {
+  return convert<Byte>(tensor, tensor.dtype() == DType::int4 ? DType::float32 : tensor.dtype(), context);
+}
+
+/// The weights with a plain_copy() of each packed tensor.
 template <class Weights>
-Weights in_type(Weights weights, DType dtype, Context& context) {
-  for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
-    if (tensor.dtype() != stored_type(parameter, dtype)) tensor = convert(parameter, tensor, dtype, context);
+Weights unpacked(Weights weights, Context& context) {
+  for_each_parameter(weights, [&](const Parameter& /*parameter*/, Tensor& tensor) {
+    if (tensor.packed() != nullptr) tensor = plain_copy(tensor, context);
   });
   return weights;
 }
 
-/// Plain copies of the packed tensors, in their own type. int4 becomes float32, which holds its values
-/// exactly.
-template <class Weights>
-Weights unpacked(Weights weights, Context& context) {
-  for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
-    if (tensor.packed() != nullptr)
-      tensor = convert(parameter, tensor, tensor.dtype() == DType::int4 ? DType::float32 : tensor.dtype(),
-                       context);
-  });
-  return weights;
+/// As cut(), also through a packed tensor. Only that piece of it stays in memory, as a plain_copy().
+template <class Byte = std::int8_t>
+Tensor cut(Tensor whole, const Piece& piece, Context& context) {
+  if (whole.packed() == nullptr || piece.size() == 0 || piece.shape() == whole.shape())
+    return cut(std::move(whole), piece);
+  return plain_copy<Byte>(cut(plain_copy<Byte>(whole, context), piece), context);
 }
 
 namespace detail {

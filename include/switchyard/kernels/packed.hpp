@@ -45,24 +45,28 @@ class PackedMemory {
 
 /// An inference-only copy in float32, bfloat16, int8 or int4, which a layer or a model takes like any
 /// weights. Each tensor gets its stored_type(), and one that is packed in it already stays where it is. Move
-/// the weights in, and each is freed once it is copied.
+/// the weights in, and each is freed once it is copied. With a partition, it is that share of them.
 template <class Weights>
-Weights packed(Weights weights, DType dtype, Context& context) {
+Weights packed(Weights weights, DType dtype, Context& context, const Partition& partition = {}) {
   require(kernels::can_be_packed(dtype), "packed", "the type must be float32, bfloat16, int8 or int4, got ",
           name_of(dtype));
-  const auto needs_packing = [&](const Parameter& parameter, const Tensor& tensor) {
-    return parameter.is_narrowable() &&
-           (tensor.packed() == nullptr || tensor.dtype() != stored_type(parameter, dtype));
+  const auto needs_packing = [&](const Parameter& parameter, const Tensor& tensor, Shape kept) {
+    return parameter.is_narrowable() && kept.rows > 0 &&
+           (tensor.packed() == nullptr || tensor.dtype() != stored_type(parameter, dtype) ||
+            kept != tensor.shape());
   };
   Index bytes = 0;
   for_each_parameter(weights, [&](const Parameter& parameter, const Tensor& tensor) {
-    if (needs_packing(parameter, tensor))
-      bytes += kernels::PackedLayout(tensor.shape(), stored_type(parameter, dtype)).bytes();
+    const Shape kept = piece_of(parameter, tensor.shape(), partition).shape();
+    if (needs_packing(parameter, tensor, kept))
+      bytes += kernels::PackedLayout(kept, stored_type(parameter, dtype)).bytes();
   });
   detail::PackedMemory memory(bytes);
   for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
+    const Piece piece = piece_of(parameter, tensor.shape(), partition);
+    tensor = cut(std::move(tensor), piece, context);
     if (!parameter.is_narrowable()) tensor = convert(parameter, tensor, dtype, context);
-    if (!needs_packing(parameter, tensor)) return;
+    if (!needs_packing(parameter, tensor, tensor.shape())) return;
     tensor = detail::naming_errors(detail::source_of(parameter, tensor), tensor, [&] {
       const kernels::PackedLayout layout(tensor.shape(), stored_type(parameter, dtype));
       std::byte* place = memory.take(layout.bytes(), context);

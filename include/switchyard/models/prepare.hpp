@@ -62,16 +62,21 @@ EncoderDecoder<Scalar> prepared(EncoderDecoder<Scalar> whole, const WeightForm& 
                            (stored != type || repays_packing(summarize(whole.options()), type, form.work));
   const bool packs = form.pack.value_or(kernels::can_be_packed(type) && (is_packed(weights) || is_worth_it));
 
-  if (!packs || partition.model.count > 1) weights = unpacked(std::move(weights), context);
-  weights = share_of(std::move(weights), partition);
-  if (packs) {
-    weights = packed(std::move(weights), type, context);
-  } else if (form.dtype) {
-    weights = in_type(std::move(weights), type, context);
-    for_each_parameter(weights, [](const Parameter& /*parameter*/, Tensor& tensor) {
-      if (tensor.dtype() == DType::bfloat16) tensor = kernels::rounding_tokens(std::move(tensor));
-    });
-  }
+  if (ProcessGroup& all = context.group(&Team::all); all.size() > 1)
+    all.require_same(
+        fingerprint_of(weights, [](const Parameter& parameter) { return parameter.expert <= 0; }),
+        "the model's weights");
+  if (packs) return {whole.options(), packed(std::move(weights), type, context, partition), partition};
+
+  // One tensor at a time, since int4 is eight times as large on its way to another type.
+  for_each_parameter(weights, [&](const Parameter& parameter, Tensor& tensor) {
+    const Piece piece = piece_of(parameter, tensor.shape(), partition);
+    tensor = cut(std::move(tensor), piece, context);
+    if (tensor.packed() != nullptr) tensor = plain_copy(tensor, context);
+    if (!form.dtype || !tensor.exists()) return;
+    if (tensor.dtype() != stored_type(parameter, type)) tensor = convert(parameter, tensor, type, context);
+    if (tensor.dtype() == DType::bfloat16) tensor = kernels::rounding_tokens(std::move(tensor));
+  });
   return {whole.options(), std::move(weights), partition};
 }
 

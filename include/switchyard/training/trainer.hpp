@@ -97,6 +97,7 @@ class Trainer {
   StepReport step(const Dataset& data) {
     require(data.size > 0, "Trainer", "the dataset is empty");
     if (batches_.empty()) {
+      detail::require_same_data(data, options_.batch_size, static_cast<Index>(options_.seed), context_);
       detail::require_memory_for_batches(model_, data, options_.batch_size, options_.accumulation,
                                          Keep::activations, context_);
     }

@@ -49,8 +49,8 @@ inline Piece piece_of(const Parameter& parameter, Shape whole, const Partition& 
   Range& side = parameter.split == Split::rows ? piece.rows : piece.cols;
   const Index units = side.size() / parameter.split_unit;
   if (units < partition.model.count) {
-    fail("model parallelism", parameter.path.str(), " has ", units,
-         " heads or hidden units, too few to split ", partition.model.count, " ways");
+    fail("model parallelism", parameter.path.str(), " belongs to ", units,
+         " key heads or hidden units, too few to split ", partition.model.count, " ways");
   }
   const Range own = partition.model.of(units);
   side = {own.begin * parameter.split_unit, own.end * parameter.split_unit};

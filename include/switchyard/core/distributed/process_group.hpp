@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <span>
+#include <string_view>
 
 #include <switchyard/core/basics/size.hpp>
 
@@ -40,6 +42,12 @@ class ProcessGroup {
   Index total_before(Index value) {
     sum_before({&value, 1});
     return value;
+  }
+  /// Refuses unless all members have the same `digest` of `what`.
+  void require_same(std::uint64_t digest, std::string_view what) {
+    const auto own = static_cast<Index>(digest >> 24);  // leaves room for the sum
+    require(total(own) == own * size(), "ranks", "they differ in ", what,
+            ": each rank reads its own files and arguments, so check that all have the same");
   }
   /// Returns once every member has got here.
   void wait_for_all() { total(Index{0}); }

@@ -75,6 +75,13 @@ inline std::pair<Dataset, Index> in_whole_batches(Dataset data, Index batch_size
 
 namespace detail {
 
+/// Processes with other data would compute a mixture, or wait for each other for ever.
+inline void require_same_data(const Dataset& data, Index batch_size, Index choice, Context& context) {
+  context.group(&Team::all)
+      .require_same(RandomStream(data.fingerprint).at(data.size).at(batch_size).bits(choice),
+                    "the data, the tokenizer, or how examples are drawn");
+}
+
 /// The i-th of `count` examples. Each comes from a random place in its stretch of the data, since equal steps
 /// may meet only one class.
 inline Index evaluated_example(const Dataset& data, Index count, Index i, RandomStream noise) {
@@ -93,6 +100,7 @@ Evaluation evaluate(const Model& model, const Dataset& data, Index batch_size, C
                     FunctionRef<void(const Evaluation&)> on_call = {}) {
   require_positive(batch_size, "evaluate", "the batch size");
   const Index count = std::min(most, data.size);
+  detail::require_same_data(data, batch_size, count, context);
   detail::require_memory_for_batches(model, data, std::clamp<Index>(count, 0, batch_size), 1, Keep::results,
                                      context);
   const RandomStream noise = RandomStream(0).at("evaluation");

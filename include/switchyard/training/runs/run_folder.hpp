@@ -41,9 +41,10 @@ class RunFolder {
   /// is only set aside, and comes back unless commit() or commit_model() follows.
   RunFolder(const Path& path, IfExists if_exists)
       : path_(made(path)), lock_(path / ".running", detail::IfHeld::refuse) {
-    // Resuming an overwrite that was killed before its first checkpoint starts it again.
-    if (if_exists == IfExists::resume && exists(path_ / replaced) && has_at_most_our_log())
-      if_exists = IfExists::overwrite;
+    // Resuming an overwrite that was killed before its first checkpoint starts it again. The caller may have
+    // meant the earlier run, so that is kept.
+    keeps_replaced_ = if_exists == IfExists::resume && exists(path_ / replaced) && has_at_most_our_log();
+    if (keeps_replaced_) if_exists = IfExists::overwrite;
     tidy();
     const List<Path> earlier = claimed_entries(path_);
     if (earlier.empty() || (if_exists == IfExists::resume && latest_checkpoint(path))) return;
@@ -71,6 +72,9 @@ class RunFolder {
     const List<Checkpoint> all = checkpoints_in(run);
     return all.empty() ? std::nullopt : std::optional(std::ranges::max(all, {}, &Checkpoint::step).path());
   }
+
+  /// Whether an overwrite has set an earlier run aside.
+  static bool has_replaced_run(const Path& run) { return exists(run / replaced); }
 
   /// What a run would replace or be confused with. The user's other files are left alone.
   static List<Path> claimed_entries(const Path& run) {
@@ -246,7 +250,14 @@ class RunFolder {
     std::filesystem::remove_all(path_ / ".discarded");
   }
 
+  void keep_replaced() const {
+    Path kept = path_ / "replaced-run";
+    while (exists(kept)) kept += "-again";
+    if (exists(path_ / replaced)) std::filesystem::rename(path_ / replaced, kept);
+  }
+
   void discard_replaced() const {
+    if (keeps_replaced_) return keep_replaced();
     for (const Checkpoint& checkpoint : checkpoints_in(path_ / replaced)) rescue_foreign_files(checkpoint);
     if (exists(path_ / replaced)) discard(path_ / replaced);
   }
@@ -260,11 +271,8 @@ class RunFolder {
     if (exists(path_ / replaced) && has_at_most_our_log()) {
       std::filesystem::remove(path_ / metrics_file);
       std::filesystem::rename(path_ / replaced, path_ / moving);
-    } else if (exists(path_ / replaced)) {
-      // Something has taken the earlier run's place, and it may not be ours. So both stay.
-      Path kept = path_ / "replaced-run";
-      while (exists(kept)) kept += "-again";
-      std::filesystem::rename(path_ / replaced, kept);
+    } else {
+      keep_replaced();  // Something has taken the earlier run's place, and it may not be ours.
     }
     for (const Path& entry : entries_of(path_ / moving))
       std::filesystem::rename(entry, path_ / entry.filename());
@@ -273,6 +281,7 @@ class RunFolder {
 
   Path path_;
   detail::LockedFile lock_;
+  bool keeps_replaced_ = false;
   std::optional<Stamp>
       own_weights_;  // weights that still have this stamp are the run's, and need not be read
 };

@@ -23,6 +23,10 @@ class RunStore {
         options_(options),
         result_(result),
         all_(trainer.context().group(&Team::all)) {
+    require_same_data(data.training, trainer.options().batch_size, 0, trainer.context());
+    const RandomStream settings = RandomStream().at(identity().dump()).at(options.steps);
+    all_.require_same(settings.at(options.evaluate_every).bits(options.save_every),
+                      "the run's settings or its starting weights");
     if (all_.rank() == 0) {
       RunFolder::require_no_foreign_checkpoint(options.folder);
       folder_.emplace(options.folder, options.if_exists);
