@@ -132,9 +132,10 @@ struct DataFlags {
     const Index repeats = pairs.size - originals;
     remarks["repeated_pairs"] = repeats;
     if (repeats == 0) return;
-    note(fmt::format("The file has {} of earlier pairs. {}", counted(repeats, "repeat"),
+    note(fmt::format("Once tokenized and truncated, the file has {} of earlier pairs. {}",
+                     counted(repeats, "repeat"),
                      originals >= sy::heldout_period
-                         ? "No copy of a held-out pair is trained on"
+                         ? "A new run trains on no copy of a held-out pair"
                          : "So few differ that none can be spared: held-out pairs may be trained on too"));
   }
 

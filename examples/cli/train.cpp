@@ -104,7 +104,9 @@ struct RunCommand : Command {
     if (optimizer.new_weights_rate > 0.0 &&
         optimizer.new_weights_rate <= trainer_options.optimizer.schedule.rate)
       note("--new-weights-rate is not above the learning rate, so all weights take the learning rate");
-    const sy::DataSplit split = sy::hold_out(examples);
+    sy::DataSplit split = sy::hold_out(examples);
+    if (const std::optional<std::filesystem::path> stored = checkpoint())
+      split = sy::DataSplit(sy::split_of_run(sy::read_checkpoint_notes(*stored).at("recipe"), split));
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(job.model));
     note(fmt::format(
         "Training {} parameters on {} examples, with {} held out. Ranks: {}, threads in each: {}", parameters,

@@ -31,6 +31,16 @@ TEST_CASE("parallel_for runs each task once, and no two at a time on one worker"
   CHECK(clashes == 0);
 }
 
+TEST_CASE("a task that uses its own context gets an error, and does not wait for ever") {
+  Context context({.threads = 2});
+  Context other({.threads = 1});
+  CHECK_THROWS_WITH(
+      context.parallel_for(8, [&](Index, Index) { std::ignore = context.scratch().array<int>(1); }),
+      names("give the task another context"));
+  CHECK_NOTHROW(context.parallel_for(8, [&](Index, Index) { std::ignore = other.scratch().array<int>(1); }));
+  CHECK_NOTHROW(context.scratch());
+}
+
 TEST_CASE("the exception of the lowest task reaches the caller, and the pool goes on working") {
   Context context({.threads = GENERATE(1, 4)});
   const auto fails_from_30 = [](Index task, Index /*worker*/) {

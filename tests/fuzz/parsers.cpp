@@ -120,7 +120,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     read_as("logits", bytes, [](const auto& file) { read_logits(file); });
   } else if (parser == "settings") {
     using namespace sy::test::fuzz;
-    static const sy::List<void (*)(Edits)> uses{use_damaged_model, use_damaged_layer, resume_damaged_run};
+    static const sy::List<void (*)(Edits)> uses{use_damaged_model, use_damaged_layer, resume_damaged_run,
+                                                merge_damaged_adapter};
     Edits edits(bytes);
     const auto use = edits.one_of(uses);
     unless_refused([&] { use(edits); });

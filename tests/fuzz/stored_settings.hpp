@@ -1,5 +1,5 @@
-// Damages the JSON of stored models, layers and runs, and then uses them. Raw bytes would hardly ever get
-// past the JSON parser, so the input is a list of edits instead.
+// Damages the JSON of stored models, adapters, layers and runs, and then uses them. Raw bytes would hardly
+// ever get past the JSON parser, so the input is a list of edits instead.
 #pragma once
 
 #include <cstdlib>
@@ -124,14 +124,32 @@ inline void use_damaged_model(Edits edits) {
   const EncoderDecoder<float> model = load_model(folder.path(), {.context = &context});
   GenerateOptions options = read_generate_options(folder.path());
   options.validate();
-  if (options.beams > 16 || options.min_new_tokens > 4) return;  // allowed, but slow
-  options.max_new_tokens = std::min<Index>(options.max_new_tokens, 4);
+  if (options.beams > 16 || options.fewest_after(0) > 4) return;  // allowed, but slow
+  if (options.most_after(0) > 7) options.max_new_tokens = 4;
   TokenSequences prompts;
   prompts.add(List<Token>{2, 3, 4});
   const Generated generated = generate(model, prompts, options, context);
   for (const Token token : generated.tokens[0]) {
     if (token < 0 || token >= model.options().vocabulary) std::abort();
   }
+}
+
+inline void merge_damaged_adapter(Edits edits) {
+  static const TemporaryFolder folder;
+  const fs::path reference = SWITCHYARD_SOURCE_DIR "/tests/reference";
+  const std::string name = edits.one_of(List<std::string>{"t5", "t5_gated_untied", "switch"});
+  const fs::path adapter = reference / "brought" / name;
+  const fs::path copy = folder.path() / name;
+  if (!fs::exists(copy)) {
+    fs::copy(reference / "cases/model" / name / "model", copy);
+    fs::copy(adapter, copy);
+  }
+  static const json further =
+      json{{"alpha_pattern", {{"q", 4}, {"^encoder\\.wo", 2}}}, {"rank_pattern", {{"q", 2}}}}.flatten();
+  std::ofstream(copy / "adapter_config.json")
+      << edits.applied_to(json_in(adapter / "adapter_config.json"), further);
+  Context context({.threads = 1});
+  load_model(copy, {.context = context, .require_finite = true});
 }
 
 inline void use_damaged_layer(Edits edits) {

@@ -116,12 +116,14 @@ TEST_CASE("a text stops at any end token, at the model's positions, or at a leng
   };
   CHECK(lengths({.forced_first_token = 10}, FinishReason::stop) == std::pair<Index, Index>(1, 1));
   CHECK(lengths({.min_new_tokens = 20}, FinishReason::length) == std::pair<Index, Index>(7, 4));
-  CHECK(lengths({.max_length = 7, .min_length = 7}, FinishReason::length) == std::pair<Index, Index>(4, 1));
-  CHECK(lengths({.max_new_tokens = 3, .min_new_tokens = 3, .max_length = 2}, FinishReason::length) ==
-        std::pair<Index, Index>(3, 3));
-  CHECK(GenerateOptions{.min_new_tokens = 0, .min_length = 9}.fewest_after(3) == 0);
-  CHECK(GenerateOptions{.max_length = 300}.most_after(3) == 297);
-  CHECK_THROWS_WITH(generate(model, prompts, {.max_length = 6}, context), names("max_length"));
+  constexpr Index by_model = GenerateOptions::by_model;
+  GenerateOptions own{
+      .max_new_tokens = by_model, .min_new_tokens = by_model, .model_max_length = 7, .model_min_length = 7};
+  CHECK(lengths(own, FinishReason::length) == std::pair<Index, Index>(4, 1));
+  own.model_max_length = 6;
+  CHECK_THROWS_WITH(generate(model, prompts, own, context), names("max_length"));
+  own.max_new_tokens = own.min_new_tokens = 3;
+  CHECK(lengths(own, FinishReason::length) == std::pair<Index, Index>(3, 3));
   CHECK_THROWS_WITH(generate(model, random_text(10, 1), {.beams = beams}), names("9 positions"));
   CHECK_THROWS_WITH(generate(model, List<Token>{}), names("no token to continue"));
 }

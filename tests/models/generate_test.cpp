@@ -202,15 +202,13 @@ TEST_CASE("no method takes a banned token, and running out of tokens is an error
                                      GenerateOptions{.sampling = Sampling{.temperature = 1e300}});
   options.no_repeat_ngram_size = 1;
   // The start token and the end are ruled out, which leaves 38.
-  options.max_new_tokens = 38;
-  options.min_new_tokens = 38;
+  options.min_new_tokens = options.max_new_tokens = 38;
   List<Token> tokens = generate(storyteller(), prompt_ids[0], options);
   std::ranges::sort(tokens);
   List<Token> each_once(38);
   std::ranges::iota(each_once, 2);
   CHECK(tokens == each_once);
-  options.max_new_tokens = 39;
-  options.min_new_tokens = 39;
+  options.min_new_tokens = options.max_new_tokens = 39;
   CHECK_THROWS_WITH(generate(storyteller(), prompt_ids[0], options), names("every token is banned"));
 }
 

@@ -54,7 +54,11 @@ class Context {
     return options_.team.*which != nullptr ? *(options_.team.*which) : alone_;
   }
   /// For the calling thread only. Tasks share one matrix, with a row for each worker.
-  [[nodiscard]] Scratch scratch() { return Scratch(scratch_); }
+  [[nodiscard, gnu::noinline]] Scratch scratch() {
+    require(detail::TaskList::running_for != this, "Context",
+            "one of its own tasks cannot use it, since it is busy: give the task another context");
+    return Scratch(scratch_);
+  }
 
   /// Calls `task(i, worker)` for each i below `tasks`, with `worker` below threads(). Does not nest.
   /// If tasks throw, the exception of the lowest reaches the caller.
@@ -64,7 +68,7 @@ class Context {
       return;
     }
     const Scratch turn = scratch();  // and with it the pool
-    detail::TaskList job(tasks, task);
+    detail::TaskList job(tasks, task, this);
     if (options_.parallel_for) {
       options_.parallel_for(std::min(tasks, threads()), [&](Index worker) { job.drain(worker); });
       require(job.is_drained(), "Context", "the parallel_for in its options returned with work undone");
@@ -73,6 +77,8 @@ class Context {
     }
     job.finish();
   }
+
+  [[nodiscard]] const ContextOptions& options() const { return options_; }
 
   /// For the context of one of `tasks` tasks of this one, in this process alone. A host's parallel_for need
   /// not nest, so each of its tasks gets one thread.
@@ -105,6 +111,7 @@ class OptionalContext {
   OptionalContext(Context* context = nullptr) : context_(context) {}  // NOLINT(google-explicit-constructor)
   OptionalContext(Context& context) : context_(&context) {}           // NOLINT(google-explicit-constructor)
   operator Context*() const { return context_; }                      // NOLINT(google-explicit-constructor)
+  Context* operator->() const { return context_; }
 
  private:
   Context* context_;

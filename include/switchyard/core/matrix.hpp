@@ -65,7 +65,7 @@ bool is_row_major(const Values& values) {
   if constexpr (requires { values.rowStride(); }) {
     holds = (values.cols() <= 1 || values.colStride() == 1) &&
             (values.rows() <= 1 || values.rowStride() == values.cols());
-  } else if constexpr (requires { values.strides(); }) {
+  } else if constexpr (requires { values.strides()[values.dimension()]; }) {
     Index stride = 1;
     for (std::size_t axis = values.dimension(); axis-- > 0;
          stride *= static_cast<Index>(values.shape()[axis]))

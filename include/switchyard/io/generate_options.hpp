@@ -89,10 +89,8 @@ class GenerationChooser {
         overrides_(std::move(overrides)),
         unused_overrides_(overrides_.values()) {
     choice_.unapplied = own_.values();
-    choose_length("max_new_tokens", "max_length", options().max_new_tokens,
-                  [&](Index total) { options().max_length = total; });
-    choose_length("min_new_tokens", "min_length", options().min_new_tokens,
-                  [&](Index total) { options().min_length = total; });
+    choose_length("max_new_tokens", "max_length", options().max_new_tokens, options().model_max_length);
+    choose_length("min_new_tokens", "min_length", options().min_new_tokens, options().model_min_length);
     choose_method();
     take("repetition_penalty", options().repetition_penalty);
     take("no_repeat_ngram_size", options().no_repeat_ngram_size);
@@ -135,14 +133,15 @@ class GenerationChooser {
 
   /// A total length gives way to a number of new tokens. It counts the decoder's start token, or a
   /// decoder-only model's prompt.
-  void choose_length(Key new_tokens, Key total, auto& length, FunctionRef<void(Index)> set_with_prompt) {
+  void choose_length(Key new_tokens, Key total, Index& length, Index& with_prompt) {
     if (is_overridden(new_tokens) || (own_.has(new_tokens) && !is_overridden(total))) {
-      take_with(new_tokens, [&](const JsonObject& from) { length = from.get<Index>(new_tokens); });
+      take(new_tokens, length);
       if (is_overridden(new_tokens)) choice_.unapplied.erase(total);
     } else {
       take_with(total, [&](const JsonObject& from) {
-        if (is_decoder_only_) return set_with_prompt(from.get<Index>(total));
-        length = std::max<Index>(from.get<Index>(total), 1) - 1;
+        const auto counted = from.get<Index>(total);
+        length = is_decoder_only_ ? GenerateOptions::by_model : std::max<Index>(counted, 1) - 1;
+        if (is_decoder_only_) with_prompt = counted;
       });
       choice_.unapplied.erase(new_tokens);
     }

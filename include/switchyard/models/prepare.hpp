@@ -48,7 +48,7 @@ inline bool repays_packing(const ModelSummary& model, DType dtype, const Workloa
   return as_double(model.bytes_as(dtype)) < 0.6 * memory && saved > as_double(model.parameters) * to_pack;
 }
 
-/// This process's share of a whole model, for inference.
+/// This process's share of a whole model, for inference. All processes must call it.
 template <ActivationScalar Scalar>
 EncoderDecoder<Scalar> prepared(EncoderDecoder<Scalar> whole, const WeightForm& form, Context& context) {
   const Partition partition = Partition::of(context);

@@ -129,9 +129,9 @@ TEST_CASE("a decoder-only model's max_length counts its prompt") {
   published.write("generation_config.json",
                   R"({"max_length": 300, "min_length": 7, "bad_words_ids": [[5], [1]]})");
   const GenerateOptions options = read_generate_options(published.path());
-  CHECK(std::tuple(options.max_length, options.min_length, options.min_new_tokens) == std::tuple(300, 7, 0));
+  CHECK(std::tuple(options.most_after(5), options.fewest_after(5)) == std::tuple(295, 2));
   CHECK(options.banned_sequences == List<List<Token>>{{1}});  // 5 is its EOS
-  CHECK_FALSE(choose_generation(published.path(), {{"max_new_tokens", 400}}).options.max_length);
+  CHECK(choose_generation(published.path(), {{"max_new_tokens", 400}}).options.most_after(5) == 400);
 }
 
 }  // namespace io_test

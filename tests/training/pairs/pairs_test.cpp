@@ -103,6 +103,13 @@ TEST_CASE("fields keep their spaces, and numbers their spelling") {
   CHECK(read("p.json", "[" + row + "]").pairs == Pairs{{R"(NaN " 1.0\)", number}});
 }
 
+TEST_CASE("a file of pairs that cannot fit in memory is refused before it is read") {
+  const TemporaryFolder folder;
+  const std::filesystem::path file = folder.write("p.tsv", "a\tb\n");
+  std::filesystem::resize_file(file, static_cast<std::uintmax_t>(detail::allowed_memory()));  // all a hole
+  CHECK_THROWS_WITH(read_pairs(file), names("out of memory") && names("p.tsv"));
+}
+
 TEST_CASE("other formats are named by their contents") {
   const std::string name = GENERATE("p.csv", "p.jsonl", "p.dat");
   CHECK_THROWS_WITH(read(name, "PAR1\x15\x04"), names("Parquet") && names("to_json"));

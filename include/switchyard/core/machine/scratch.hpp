@@ -20,8 +20,7 @@ struct ScratchStack {
 /// Hands out uninitialised memory, and takes all of it back at the end of its scope.
 class Scratch {
  public:
-  [[gnu::noinline]] explicit Scratch(ScratchStack& stack)
-      : turn_(stack.turn), stack_(stack), start_(stack.depth) {}
+  explicit Scratch(ScratchStack& stack) : turn_(stack.turn), stack_(stack), start_(stack.depth) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   [[gnu::noinline]] ~Scratch() { stack_.depth = start_; }

@@ -16,10 +16,14 @@ using Task = FunctionRef<void(Index task, Index worker)>;
 /// It has its cache lines to itself, since it lies on one thread's stack and the others write to it.
 class alignas(64) TaskList {
  public:
-  TaskList(Index tasks, Task task) : task_(task), tasks_(tasks) {}
+  /// The owner of the list whose tasks this thread is running, if any.
+  static inline thread_local const void* running_for = nullptr;
+
+  TaskList(Index tasks, Task task, const void* owner = nullptr) : task_(task), tasks_(tasks), owner_(owner) {}
 
   /// Runs tasks on the calling thread. It never throws: a task that does ends the job.
   [[gnu::noinline]] void drain(Index worker) {
+    const void* const outer = std::exchange(running_for, owner_);
     for (Index i = next_task_++; i < tasks_; i = next_task_++) {
       try {
         task_(i, worker);
@@ -32,6 +36,7 @@ class alignas(64) TaskList {
         }
       }
     }
+    running_for = outer;
   }
 
   [[nodiscard]] bool is_drained() const { return next_task_ >= tasks_; }
@@ -44,6 +49,7 @@ class alignas(64) TaskList {
  private:
   Task task_;
   Index tasks_;
+  const void* owner_;
   std::atomic<Index> next_task_ = 0;
   std::mutex mutex_;
   std::exception_ptr error_;

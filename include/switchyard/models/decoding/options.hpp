@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 
 #include <switchyard/models/batch.hpp>
@@ -18,21 +19,11 @@ enum class EarlyStopping : std::uint8_t {
   never       ///< Only when no live beam could beat the worst of them at any length.
 };
 
-/// A number that knows whether it was set, or still has its default.
-template <Index Default>
-class Defaulted {
- public:
-  Defaulted() = default;
-  Defaulted(Index value) : value_(value) {}                    // NOLINT(google-explicit-constructor)
-  operator Index() const { return value_.value_or(Default); }  // NOLINT(google-explicit-constructor)
-  [[nodiscard]] bool is_set() const { return value_.has_value(); }
-
- private:
-  std::optional<Index> value_;
-};
-
 struct GenerateOptions {
-  Defaulted<64> max_new_tokens{};
+  /// In place of a number of new tokens: the model's own length decides.
+  static constexpr Index by_model = std::numeric_limits<Index>::min();
+
+  Index max_new_tokens = 64;
   Index beams = 1;
   std::optional<Sampling> sampling{};  ///< Unset: the likeliest tokens.
   /// For each prompt alone. Unset: the model's own number of slots if it has one, and otherwise dropless.
@@ -40,7 +31,7 @@ struct GenerateOptions {
   /// Gets each token as soon as it is certain, which in a beam search is at the end.
   std::function<void(Index prompt, Token token)> on_token{};
 
-  Defaulted<0> min_new_tokens{};  ///< This many come before the end token may.
+  Index min_new_tokens = 0;  ///< This many come before the end token may.
   /// For each token already in the text, it divides a positive score and multiplies a negative one.
   double repetition_penalty = 1;
   Index no_repeat_ngram_size = 0;  ///< No run of this many tokens comes twice. 0 allows any.
@@ -50,17 +41,17 @@ struct GenerateOptions {
   std::optional<Token> forced_last_token{};  ///< Of a text that reaches `max_new_tokens`.
   List<List<Token>> banned_sequences{};      ///< None of them occurs in a text.
   List<Token> banned_first_tokens{};         ///< They cannot be the first token that is not forced.
-  /// Limits that also count what the decoder has read first: a decoder-only model's prompt, or a start token.
-  /// Each gives way to its number of new tokens, if that is set.
-  std::optional<Index> max_length{};
-  Index min_length = 0;
+  /// A decoder-only model's max_length and min_length, which count the prompt. Each applies only while its
+  /// number of new tokens is `by_model`, as read_generate_options() leaves it.
+  Index model_max_length = 0;
+  Index model_min_length = 0;
 
   /// How many tokens may follow once the decoder has read `tokens`, and how many must.
   [[nodiscard]] Index most_after(Index tokens) const {
-    return max_length && !max_new_tokens.is_set() ? *max_length - tokens : Index{max_new_tokens};
+    return max_new_tokens == by_model ? model_max_length - tokens : max_new_tokens;
   }
   [[nodiscard]] Index fewest_after(Index tokens) const {
-    return min_new_tokens.is_set() ? Index{min_new_tokens} : min_length - tokens;
+    return min_new_tokens == by_model ? model_min_length - tokens : min_new_tokens;
   }
 
   [[nodiscard]] Capacity capacity_from(const Capacity& own) const {
@@ -78,15 +69,15 @@ struct GenerateOptions {
 
   void validate() const {
     constexpr Index most_beams = 4096;
-    const char* limit = max_new_tokens.is_set() ? "max_new_tokens" : "max_length";
+    const char* limit = max_new_tokens == by_model ? "max_length" : "max_new_tokens";
     require_positive(most_after(0), "generate", limit);
     require_sequence_length(most_after(0), limit);
     require(beams >= 1 && beams <= most_beams, "generate", "beams must be from 1 to ", most_beams, ", got ",
             beams);
     require(!sampling || beams == 1, "generate", "choose either sampling or beams");
     if (sampling) sampling->validate();
-    require(min_new_tokens >= 0, "generate", "min_new_tokens must not be negative, got ", min_new_tokens);
-    require(min_length >= 0, "generate", "min_length must not be negative, got ", min_length);
+    require(fewest_after(0) >= 0, "generate", min_new_tokens == by_model ? "min_length" : "min_new_tokens",
+            " must not be negative, got ", fewest_after(0));
     require(is_finite(repetition_penalty) && repetition_penalty > 0, "generate",
             "repetition_penalty must be above 0, got ", repetition_penalty);
     require(no_repeat_ngram_size >= 0, "generate", "no_repeat_ngram_size must not be negative, got ",

@@ -46,7 +46,8 @@ inline void run_tasks(Index tasks, Index parameters, Context& context,
     for (Index task = 0; task < tasks; ++task) body(task, context);
     return;
   }
-  context.parallel_for(tasks, [&](Index task, Index /*worker*/) {
+  // The caller's context stays free, since its callbacks may use it.
+  Context(context.options()).parallel_for(tasks, [&](Index task, Index /*worker*/) {
     Context own(context.options_for_one_of(tasks));
     body(task, own);
   });

@@ -86,6 +86,9 @@ inline PairsFile pairs_of(const Table& table, const List<Index>& input, const Li
 }
 
 inline std::string read_utf8(const std::filesystem::path& file) {
+  std::error_code absent;  // the corpus reports that
+  const auto bytes = static_cast<double>(std::filesystem::file_size(file, absent));
+  if (!absent) require_memory(2 * bytes, "the text of " + file.string() + " and its pairs");
   const Corpus corpus = Corpus::from_files({file});
   std::string text = corpus.read({0, corpus.size()});
   const std::string_view valid = std::string_view(text).substr(0, utf8_prefix_size(text));
