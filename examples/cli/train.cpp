@@ -106,7 +106,7 @@ struct RunCommand : Command {
       note("--new-weights-rate is not above the learning rate, so all weights take the learning rate");
     sy::DataSplit split = sy::hold_out(examples);
     if (const std::optional<std::filesystem::path> stored = checkpoint())
-      split = sy::DataSplit(sy::split_of_run(sy::read_checkpoint_notes(*stored).at("recipe"), split));
+      split = sy::split_of_run(sy::read_checkpoint_notes(*stored).at("recipe"), split);
     const Index parameters = sy::count_parameters(sy::ModelWeights::declare(job.model));
     note(fmt::format(
         "Training {} parameters on {} examples, with {} held out. Ranks: {}, threads in each: {}", parameters,

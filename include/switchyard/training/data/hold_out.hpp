@@ -17,7 +17,7 @@ inline constexpr Index heldout_period = 20;
 namespace detail {
 
 /// Example i is `example(i)` of `all`.
-inline Dataset subset(const Dataset& all, Index size, RandomStream fingerprint, auto example) {
+inline Dataset subset(const Dataset& all, Index size, RandomStream fingerprint, const auto& example) {
   const auto add = [add = all.add, example](Index i, RandomStream noise, Batch& batch) {
     add(example(i), noise, batch);
   };

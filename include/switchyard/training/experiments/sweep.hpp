@@ -72,7 +72,7 @@ inline List<SettingResult> run_sweep(const List<Setting>& settings, SweepOptions
   require(sweep.model.block.routing.reroute_rounds == 0 || std::ranges::any_of(settings, is_top_1), "sweep",
           "reroute_rounds needs a setting with top_k = 1");
   const std::optional<nlohmann::json> stored = detail::stored_identity(sweep);
-  if (stored) data = DataSplit(split_of_run(*stored, data));
+  if (stored) data = split_of_run(*stored, data);
   std::tie(data.heldout, sweep.run.evaluation_examples) =
       in_whole_batches(data.heldout, sweep.training.batch_size, sweep.run.evaluation_examples);
   List<SettingResult> results = detail::planned_results(settings, sweep);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <optional>
+#include <utility>
 
 #include <switchyard/training/runs/identity.hpp>
 #include <switchyard/training/runs/metrics.hpp>
@@ -17,13 +18,13 @@ template <class Trainer>
 class RunStore {
  public:
   /// Brings the trainer and `result` to the folder's latest checkpoint, if there is one.
-  RunStore(Trainer& trainer, const DataSplit& data, const RunOptions& options, RunResult& result)
+  RunStore(Trainer& trainer, DataSplit data, const RunOptions& options, RunResult& result)
       : trainer_(trainer),
-        data_(&data),
+        data_(std::move(data)),
         options_(options),
         result_(result),
         all_(trainer.context().group(&Team::all)) {
-    require_same_data(data.training, trainer.options().batch_size, 0, trainer.context());
+    require_same_data(data_.training, trainer.options().batch_size, 0, trainer.context());
     const RandomStream settings = RandomStream().at(identity().dump()).at(options.steps);
     all_.require_same(settings.at(options.evaluate_every).bits(options.save_every),
                       "the run's settings or its starting weights");
@@ -45,7 +46,7 @@ class RunStore {
   }
 
   /// The split that the run began on.
-  [[nodiscard]] const DataSplit& data() const { return *data_; }
+  [[nodiscard]] const DataSplit& data() const { return data_; }
 
   void log(const auto&... figures) {
     if (log_) log_->add(figures...);
@@ -65,13 +66,13 @@ class RunStore {
 
  private:
   [[nodiscard]] nlohmann::json identity() const {
-    nlohmann::json all = identity_of(trainer_, data_->training);
+    nlohmann::json all = identity_of(trainer_, data_.training);
     all.update(options_.identity);
     return all;
   }
 
   [[nodiscard]] Index evaluated_examples() const {
-    return std::min(options_.evaluation_examples, data_->heldout.size);
+    return std::min(options_.evaluation_examples, data_.heldout.size);
   }
 
   /// Returns the checkpoint's training.json.
@@ -79,7 +80,7 @@ class RunStore {
     JsonObject state = read_checkpoint_notes(checkpoint);
     if (state.get<Index>("step") != CheckpointFolder::step_in_name(checkpoint))
       state.refuse("step", "the number in its folder's name");
-    data_ = &split_of_run(state.at("recipe"), *data_);
+    data_ = split_of_run(state.at("recipe"), data_);
     require_same_identity(state.at("recipe"), identity(), options_.folder);
     const auto evaluated = state.get<Index>("evaluated_examples", evaluated_examples());
     require(evaluated == evaluated_examples(), options_.folder.string(),
@@ -98,7 +99,7 @@ class RunStore {
   }
 
   Trainer& trainer_;
-  const DataSplit* data_;
+  DataSplit data_;
   const RunOptions& options_;
   RunResult& result_;
   ProcessGroup& all_;

@@ -52,7 +52,7 @@ inline bool began_with_look_ahead(const JsonObject& state) {
 }
 
 /// The split on which the run with this identity began.
-inline const DataSplit& split_of_run(const nlohmann::json& stored, const DataSplit& data) {
+inline DataSplit split_of_run(const nlohmann::json& stored, const DataSplit& data) {
   const auto fingerprint = stored.flatten().value("/data/fingerprint", nlohmann::json());
   for (const DataSplit* split = &data; split != nullptr; split = split->earlier.get()) {
     if (fingerprint == hexadecimal(split->training.fingerprint)) return *split;
