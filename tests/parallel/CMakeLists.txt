@@ -1,4 +1,5 @@
-switchyard_add_program(parallel_tests SOURCES parallel_test.cpp LIBRARIES test_support switchyard::training switchyard::mpi)
+switchyard_add_program(parallel_tests SOURCES agreement_test.cpp checkpoint_test.cpp refusal_test.cpp resources_test.cpp
+                       LIBRARIES test_support switchyard::training switchyard::mpi)
 
 # Each run tries every layout of its ranks. They must take the tests in one order, which Catch2 3 would shuffle.
 foreach(ranks 2 3 4 8)

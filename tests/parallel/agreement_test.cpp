@@ -1,70 +1,17 @@
-// Runs under mpirun. Each rank also does the one-process computation, and compares its own share with that.
-// There are only CHECKs: a rank that left a test early would keep the others waiting.
+// Each rank also does the one-process computation, and compares its own share with that.
 #include <switchyard/layers/switch_layer.hpp>
 #include <switchyard/models/generate_across.hpp>
 #include <switchyard/models/prepare.hpp>
-#include <switchyard/parallel/mpi_team.hpp>
 #include <switchyard/training/run.hpp>
-#include <switchyard/training/step_cost.hpp>
 
-#include "support/catch.hpp"
+#include "parallel/ranks.hpp"
 #include "support/causality.hpp"
 #include "support/small_decoder.hpp"
 #include "support/small_training.hpp"
-#include "support/temporary_folder.hpp"
 #include "support/values.hpp"
 
 namespace switchyard::test {
 namespace {
-
-Index world_size() {
-  static const struct Mpi {
-    Mpi() { MPI_Init(nullptr, nullptr); }
-    ~Mpi() { MPI_Finalize(); }
-  } mpi;
-  int size = 0;
-  MPI_Comm_size(MPI_COMM_WORLD, &size);
-  return size;
-}
-
-struct Rank {
-  explicit Rank(const Parallelism& split, MPI_Comm ranks = MPI_COMM_WORLD)
-      : team(ranks, split), context(team.context_options()) {}
-  [[nodiscard]] Partition partition() const { return team.layout().partition(team.rank()); }
-
-  MpiTeam team;
-  Context context;
-};
-
-/// Every layout that a model with 5 experts and 4 heads allows.
-void for_each_layout(const std::function<void(Rank&)>& body) {
-  for (Index expert = 1; expert <= 5; ++expert) {
-    for (Index model = 1; model <= 4; ++model) {
-      if (world_size() % (expert * model) != 0) continue;
-      Rank rank({expert, model});
-      INFO("rank " << rank.team.rank() << " of " << rank.team.layout().data << " data x " << expert
-                   << " expert x " << model << " model");
-      body(rank);
-    }
-  }
-}
-
-/// One folder for all ranks.
-class SharedFolder {
- public:
-  SharedFolder() {
-    std::array<char, 4096> name{};
-    own_.path().string().copy(name.data(), name.size() - 1);
-    MPI_Bcast(name.data(), name.size(), MPI_CHAR, 0, MPI_COMM_WORLD);
-    path_ = name.data();
-  }
-  ~SharedFolder() { MPI_Barrier(MPI_COMM_WORLD); }
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
- private:
-  TemporaryFolder own_;
-  std::filesystem::path path_;
-};
 
 Batch own_batch(Index sequences, Context& context) {
   const Range own = own_sequences(sequences, context);
@@ -199,21 +146,6 @@ TEST_CASE("every layout takes its share of packed weights, and keeps their value
   });
 }
 
-TEST_CASE("ranks that have other data, weights or seeds are refused") {
-  if (world_size() == 1) return;
-  Rank rank({});
-  const auto own = static_cast<std::uint64_t>(rank.team.rank() == 0 ? 1 : 0);
-  const EncoderDecoder<float> model(small_model(), {.seed = own});
-  CHECK_THROWS_WITH(prepared(model, {}, rank.context), names("they differ in the model's weights"));
-  CHECK_THROWS_WITH(evaluate(model, reversals(own == 1 ? 30 : 60), 4, rank.context),
-                    names("they differ in the data"));
-  Trainer<float> trainer(small_model(), {.seed = own}, rank.context);
-  CHECK_THROWS_WITH(trainer.step(reversals(100)), names("how examples are drawn"));
-  const SharedFolder folder;
-  CHECK_THROWS_WITH(train(trainer, hold_out(reversals(100)), {.folder = folder.path()}),
-                    names("the run's settings"));
-}
-
 TEST_CASE("every layout generates what one process does, however early some ranks' texts end") {
   const ModelOptions options = GENERATE(small_model(), small_decoder());
   GenerateOptions how{.max_new_tokens = 9, .beams = GENERATE(1, 3)};
@@ -243,110 +175,6 @@ TEST_CASE("bfloat16 tokens travel between ranks") {
   });
 }
 
-TEST_CASE("a run moves from layout to layout, and its checkpoint opens in one process") {
-  ModelOptions model = small_model();
-  model.block.d_model = model.block.d_ff = 128;
-  model.tied_head = false;
-  const TrainerOptions options{.optimizer = optimizer_named(GENERATE("adamw", "adafactor")), .batch_size = 5};
-  const DataSplit data = hold_out(reversals(100));
-  world_size();
-  const SharedFolder folder;
-  Index steps = 0;
-  for_each_layout([&](Rank& rank) {
-    Trainer<double> trainer(model, options, rank.context);
-    CHECK(train(trainer, data, {.folder = folder.path(), .steps = steps + 2, .if_exists = IfExists::resume})
-              .first_step == steps);
-    steps += 2;
-  });
-  Context alone({.threads = 1});
-  Trainer<double> expected(model, options, alone);
-  while (expected.steps() < steps) expected.step(data.training);
-  CHECK(difference(load_model<double>(folder.path()).weights(), expected.weights()) < 1e-9);
-
-  Trainer<double> resumed(model, options, alone);
-  restore_checkpoint(*RunFolder::latest_checkpoint(folder.path()), resumed);
-  resumed.step(data.training);
-  expected.step(data.training);
-  CHECK(difference(resumed.weights(), expected.weights()) < 1e-9);
-}
-
-TEST_CASE("the first rank alone writes a model, and it is the file that one process writes") {
-  ModelOptions options = small_model();
-  options.tied_head = false;
-  Context alone({.threads = 1});
-  const ModelWeights weights = converted(random_weights<float>(ModelWeights::declare(options), 1),
-                                         GENERATE(DType::float32, DType::bfloat16, DType::int8), alone);
-  const TemporaryFolder expected;
-  save_model(expected.path(), options, weights);
-  for_each_layout([&](Rank& rank) {
-    const TemporaryFolder seen_by_this_rank;
-    save_model(seen_by_this_rank.path(), options, share_of(weights, rank.partition()), rank.context);
-    if (rank.team.rank() > 0) {
-      CHECK(is_empty(seen_by_this_rank.path()));
-    } else {
-      CHECK((MappedFile(seen_by_this_rank.path() / "model.safetensors").text() ==
-             MappedFile(expected.path() / "model.safetensors").text()));
-    }
-  });
-}
-
-TEST_CASE("a tensor is gathered in stretches of bounded size") {
-  const Shape whole{11, 9};
-  Matrix<float> values(whole.rows, whole.cols);
-  std::iota(values.row(0), values.row(whole.rows), 0.0F);
-  const Index ranks = world_size();
-  const Part part{Rank({}).team.rank(), ranks};
-  const Piece piece =
-      GENERATE(true, false) ? Piece{whole, part.of(11), {0, 9}} : Piece{whole, {0, 11}, part.of(9)};
-  MpiGroup all(MPI_COMM_WORLD, 0);
-  List<std::byte> gathered;
-  detail::Gatherer(all, 80).gather(TensorView::of(values.view().block(piece.rows, piece.cols)), piece,
-                                   [&](std::span<const std::byte> bytes) {
-                                     CHECK(bytes.size() <= 80);
-                                     gathered.append_range(bytes);
-                                   });
-  CHECK(std::ranges::equal(gathered, std::as_bytes(std::span(values.row(0), all.rank() == 0 ? 99 : 0))));
-}
-
-TEST_CASE("ranks share out the processors of their own affinity masks") {
-  const List<Index> allowed = detail::allowed_processors();
-  const Index ranks = world_size();
-  const auto all = static_cast<double>(allowed.size());
-  const double quota = detail::processor_quota().amount / static_cast<double>(ranks);
-  cpu_set_t before;
-  sched_getaffinity(0, sizeof before, &before);
-  cpu_set_t first = before;
-  MPI_Bcast(&first, sizeof first, MPI_BYTE, 0, MPI_COMM_WORLD);
-  sched_setaffinity(0, sizeof first, &first);
-  const auto shared = static_cast<double>(CPU_COUNT(&first));
-  CHECK(Rank({}).context.threads() == detail::threads_for(shared / static_cast<double>(ranks), quota));
-  sched_setaffinity(0, sizeof before, &before);
-  CHECK(Rank({}, MPI_COMM_SELF).context.threads() ==
-        detail::threads_for(all, detail::processor_quota().amount));
-}
-
-TEST_CASE("a checkpoint numbers experts globally") {
-  ModelOptions model = small_model();
-  model.block.experts = 4;
-  for_each_layout([&](Rank& rank) {
-    const SharedFolder folder;
-    Trainer<float> trainer(model, {optimizer_named("adamw")}, rank.context);
-    const auto number_in = [](const std::string& name) {
-      const auto at = name.find("expert_");
-      return at == std::string::npos ? -1.0F : static_cast<float>(name[at + 7] - '0');
-    };
-    trainer.restore(0, [&](const std::string& name, const Piece&, MatrixView<float> values) {
-      fill(values, number_in(name));
-    });
-    save_checkpoint(folder.path(), trainer, nullptr, {});
-    for (const char* file : {"model.safetensors", RunFolder::optimizer_file}) {
-      for (const auto& [name, tensor] : read_tensors(folder.path() / file)) {
-        CHECK(difference(tensor, Values(static_cast<std::size_t>(tensor.size()), number_in(name))) == 0);
-      }
-    }
-  });
-}
-
 TEST_CASE("an expert's gradient does not grow with the ranks, and the clipping norm sees remote experts") {
   if (world_size() != 2) return;
   Rank rank({.expert = 2});
@@ -372,51 +200,6 @@ TEST_CASE("an expert's gradient does not grow with the ranks, and the clipping n
   gradients.router.weight.edit<double>()(0, 0) = 6;  // 12, once summed
   CHECK(Optimizer<double>({}, gradients, whole, rank.partition())
             .step(layer.weights(), gradients, rank.context) == Approx(13));
-}
-
-TEST_CASE("the estimate of bytes exchanged agrees with a count") {
-  // With top_k = experts every token goes to every expert, so that routing is as even as the estimate
-  // assumes.
-  ModelOptions model = small_model();
-  model.block = {.d_model = 64,
-                 .d_ff = 128,
-                 .heads = 4,
-                 .d_kv = 16,
-                 .experts = 4,
-                 .routing = {.capacity = dropless(), .top_k = 4}};
-  const StepShape shape{24, 20, 10};
-  const Dataset data{
-      100, [](Index, RandomStream, Batch& batch) { batch.add(List<Token>(20, 3), List<Token>(10, 4)); }};
-  for_each_layout([&](Rank& rank) {
-    if (4 % rank.team.layout().expert != 0 || 4 % rank.team.layout().model != 0) return;
-    Trainer<float> trainer(model, {.batch_size = shape.batch_size}, rank.context);
-    trainer.step(data);
-    const StepCost cost = step_cost(model, {}, shape, rank.team.layout());
-    CHECK(static_cast<double>(rank.team.traffic().summed) ==
-          Approx(cost.gradient_sums + cost.model_sums).epsilon(0.002));
-    CHECK(static_cast<double>(rank.team.traffic().sent) == Approx(cost.tokens_sent).epsilon(0.002));
-  });
-}
-
-TEST_CASE("what cannot work across ranks is refused by name") {
-  CHECK_THROWS_WITH(ParallelLayout::of(world_size(), 5, 1), names("must divide the number of ranks"));
-  const auto step = [](const Parallelism& split, const BlockOptions& block) {
-    Rank rank(split);
-    ModelOptions model = small_model();
-    model.block = block;
-    Trainer<float>(model, {}, rank.context).step(reversals(100));
-  };
-  BlockOptions block = small_model().block;
-  block.routing = {.fixed_shape = true};
-  CHECK_THROWS_WITH(step({}, block), names("fixed-shape"));
-  block = {.d_model = 8, .d_ff = 8, .heads = 1, .experts = 1};
-  CHECK_THROWS_WITH(step({.model = world_size()}, block), names("too few to split"));
-  CHECK_THROWS_WITH(step({.expert = world_size()}, block), names("at least as many experts"));
-
-  MpiGroup all(MPI_COMM_WORLD, 0);
-  const List<Index> too_many(world_size(), Index{1} << 31);
-  CHECK_THROWS_WITH(all.all_to_all(nullptr, too_many, nullptr, too_many, 1),
-                    names("does not fit in MPI's int"));
 }
 
 }  // namespace
