@@ -146,6 +146,10 @@ class Tensor {
   [[nodiscard]] const WeightKernel* kernel() const {
     return packed_ != nullptr ? &packed_->kernel() : view_.kernel;
   }
+  /// Null also where they serve with these instructions.
+  [[nodiscard]] const WeightKernel* kernel_with(DotProducts dot_products) const {
+    return kernel() != nullptr && kernel()->serves(*this, dot_products) ? kernel() : nullptr;
+  }
 
   [[nodiscard, gnu::noinline]] const TensorView& view() const {
     require(packed_ == nullptr, "Tensor",

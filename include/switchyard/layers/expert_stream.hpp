@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <iterator>
 #include <numeric>
+#include <optional>
 #include <span>
 
 #include <switchyard/layers/experts.hpp>
@@ -14,8 +15,11 @@ namespace switchyard {
 /// Where the experts' rows come from and go to. A row's input is read before its result is handed over.
 template <class Scalar>
 struct ExpertTraffic {
+  MatrixView<const Scalar> tokens;
   FunctionRef<Range(Index expert)> rows_of;
-  FunctionRef<const Scalar*(Index row)> input_of;
+  FunctionRef<Index(Index row)> token_of;
+  bool repeats_tokens =
+      false;  ///< Whether several rows may have one token, which is then prepared just once.
   /// Give one of these two: where an expert's results lie together, or what takes each. Any thread calls
   /// them.
   FunctionRef<MatrixView<Scalar>(Index expert, Range rows)> results_of{};
@@ -56,7 +60,7 @@ inline std::span<const ExpertTask> expert_tasks(Index experts, FunctionRef<Range
 template <class Scalar>
 class ExpertStream {
  public:
-  ExpertStream(std::span<const FeedForwardWeights> experts, const ExpertOptions& options, Index width,
+  ExpertStream(std::span<const FeedForwardWeights> experts, const ExpertOptions& options,
                const ExpertTraffic<Scalar>& traffic, std::span<const ExpertTask> tasks, Context& context,
                Scratch& scratch)
       : experts_(experts),
@@ -66,25 +70,36 @@ class ExpertStream {
         first_unit_(options.dropout > 0 ? context.group(&Team::model).total_before(experts[0].wi.rows()) : 0),
         room_(std::min(options.most_rows, kernels::most_forward_rows)),
         sources_(scratch.array<Index>(context.threads() * room_)),
-        values_(lined_up(scratch, width)),
+        chosen_(scratch.array<Index>(context.threads() * room_)),
+        values_(lined_up(scratch, traffic.tokens.cols)),
         hidden_(lined_up(scratch, experts[0].wi.rows())),
         linear_(lined_up(scratch, is_gated(options.activation) ? hidden_.cols : 0)),
-        multiply_(context, scratch, kernel_workspace(tasks)) {}
+        multiply_(context, scratch, kernel_workspace(tasks)) {
+    if (traffic.repeats_tokens && std::same_as<RealOf<Scalar>, float>)
+      prepared_.emplace(TensorView::of(traffic.tokens), experts[0].wi, context, scratch);
+  }
 
   /// Each task runs on one thread.
   void run_apart(std::span<const ExpertTask> tasks) const {
     context_.parallel_for(std::ssize(tasks), [&](Index i, Index worker) {
       const ExpertTask& task = tasks.data()[i];
+      const FeedForwardWeights& expert = experts_.data()[task.expert];
+      const Range own = choose(task, worker * room_);
+      const bool is_picked = prepared_ && prepared_->suit(expert.wi) &&
+                             (!is_gated(options_.activation) || prepared_->suit(expert.wi_linear));
       multiply_.forget_tokens(worker);
-      const Range own = gather(task, worker * room_);
+      is_picked ? multiply_.pick(*prepared_, {chosen_ + own.begin, chosen_ + own.end}, worker) : gather(own);
       run(own, traffic_.results_of ? traffic_.results_of(task.expert, task.rows) : values_.slice(own),
           [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
-            const Tensor& weight = experts_.data()[task.expert].*matrix;
+            const Tensor& weight = expert.*matrix;
             require_shape(weight.shape(), {to.cols, from.cols}, "experts", "a weight");
-            multiply_.forward(TensorView::of(from), weight, {0, to.cols}, to, kernels::Write::replace, worker,
-                              [&](Range cols) {
-                                if (epilogue) epilogue({0, to.rows}, cols);
-                              });
+            const auto finished = [&](Range cols) {
+              if (epilogue) epilogue({0, to.rows}, cols);
+            };
+            constexpr auto replace = kernels::Write::replace;
+            if (is_picked && matrix != &FeedForwardWeights::wo)
+              return multiply_.forward_prepared(weight, {0, to.cols}, to, replace, worker, finished);
+            multiply_.forward(TensorView::of(from), weight, {0, to.cols}, to, replace, worker, finished);
           });
       if (traffic_.deliver) hand_over(task, own.begin);
     });
@@ -98,8 +113,9 @@ class ExpertStream {
     const auto offsets = scratch.matrix<Index>(1, context_.threads());
     offsets(0, 0) = 0;
     multiply_.forget_tokens();
-    for (Index i = 1; i < offsets.cols; ++i) offsets(0, i) = gather(task(i - 1), offsets(0, i - 1)).end;
+    for (Index i = 1; i < offsets.cols; ++i) offsets(0, i) = choose(task(i - 1), offsets(0, i - 1)).end;
     const Range all{0, offsets(0, offsets.cols - 1)};
+    gather(all);
     run(all, values_.slice(all),
         [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
           const auto weight_of = [&](Index i) -> const Tensor& {
@@ -131,12 +147,20 @@ class ExpertStream {
     return most;
   }
 
-  [[nodiscard]] Range gather(const ExpertTask& task, Index first) const {
+  /// Gives a task the room from `first` on.
+  [[nodiscard]] Range choose(const ExpertTask& task, Index first) const {
     for (Index i = 0; i < task.rows.size(); ++i) {
       sources_[first + i] = task.rows.begin + i;
-      std::copy_n(traffic_.input_of(task.rows.begin + i), values_.cols, values_.row(first + i));
+      chosen_[first + i] = traffic_.token_of(task.rows.begin + i);
     }
     return {first, first + task.rows.size()};
+  }
+
+  void gather(Range own) const {
+    for (Index i = own.begin; i < own.end; ++i) {
+      if (i + 2 < own.end) kernels::prefetch_row(traffic_.tokens, chosen_[i + 2]);
+      std::copy_n(traffic_.tokens.row(chosen_[i]), values_.cols, values_.row(i));
+    }
   }
 
   void hand_over(const ExpertTask& task, Index first) const {
@@ -163,23 +187,25 @@ class ExpertStream {
   Index first_unit_;
   Index room_;
   Index* sources_;             // the row that each of these stands for
+  Index* chosen_;              // and its token
   MatrixView<Scalar> values_;  // inputs, and then results
   MatrixView<Scalar> hidden_;
   MatrixView<Scalar> linear_;
   kernels::Multiplier<Scalar> multiply_;
+  std::optional<kernels::PreparedTokens> prepared_;
 };
 
 }  // namespace detail
 
-/// The results of experts_forward(), for rows of `width` values. All experts together have at most
+/// The results of experts_forward(). All experts together have at most
 /// `options.most_rows`. Under model parallelism they are this process's part of the sum.
 template <ActivationScalar Scalar>
-void stream_experts(std::span<const FeedForwardWeights> experts, const ExpertOptions& options, Index width,
+void stream_experts(std::span<const FeedForwardWeights> experts, const ExpertOptions& options,
                     const ExpertTraffic<Scalar>& traffic, Context& context) {
   require_fraction(options.dropout, "experts", "dropout");
   Scratch scratch = context.scratch();
   const auto tasks = detail::expert_tasks(std::ssize(experts), traffic.rows_of, options.most_rows, scratch);
-  const detail::ExpertStream<Scalar> stream(experts, options, width, traffic, tasks, context, scratch);
+  const detail::ExpertStream<Scalar> stream(experts, options, traffic, tasks, context, scratch);
   const auto left_over = static_cast<std::size_t>(std::ssize(tasks) % context.threads());
   stream.run_apart(tasks.first(tasks.size() - left_over));
   stream.run_together(tasks.last(left_over));

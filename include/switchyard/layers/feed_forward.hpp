@@ -23,9 +23,10 @@ void feed_forward(const FeedForwardWeights& weights, Activation activation, doub
     return experts_forward({&weights, 1}, options, x, std::array{Index{0}, x.rows}, y, pass, context,
                            stream_of);
   pass.hidden.reuse_as(0, 0);  // so that a backward pass is refused
-  stream_experts<Scalar>({&weights, 1}, options, x.cols,
-                         {.rows_of = [&](Index) { return Range{0, x.rows}; },
-                          .input_of = [&](Index row) { return x.row(row); },
+  stream_experts<Scalar>({&weights, 1}, options,
+                         {.tokens = x,
+                          .rows_of = [&](Index) { return Range{0, x.rows}; },
+                          .token_of = [](Index row) { return row; },
                           .results_of = [&](Index /*expert*/, Range rows) { return y.slice(rows); },
                           .stream_of = stream_of},
                          context);

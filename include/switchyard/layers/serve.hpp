@@ -84,10 +84,6 @@ void serve_streaming(std::span<const FeedForwardWeights> experts, const ExpertOp
   const auto waiting_for = [&](Index choice) {
     return waiting_rows(plan.expert[choice], {plan.slot[choice], plan.slot[choice] + 1}).data;
   };
-  const auto input_of = [&](Index slot) {
-    if (slot + 2 < plan.slots()) kernels::prefetch_row(x, plan.choice_in_slot[slot + 2] / k);
-    return x.row(plan.choice_in_slot[slot] / k);
-  };
   const auto deliver = [&](Index slot, const Scalar* result) {
     const Index token = plan.choice_in_slot[slot];
     if (slot + 2 < plan.slots()) kernels::prefetch_row(y, plan.choice_in_slot[slot + 2]);
@@ -106,9 +102,11 @@ void serve_streaming(std::span<const FeedForwardWeights> experts, const ExpertOp
       slots[e] = {first_slot(e, tokens.begin), first_slot(e, tokens.end)};
       slots_before[e] = std::exchange(count, count + slots[e].size());
     }
-    stream_experts<Scalar>(experts, options, x.cols,
-                           {.rows_of = [&](Index e) { return slots[e]; },
-                            .input_of = input_of,
+    stream_experts<Scalar>(experts, options,
+                           {.tokens = x.slice(tokens),
+                            .rows_of = [&](Index e) { return slots[e]; },
+                            .token_of = [&](Index slot) { return plan.choice_in_slot[slot] / k - first; },
+                            .repeats_tokens = k > 1,
                             .results_of = k > 1 ? waiting_rows : decltype(Traffic::results_of)(),
                             .deliver = k == 1 ? deliver : decltype(Traffic::deliver)(),
                             .stream_of = [&](Index slot) { return pass.stream_of(slot, site); }},

@@ -30,7 +30,10 @@ class WeightKernel {
   /// Floats, starting on a cache line, that a product with this many rows needs.
   [[nodiscard]] virtual Index workspace(const Tensor& weight, Index rows) const = 0;
 
-  /// Puts x [rows, in] into the workspace, in the form that this kernel multiplies.
+  /// [blocks, floats in each] of one token of this width, in the form that this kernel multiplies.
+  [[nodiscard]] virtual Shape form_of_token(Index width, DotProducts dot_products) const = 0;
+
+  /// Puts x [rows, in] into that form, as [blocks, rows, floats] at the start of a workspace.
   virtual void prepare(InstructionSet isa, DotProducts dot_products, const TensorView& x,
                        float* workspace) const = 0;
 

@@ -60,7 +60,7 @@ struct Bfloat16Words {
   }
 
   /// `from` is bfloat16, or float that is rounded here. `strip` has room for 32 stored rows, each rounded up
-  /// to 16 values.
+  /// to 16 values. Only a transposed operand needs it.
   static void pack(InstructionSet isa, const Operand& from, bool k_runs_across, const Panels<float>& to,
                    float* strip) {
     const TensorView& stored = from.stored;

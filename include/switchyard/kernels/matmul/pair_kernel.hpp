@@ -10,7 +10,7 @@
 namespace switchyard::kernels {
 namespace detail {
 
-/// A workspace has room for a product, the sums [rows, summed_outputs], and then the tokens as words.
+/// A workspace has the tokens as words, room for a product, and then the sums [rows, summed_outputs].
 template <class Pairs>
 class PairKernel final : public WeightKernel {
  public:
@@ -23,21 +23,24 @@ class PairKernel final : public WeightKernel {
     return product_workspace + rows * (summed_outputs + stride_for(weight.cols()));
   }
 
+  [[nodiscard]] Shape form_of_token(Index width, DotProducts /*dot_products*/) const override {
+    return {1, stride_for(width)};
+  }
+
   void prepare(InstructionSet isa, DotProducts /*dot_products*/, const TensorView& x,
                float* workspace) const override {
-    Pairs::pack(isa, {x}, true, Panels<float>::row_major(words_in(workspace, x.rows), stride_for(x.cols)),
-                workspace);
+    Pairs::pack(isa, {x}, true, Panels<float>::row_major(workspace, stride_for(x.cols)), nullptr);
   }
 
   void multiply(InstructionSet isa, DotProducts /*dot_products*/, const Tensor& weight, Index rows,
                 Range outputs, float* workspace, MatrixView<float> place, Receiver receive) const override {
-    const MatrixView<float> words{words_in(workspace, rows), rows, weight.cols() / 2,
-                                  stride_for(weight.cols())};
+    const MatrixView<float> words{workspace, rows, weight.cols() / 2, stride_for(weight.cols())};
+    float* const room = words.row(rows);
     for (Index first = outputs.begin; first < outputs.end; first += summed_outputs) {
       const Range summed = run_from(first, summed_outputs, outputs.end);
-      const MatrixView<float> sums{workspace + product_workspace, place.rows > 0 ? 0 : rows, summed.size()};
+      const MatrixView<float> sums{room + product_workspace, place.rows > 0 ? 0 : rows, summed.size()};
       inner_product<Pairs>(isa, TensorView::of(words), Pairs::in_rows(weight.view().slice(summed)),
-                           place.rows > 0 ? place.block({0, rows}, summed) : sums, Write::replace, workspace);
+                           place.rows > 0 ? place.block({0, rows}, summed) : sums, Write::replace, room);
       receive(summed, sums, nullptr);
     }
   }
@@ -46,9 +49,6 @@ class PairKernel final : public WeightKernel {
   static constexpr Index summed_outputs = 1024;
 
   static Index stride_for(Index cols) { return round_up(cols / 2, 16); }
-  static float* words_in(float* workspace, Index rows) {
-    return workspace + product_workspace + rows * summed_outputs;
-  }
 };
 
 }  // namespace detail

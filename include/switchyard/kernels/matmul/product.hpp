@@ -4,6 +4,7 @@
 #include <switchyard/core/context.hpp>
 #include <switchyard/kernels/matmul/inner_product.hpp>
 #include <switchyard/kernels/matmul/outer_product.hpp>
+#include <switchyard/kernels/matmul/prepared_tokens.hpp>
 #include <switchyard/kernels/operand.hpp>
 #include <switchyard/kernels/rows/sums.hpp>
 
@@ -43,7 +44,7 @@ class Multiplier {
   static Index workspace_for(const Tensor& weight, Index rows) {
     require(std::same_as<Real, float> || weight.packed() == nullptr, "packed weights",
             "they serve float and bfloat16 tokens, and not double");
-    const WeightKernel* kernel = kernel_of(weight);
+    const WeightKernel* kernel = std::same_as<Real, float> ? weight.kernel() : nullptr;
     return kernel == nullptr ? 0 : kernel->workspace(weight, std::min(rows, most_forward_rows));
   }
 
@@ -51,8 +52,8 @@ class Multiplier {
   /// `finished` is told of each run of outputs, while that is still in the cache.
   void forward(const TensorView& x, const Tensor& weight, Range outputs, MatrixView<Result> y, Write write,
                Index worker, FunctionRef<void(Range outputs)> finished) const {
-    const WeightKernel* kernel = kernel_of(weight);
-    if (kernel == nullptr || !kernel->serves(weight, dot_products_)) {
+    const WeightKernel* kernel = std::same_as<Real, float> ? weight.kernel_with(dot_products_) : nullptr;
+    if (kernel == nullptr) {
       forget_tokens(worker);
       (*this)({x}, {weight.view().slice(outputs), true}, y.block({0, y.rows}, outputs), write, worker);
       return finished(outputs);
@@ -61,13 +62,27 @@ class Multiplier {
       const Prepared wanted{x.data, x.rows, kernel};
       if (std::exchange(prepared_[worker], wanted) != wanted)
         kernel->prepare(isa_, dot_products_, x, workspaces_.row(worker));
+    }
+    forward_prepared(weight, outputs, y, write, worker, finished);
+  }
+
+  /// Gives a worker these tokens for forward_prepared().
+  void pick(const PreparedTokens& all, std::span<const Index> chosen, Index worker) const {
+    forget_tokens(worker);
+    if constexpr (std::same_as<Real, float>) all.pick(chosen, workspaces_.row(worker));
+  }
+
+  /// As forward(), for the tokens that the worker has in the form of this weight's kernel.
+  void forward_prepared(const Tensor& weight, Range outputs, MatrixView<Result> y, Write write, Index worker,
+                        FunctionRef<void(Range outputs)> finished) const {
+    if constexpr (std::same_as<Real, float>) {
       MatrixView<float> place;
       if constexpr (std::same_as<Result, float>) place = write == Write::add ? place : y;
-      kernel->multiply(isa_, dot_products_, weight, x.rows, outputs, workspaces_.row(worker), place,
-                       [&](Range part, MatrixView<const float> sums, const std::byte* scales) {
-                         scale_columns(isa_, sums, scales, y.block({0, y.rows}, part), write);
-                         finished(part);
-                       });
+      weight.kernel()->multiply(isa_, dot_products_, weight, y.rows, outputs, workspaces_.row(worker), place,
+                                [&](Range part, MatrixView<const float> sums, const std::byte* scales) {
+                                  scale_columns(isa_, sums, scales, y.block({0, y.rows}, part), write);
+                                  finished(part);
+                                });
     }
   }
 
@@ -102,10 +117,6 @@ class Multiplier {
 
   static constexpr Index summed_values =
       std::same_as<Result, Real> ? 0 : summed_block.rows * summed_block.cols;
-
-  static const WeightKernel* kernel_of(const Tensor& weight) {
-    return std::same_as<Real, float> ? weight.kernel() : nullptr;
-  }
 
   /// The choice ignores the number of rows, so that a token's result is the same in any batch.
   void multiply(const Operand& a, const Operand& b, MatrixView<Real> c, Write write, Real* workspace) const {

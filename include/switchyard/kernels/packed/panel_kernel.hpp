@@ -93,7 +93,7 @@ void multiply_block(InstructionSet isa, const Tiling& tiling, const PreparedRow<
   }
 }
 
-/// A workspace has the sums [rows, sums_stride], the prepared rows [blocks, rows], and then a spare block.
+/// A workspace has the prepared rows [blocks, rows], the sums [rows, sums_stride], and then a spare block.
 template <class Stored>
 class PanelKernel final : public WeightKernel {
  public:
@@ -101,10 +101,18 @@ class PanelKernel final : public WeightKernel {
     return before_spare(weight.cols(), rows) + (weight.packed() == nullptr ? Blocks::most_words : 0);
   }
 
+  [[nodiscard]] Shape form_of_token(Index width, DotProducts dot_products) const override {
+    Shape form{ceil_div(width, depth), 0};
+    with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
+      form.cols = sizeof(PreparedRow<Arithmetic>) / sizeof(float);
+    });
+    return form;
+  }
+
   void prepare(InstructionSet isa, DotProducts dot_products, const TensorView& x,
                float* workspace) const override {
     with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
-      auto* rows = prepared_in<Arithmetic>(workspace, x.rows);
+      auto* rows = prepared_in<Arithmetic>(workspace);
       for (Index first = 0; first < x.cols; first += depth, rows += x.rows) {
         const TensorView part = x.block({0, x.rows}, run_from(first, depth, x.cols));
         x.dtype == DType::bfloat16 ? prepare_rows(isa, part.as<bfloat16>(), rows)
@@ -122,7 +130,8 @@ class PanelKernel final : public WeightKernel {
     });
     for (Index first = outputs.begin; first < outputs.end; first += summed_outputs) {
       const Range summed = run_from(first, summed_outputs, outputs.end);
-      const MatrixView<float> sums{workspace, rows, summed.size(), sums_stride};
+      const MatrixView<float> sums{workspace + before_sums(weight.cols(), rows), rows, summed.size(),
+                                   sums_stride};
       const std::byte* scales = blocks.scales_from(first);
       for (Index j = 0; j < sums.cols && scales != nullptr; j += line_words)
         prefetch(reinterpret_cast<std::uintptr_t>(scales + j * word_bytes));
@@ -137,7 +146,7 @@ class PanelKernel final : public WeightKernel {
           // With few rows, copying takes as long as multiplying, and so does half of the fetching.
           const Blocks::Block block = blocks.get(first + j, number, rows <= 4);
           with_arithmetic<Stored>(dot_products, [&]<class Arithmetic>(Arithmetic) {
-            multiply_block(isa, tiling, prepared_in<Arithmetic>(workspace, rows) + number * rows, block, to);
+            multiply_block(isa, tiling, prepared_in<Arithmetic>(workspace) + number * rows, block, to);
           });
         }
       }
@@ -149,14 +158,13 @@ class PanelKernel final : public WeightKernel {
   static constexpr Index depth = values_in_block<Stored>;
   static constexpr Index prepared_floats = depth + line_words;  // a float for each value, and a line
 
-  static Index before_spare(Index cols, Index rows) {
-    return rows * (sums_stride + ceil_div(cols, depth) * prepared_floats);
-  }
+  static Index before_sums(Index cols, Index rows) { return rows * ceil_div(cols, depth) * prepared_floats; }
+  static Index before_spare(Index cols, Index rows) { return before_sums(cols, rows) + rows * sums_stride; }
 
   template <class Arithmetic>
-  static PreparedRow<Arithmetic>* prepared_in(float* workspace, Index rows) {
+  static PreparedRow<Arithmetic>* prepared_in(float* workspace) {
     static_assert(sizeof(PreparedRow<Arithmetic>) <= prepared_floats * sizeof(float));
-    return reinterpret_cast<PreparedRow<Arithmetic>*>(workspace + rows * sums_stride);
+    return reinterpret_cast<PreparedRow<Arithmetic>*>(workspace);
   }
 };
 

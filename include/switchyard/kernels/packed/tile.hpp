@@ -123,6 +123,14 @@ void multiply_tile(InstructionSet isa, const PreparedRow<Arithmetic>* rows, Pack
       const auto earlier = [&](int i, int j, bool adds)
                                SWITCHYARD_INLINE { return adds ? load<V>(stored(i, j)) : V{}; };
 
+      // A large result is not in the cache, and stores that miss it would hold up the next tile's loads.
+      if (tile.result != tile.sums) {
+        for_each_sum([&](int i, int j) SWITCHYARD_INLINE {
+          if (j * V::lanes % line_words == 0)
+            prefetch(reinterpret_cast<std::uintptr_t>(tile.result + i * tile.result_stride + j * V::lanes));
+        });
+      }
+
       const auto add_lines = [&](Sums(&sums)[Rows][vectors], auto count) SWITCHYARD_INLINE {
         const auto add_next = [&]() SWITCHYARD_INLINE {
           SWITCHYARD_UNROLL for (int part = 0; part < Arithmetic::parts; ++part, x += word_bytes) {
