@@ -4,45 +4,15 @@
 #include <switchyard/kernels/matmul/pair_kernel.hpp>
 #include <switchyard/kernels/packed.hpp>
 
-#include "support/catch.hpp"
-#include "support/instruction_sets.hpp"
-#include "support/values.hpp"
+#include "kernels/packed_products.hpp"
 
 namespace switchyard::test {
 namespace {
-
-/// An expert's, since only those become int4.
-struct OneWeight {
-  Tensor matrix;
-
-  static void visit(auto& self, const Path& path, const auto& visitor) {
-    visitor(Parameter{path.child("matrix"), Role::projection, 0, 1}, self.matrix);
-  }
-};
-
-DType each_packed_type() { return GENERATE(DType::float32, DType::bfloat16, DType::int8, DType::int4); }
-
-/// Each instruction set, with and without its dot products.
-ContextOptions each_arithmetic() {
-  const InstructionSet isa = each_instruction_set();
-  return {.threads = 1, .instruction_set = isa, .dot_products = GENERATE(true, false)};
-}
-
-Tensor packed_copy(const Tensor& weight, DType dtype, Context& context) {
-  return packed(OneWeight{weight}, dtype, context).matrix;
-}
 
 /// The values that a packed copy should hold. int4 has no plain form, and its rounding has a test of its own.
 Tensor rounded(const Tensor& weight, DType dtype, Context& context) {
   return dtype == DType::int4 ? convert(packed_copy(weight, dtype, context), DType::float32, context)
                               : convert(weight, dtype, context);
-}
-
-template <class X>
-Matrix<RealOf<X>> times(const Tensor& weight, MatrixView<X> x, Context& context) {
-  Matrix<RealOf<X>> y(x.rows, weight.rows());
-  kernels::linear_forward(weight, x, y.view(), context);
-  return y;
 }
 
 /// The step between the values that a token of magnitude 1 is rounded to.
@@ -194,6 +164,21 @@ TEST_CASE("a few tokens on a large weight, which have tiles of their own, get th
   const Matrix<float> all = times(weight, x.view(), context);
   for (Index rows = 1; rows < x.rows(); ++rows)
     CHECK(difference(times(weight, x.view().slice({0, rows}), context), all.view().slice({0, rows})) == 0);
+}
+
+TEST_CASE("a stream that is fetched across pages gets each line once, and before it is read") {
+  using kernels::line_bytes, kernels::StreamAhead;
+  const StreamAhead stream = GENERATE(StreamAhead{}, StreamAhead::across_pages());
+  const std::uintptr_t start = GENERATE(0U, 5 * 64U, 30'016U);
+  constexpr std::uintptr_t window = StreamAhead::window;
+  List<int> fetched(10 * window / line_bytes);
+  for (std::uintptr_t here = start; here < 8 * window; here += line_bytes) {
+    const std::uintptr_t wanted = stream.wanted_at(here);
+    REQUIRE(wanted >= here + 16 * line_bytes);
+    ++fetched[static_cast<Index>(wanted / line_bytes)];
+  }
+  CHECK(std::all_of(&fetched[2 * window / line_bytes], &fetched[8 * window / line_bytes],
+                    [](int count) { return count == 1; }));
 }
 
 TEST_CASE("int8 weights that are read in place give the product of their packed copy") {

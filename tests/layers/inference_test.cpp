@@ -57,6 +57,23 @@ TEMPLATE_TEST_CASE("keeping nothing gives the same results, bit for bit", "", fl
   }
 }
 
+TEST_CASE("experts of different types may share a token") {
+  const SwitchOptions options{40, 24, 4, Activation::swiglu, {.capacity = dropless(), .top_k = 3}};
+  Context context({.threads = 1});
+  const SwitchWeights plain = random_weights<float>(SwitchWeights::declare(options), 1);
+  SwitchWeights weights = packed(plain, DType::int8, context);
+  weights.experts[1] = packed(plain, DType::bfloat16, context).experts[1];
+  weights.experts[2].wi_linear = plain.experts[2].wi_linear;
+  if (GENERATE(false, true)) weights.experts[0].wi = plain.experts[0].wi;
+  const Matrix<float> x = random_matrix<float>(30, 40, 2);
+  Matrix<float> expected = x;
+  Matrix<float> y = x;
+  SwitchPass<float> pass;
+  switch_forward<float>(weights, options, x, {1, 30}, evaluation, expected, pass, context);
+  switch_forward<float>(weights, options, x, {1, 30}, evaluation, y, pass, context, Keep::results);
+  CHECK(difference(y, expected) == 0);
+}
+
 TEST_CASE("keeping nothing needs little memory beyond the tokens, however wide the experts are") {
   const Index top_k = GENERATE(1, 4);  // four choices take two waves
   const SwitchOptions options{64, 512, 4, Activation::relu, {.capacity = dropless(), .top_k = top_k}};

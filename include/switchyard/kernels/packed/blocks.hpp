@@ -41,7 +41,8 @@ class Blocks {
     const Index panel_bytes = words.size() * line_bytes;
     if (packed_ != nullptr) {
       const std::byte* data = packed_ + layout_.offset_of(first, block);
-      return {data, words.size(), past(data, block_panels * panel_bytes)};
+      // A strip's last block may be shorter. With one distance for all, the fetching leaves no gaps.
+      return {data, words.size(), past(data, block_panels * layout_.words_of(0).size() * line_bytes)};
     }
     const Index next_strip = WeightKernel::strip * (plain_.stride + words.begin * word_bytes);
     const Range columns = run_from(words.begin * word_bytes, words.size() * word_bytes, plain_.cols);

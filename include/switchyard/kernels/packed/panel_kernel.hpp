@@ -25,21 +25,21 @@ struct Tiling {
   Index tiles;  ///< Down the rows.
   Index width;
   bool has_one_panel = false;
-  bool has_two_streams = false;  ///< Which memory serves faster than one, except with 512-bit vectors.
+  bool has_many_streams = false;  ///< Whether memory serves those faster than one.
 
   /// A small weight may well be in the cache, where a tile of one panel would only wait on its own sums.
   template <class Arithmetic>
   static Tiling of(InstructionSet isa, Index rows, const Tensor& weight) {
-    const bool is_one_stream = weight.size() >= 1 << 18 && rows <= most_panel_rows<Arithmetic> &&
-                               (rows > 1 || !prefers_many_streams());
-    return vectorized(isa, [rows, is_one_stream]<class Target>(Target) SWITCHYARD_INLINE {
-      if (Target::bytes == 64 && is_one_stream) return Tiling{1, line_words, true};
+    const bool is_one_panel = weight.size() >= 1 << 18 && rows <= most_panel_rows<Arithmetic>;
+    return vectorized(isa, [rows, is_one_panel]<class Target>(Target) SWITCHYARD_INLINE {
+      const bool has_many_streams = Target::bytes < 64 || prefers_many_streams();
+      if (Target::bytes == 64 && is_one_panel) return Tiling{1, line_words, true, has_many_streams};
       // Where memory sets the pace, tall tiles are a twentieth faster.
       const bool waits_on_memory = rows > most_panel_rows<Arithmetic> && rows <= 32;
       const bool is_flat = can_lie_flat<Arithmetic, Target> && !waits_on_memory;
       const Index tiles = ceil_div(rows, is_flat ? flat_rows : Arithmetic::most_rows);
       return Tiling{tiles, full_tile_vectors<Arithmetic, Target>(rows / tiles) * Vec<Target, float>::lanes,
-                    false, Target::bytes < 64};
+                    false, has_many_streams};
     });
   }
 };
@@ -48,7 +48,7 @@ template <class Arithmetic>
 void multiply_block(InstructionSet isa, const Tiling& tiling, const PreparedRow<Arithmetic>* rows,
                     const Blocks::Block& block, const BlockSums& to) {
   const auto& [sums, adds, result, scales] = to;
-  const auto [tiles, width, has_one_panel, has_two_streams] = tiling;
+  const auto [tiles, width, has_one_panel, has_many_streams] = tiling;
   constexpr Index strip = WeightKernel::strip;
   // Rows are dealt out evenly: a last tile of one or two rows would wait on its own sums.
   const Index height = sums.rows / tiles;
@@ -57,9 +57,9 @@ void multiply_block(InstructionSet isa, const Tiling& tiling, const PreparedRow<
   const Index panel_bytes = block.lines * line_bytes;
   for (Index j = 0; j < sums.cols; j += width) {
     const auto share = static_cast<std::uintptr_t>(j * block_panels * panel_bytes / strip);
-    const std::uintptr_t later = block.later + (has_two_streams ? share / 2 : share);
+    const std::uintptr_t later = block.later + (has_many_streams ? share / 2 : share);
     const auto apart =
-        has_two_streams ? static_cast<std::uintptr_t>(block_panels * panel_bytes / 2) : ahead_step;
+        has_many_streams ? static_cast<std::uintptr_t>(block_panels * panel_bytes / 2) : ahead_step;
     PackedTile tile{
         .weights = block.data + offset_in_tile<float>(j, panel_bytes),
         .lane = j % line_words,
@@ -70,8 +70,9 @@ void multiply_block(InstructionSet isa, const Tiling& tiling, const PreparedRow<
         .result_stride = result.stride,
         .scales = scales == nullptr ? nullptr : scales + j * word_bytes,
         .ahead = {later, later + apart},
-        .ahead_step = has_two_streams ? ahead_step : 2 * ahead_step,
-        .displacement = block.is_copy ? block.later - reinterpret_cast<std::uintptr_t>(block.data) : 0};
+        .ahead_step = has_many_streams ? ahead_step : 2 * ahead_step,
+        .displacement = block.is_copy ? block.later - reinterpret_cast<std::uintptr_t>(block.data) : 0,
+        .stream = has_many_streams ? StreamAhead::across_pages() : StreamAhead{}};
     // A tall tile that spans a strip would waste much on a weight's last few outputs.
     const bool is_half = width == strip && sums.cols <= strip / 2 && height >= 5;
     for (Index t = 0, row = 0; t < tiles; ++t) {

@@ -10,6 +10,25 @@
 
 namespace switchyard::kernels {
 
+/// How a tile of one panel, which reads its weights in order, fetches them ahead.
+struct StreamAhead {
+  static constexpr std::uintptr_t page = 4096;
+  static constexpr std::uintptr_t window = 8 * page;
+
+  std::uintptr_t lead = 160 * line_bytes;
+  std::uintptr_t hop = line_bytes;  ///< From one line that is fetched to the next, within their window.
+
+  /// The eight pages of a window take turns, and so memory sees eight streams. Each hop also goes an eighth
+  /// of a line on. A window's first page is then complete last, which takes a lead of nearly a window.
+  static constexpr StreamAhead across_pages() { return {window - page / 2, page + line_bytes / 8}; }
+
+  /// While `here` goes through a window line by line, this names each line of a window once.
+  [[nodiscard]] SWITCHYARD_INLINE constexpr std::uintptr_t wanted_at(std::uintptr_t here) const {
+    const std::uintptr_t later = here + lead;
+    return later / window * window + later / line_bytes * hop % window;
+  }
+};
+
 /// One tile's part of a block of weights.
 struct PackedTile {
   const std::byte* weights;  ///< Its first word.
@@ -26,6 +45,7 @@ struct PackedTile {
   std::uintptr_t ahead_step;  ///< For each line that the tile reads.
   /// A tile that is alone in its block fetches its own next lines instead, or those that are this far off.
   std::uintptr_t displacement;
+  StreamAhead stream;
 };
 
 /// Where a tile is in its weights, which it fetches ahead of. At least `Sharers` tiles take each block of a
@@ -38,6 +58,7 @@ struct LineCursor {
         ahead(tile.ahead),
         ahead_step(tile.ahead_step),
         displacement(tile.displacement),
+        stream(tile.stream),
         turn(reinterpret_cast<std::uintptr_t>(line + panel_bytes) - lead) {}
 
   /// For a lone tile, each panel is a stream that is fetched a few lines ahead, and on into the next tile's.
@@ -46,6 +67,8 @@ struct LineCursor {
       SWITCHYARD_UNROLL for (Index i = 0; i < Panels / Sharers; ++i)
           prefetch(ahead.first + static_cast<std::uintptr_t>(i * line_bytes));
       ahead.first = std::exchange(ahead.second, ahead.first + ahead_step);
+    } else if constexpr (Target::bytes == 64 && Panels == 1) {
+      prefetch<1>(stream.wanted_at(reinterpret_cast<std::uintptr_t>(line) + displacement));
     } else {
       const auto here = reinterpret_cast<std::uintptr_t>(line);
       const Index first = lead + (here >= turn ? (streams - 1) * panel_bytes : 0);
@@ -56,13 +79,14 @@ struct LineCursor {
   }
 
   /// Processors with wider vectors also keep more lines in flight.
-  static constexpr Index lead = (Target::bytes == 64 ? 160 : 6) * line_bytes;
+  static constexpr Index lead = Target::bytes == 64 ? StreamAhead{}.lead : 6 * line_bytes;
   static constexpr Index streams = Target::bytes == 64 ? Panels : block_panels;
   const std::byte* line;
   Index panel_bytes;
   std::pair<std::uintptr_t, std::uintptr_t> ahead;
   std::uintptr_t ahead_step;
   std::uintptr_t displacement;
+  StreamAhead stream;
   std::uintptr_t turn;
 };
 
