@@ -114,6 +114,22 @@ const List<Problem>& problems() {
   return all;
 }
 
+TEST_CASE("tasks that are dealt out in runs are each done once, even if one thread must do all") {
+  ContextOptions options{.threads = GENERATE(1, 2, 5)};
+  if (GENERATE(false, true)) {
+    options.parallel_for = [](Index count, FunctionRef<void(Index)> body) {
+      for (Index i = count - 1; i >= 0; --i) body(i);
+    };
+  }
+  Context context(options);
+  for (const Index tasks : {0, 1, 3, 5, 1000}) {
+    List<int> done(tasks);
+    kernels::detail::for_each_in_runs(
+        tasks, [&](Index task, Index) { ++std::atomic_ref(done[task]); }, context);
+    CHECK(std::ranges::count(done, 1) == tasks);
+  }
+}
+
 TEST_CASE("bfloat16's own instructions round float operands, in any orientation and at odd sizes") {
   Context context({.threads = 1, .instruction_set = each_instruction_set()});
   const auto [rows, cols] = GENERATE(Shape{1, 1}, Shape{7, 67}, Shape{40, 130});

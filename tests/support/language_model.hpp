@@ -112,7 +112,7 @@ struct Continuing {
   [[nodiscard]] static std::optional<Index> max_positions() { return std::nullopt; }
   MatrixView<float> start() { return read(prompts); }
   MatrixView<float> step(const List<Token>& tokens) { return read({tokens, TokenLayout(tokens.size(), 1)}); }
-  void select(const List<Index>& parents) { cache.select(parents); }
+  void select(const List<Index>& parents) { cache.select(parents, context); }
   [[nodiscard]] static List<LayerRouting> prompt_routing() { return {}; }
 
   MatrixView<float> read(const TokenSequences& tokens) {

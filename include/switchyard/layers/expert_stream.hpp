@@ -87,8 +87,12 @@ class ExpertStream {
       const Range own = choose(task, worker * room_);
       const bool is_picked = prepared_ && prepared_->suit(expert.wi) &&
                              (!is_gated(options_.activation) || prepared_->suit(expert.wi_linear));
-      multiply_.forget_tokens(worker);
-      is_picked ? multiply_.pick(*prepared_, {chosen_ + own.begin, chosen_ + own.end}, worker) : gather(own);
+      if (is_picked) {
+        multiply_.pick(*prepared_, {chosen_ + own.begin, chosen_ + own.end}, worker);
+      } else {
+        multiply_.forget_tokens(worker);
+        for (Index row = own.begin; row < own.end; ++row) gather(row, own);
+      }
       run(own, traffic_.results_of ? traffic_.results_of(task.expert, task.rows) : values_.slice(own),
           [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
             const Tensor& weight = expert.*matrix;
@@ -101,7 +105,7 @@ class ExpertStream {
               return multiply_.forward_prepared(weight, {0, to.cols}, to, replace, worker, finished);
             multiply_.forward(TensorView::of(from), weight, {0, to.cols}, to, replace, worker, finished);
           });
-      if (traffic_.deliver) hand_over(task, own.begin);
+      for (Index row = own.begin; row < own.end && traffic_.deliver; ++row) hand_over(task.expert, row);
     });
   }
 
@@ -115,7 +119,7 @@ class ExpertStream {
     multiply_.forget_tokens();
     for (Index i = 1; i < offsets.cols; ++i) offsets(0, i) = choose(task(i - 1), offsets(0, i - 1)).end;
     const Range all{0, offsets(0, offsets.cols - 1)};
-    gather(all);
+    context_.for_each_row(all.end, values_.cols, [&](Index row) { gather(row, all); });
     run(all, values_.slice(all),
         [&](auto matrix, In<Scalar> from, Out<Scalar> to, kernels::Epilogue epilogue) {
           const auto weight_of = [&](Index i) -> const Tensor& {
@@ -124,7 +128,9 @@ class ExpertStream {
           kernels::grouped_forward(multiply_, TensorView::of(from), {offsets.row(0), offsets.row(1)},
                                    weight_of, to, context_, kernels::Write::replace, epilogue);
         });
-    for (Index i = 0; i < std::ssize(tasks); ++i) hand_over(task(i), offsets(0, i));
+    context_.for_each_row(all.end, values_.cols, [&](Index row) {
+      hand_over(task(std::upper_bound(offsets.row(0), offsets.row(1), row) - offsets.row(0) - 1).expert, row);
+    });
   }
 
  private:
@@ -156,17 +162,15 @@ class ExpertStream {
     return {first, first + task.rows.size()};
   }
 
-  void gather(Range own) const {
-    for (Index i = own.begin; i < own.end; ++i) {
-      if (i + 2 < own.end) kernels::prefetch_row(traffic_.tokens, chosen_[i + 2]);
-      std::copy_n(traffic_.tokens.row(chosen_[i]), values_.cols, values_.row(i));
-    }
+  void gather(Index row, Range among) const {
+    if (row + 2 < among.end) kernels::prefetch_row(traffic_.tokens, chosen_[row + 2]);
+    std::copy_n(traffic_.tokens.row(chosen_[row]), values_.cols, values_.row(row));
   }
 
-  void hand_over(const ExpertTask& task, Index first) const {
-    const MatrixView<const Scalar> results = values_.slice({first, first + task.rows.size()});
-    if (traffic_.results_of) return copy<Scalar>(results, traffic_.results_of(task.expert, task.rows));
-    for (Index i = 0; i < results.rows; ++i) traffic_.deliver(task.rows.begin + i, results.row(i));
+  void hand_over(Index expert, Index row) const {
+    const Index source = sources_[row];
+    if (traffic_.deliver) return traffic_.deliver(source, values_.row(row));
+    std::copy_n(values_.row(row), values_.cols, traffic_.results_of(expert, {source, source + 1}).data);
   }
 
   void run(Range own, Out<Scalar> y, ExpertProduct<Scalar> multiply) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
 #include <switchyard/core/basics/function_ref.hpp>
 #include <switchyard/core/context.hpp>
@@ -49,6 +50,31 @@ inline Shape task_shape(ProductSize size, double cost_per_thread) {
   }
 }
 
+/// As Context::parallel_for(), but each thread has a run of the tasks, and then helps with the others' runs.
+/// So what a task fetches ahead, or has prepared, serves the next task of the same thread.
+inline void for_each_in_runs(Index tasks, FunctionRef<void(Index task, Index worker)> body,
+                             Context& context) {
+  struct alignas(switchyard::detail::cache_line) Run {
+    Index next;
+    Index end;
+  };
+  Scratch scratch = context.scratch();
+  auto* runs = scratch.array<Run>(context.threads());
+  const Index count = std::min(tasks, context.threads());
+  for (Index i = 0; i < count; ++i) {
+    const Range own = even_part(tasks, count, i);
+    runs[i] = {own.begin, own.end};
+  }
+  context.parallel_for(count, [&](Index first, Index worker) {
+    for (Index i = first; i < first + count; ++i) {
+      Run& run = runs[i % count];
+      const std::atomic_ref next(run.next);
+      // Reading first spares a finished run's cache line the writes of every other thread.
+      for (Index task = 0; next < run.end && (task = next++) < run.end;) body(task, worker);
+    }
+  });
+}
+
 }  // namespace detail
 
 /// Calls `compute(product, rows, cols, worker)` for blocks that together cover each product's result once.
@@ -75,7 +101,7 @@ inline void for_each_block(Index products, FunctionRef<ProductSize(Index)> size_
     }
     share.end_task = tasks;
   }
-  context.parallel_for(tasks, [&](Index task, Index worker) {
+  const auto compute_block = [&](Index task, Index worker) {
     const Share* share =
         std::partition_point(shares, shares + products, [&](const Share& s) { return s.end_task <= task; });
     const Index within = task - (share == shares ? 0 : share[-1].end_task);
@@ -85,7 +111,8 @@ inline void for_each_block(Index products, FunctionRef<ProductSize(Index)> size_
     const Index across = share->size.goes_across ? within % blocks_across : within / blocks_down;
     compute(share - shares, run_from(down * share->block.rows, share->block.rows, share->size.rows),
             run_from(across * share->block.cols, share->block.cols, share->size.cols), worker);
-  });
+  };
+  detail::for_each_in_runs(tasks, compute_block, context);
 }
 
 }  // namespace switchyard::kernels

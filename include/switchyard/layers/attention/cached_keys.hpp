@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include <switchyard/kernels/rows/sums.hpp>
 #include <switchyard/layers/attention/key_values.hpp>
@@ -34,7 +35,7 @@ class CachedKeys {
   CachedKeys(const KeyForm& form, const KeyValues<Scalar>& projected, Context& context)
       : CachedKeys(form, projected.keys.rows()) {
     rows_ = projected.rows;
-    write(projected, {0, room_}, 0, context);
+    write(projected, [](Index row) { return row; }, context);
   }
 
   [[nodiscard]] KeyRows& rows() { return rows_; }
@@ -48,10 +49,13 @@ class CachedKeys {
   /// Puts the keys and values of new tokens into the last rows of their texts, and returns all.
   template <class Scalar>
   SeenKeys append(const KeyValues<Scalar>& latest, Context& context) {
+    Scratch scratch = context.scratch();
+    auto* places = scratch.array<Index>(latest.keys.rows());
     for (Index text = 0; text < rows_.of_sequence.size(); ++text) {
       const Range from = latest.rows.of_sequence[text];
-      write(latest, from, rows_.of_sequence[text].end - from.size(), context);
+      std::iota(places + from.begin, places + from.end, rows_.of_sequence[text].end - from.size());
     }
+    write(latest, [&](Index row) { return places[row]; }, context);
     return view();
   }
 
@@ -68,15 +72,18 @@ class CachedKeys {
 
  private:
   template <class Scalar>
-  void write(const KeyValues<Scalar>& latest, Range from, Index first, Context& context) {
-    require_shape(latest.keys.shape(), {latest.keys.rows(), heads_ * all_.cols()}, "KeyValueCache", "keys");
-    if (from.size() == 0) return;
+  void write(const KeyValues<Scalar>& latest, FunctionRef<Index(Index row)> place_of, Context& context) {
+    const Index rows = latest.keys.rows();
+    require_shape(latest.keys.shape(), {rows, heads_ * all_.cols()}, "KeyValueCache", "keys");
     with_key_type<Scalar>(all_.dtype(), [&]<class T>(T) {
-      context.for_each_row(2 * heads_, from.size() * all_.cols(), [&, all = all_.edit<T>()](Index part) {
-        const Matrix<Scalar>& source = part % 2 == 0 ? latest.keys : latest.values;
-        for (Index i = 0; i < from.size(); ++i)
-          kernels::scale_row(context.isa(), &source(from.begin + i, part / 2 * all.cols), 1,
-                             all.row(part * room_ + first + i), all.cols);
+      context.for_each_row(rows, 2 * heads_ * all_.cols(), [&, all = all_.edit<T>()](Index row) {
+        const Index place = place_of(row);
+        for (Index part = 0; part < 2 * heads_; ++part) kernels::prefetch_row(all, part * room_ + place);
+        for (Index part = 0; part < 2 * heads_; ++part) {
+          const Matrix<Scalar>& source = part % 2 == 0 ? latest.keys : latest.values;
+          kernels::scale_row(context.isa(), &source(row, part / 2 * all.cols), 1,
+                             all.row(part * room_ + place), all.cols);
+        }
       });
     });
   }

@@ -67,7 +67,7 @@ class KeyValueCache {
   }
 
   /// The next texts continue these ones. One may be named several times, or not at all.
-  void select(const List<Index>& parents) {
+  void select(const List<Index>& parents, Context& context) {
     require(parents.size() <= lanes_.size(), "KeyValueCache", "room was made for ", lanes_.size(),
             " texts, got ", parents.size());
     enum class Use : std::uint8_t { free, wanted, taken };
@@ -78,18 +78,22 @@ class KeyValueCache {
     }
     // A first child takes over its parent's lane. Further children copy it into a free one.
     List<Text> children;
+    List<Copy> copies;
     Index spare = 0;
     for (const Index parent : parents) {
       Text child = texts_[parent];
       if (use[child.lane] == Use::taken) {
         while (use[spare] != Use::free) ++spare;
-        copy_lane(child, spare);
+        copies.push_back(share_past(child, spare));
         child.lane = spare;
       }
       use[child.lane] = Use::taken;
       children.push_back(child);
     }
     texts_ = std::move(children);
+    context.parallel_for(copies.empty() ? 0 : blocks_.size(), [&](Index i, Index /*worker*/) {
+      for (const Copy& copy : copies) blocks_[i].own.copy_rows(blocks_[i].own, copy.from, copy.first);
+    });
   }
 
  private:
@@ -104,19 +108,23 @@ class KeyValueCache {
     [[nodiscard]] Range rows(Index room) const { return {lane * room, lane * room + length}; }
   };
 
+  struct Copy {
+    Range from;
+    Index first;
+  };
+
   void require_sequence_each(const TokenLayout& layout) const {
     require(layout.sequences() == texts(), "KeyValueCache", "expected a sequence for each of ", texts(),
             " texts, got ", layout.sequences());
   }
 
-  /// Beams share their prompt and most of their past, so only the rows after that are copied.
-  void copy_lane(const Text& text, Index lane) {
+  /// The rows that `lane` needs of `text`. Beams share their prompt and most of their past, so those are few.
+  Copy share_past(const Text& text, Index lane) {
     const Stamps& wanted = lanes_[text.lane];
     const Index same = std::ranges::mismatch(wanted, lanes_[lane]).in1 - wanted.begin();
     const Range from = text.rows(room_);
-    for (BlockCache& block : blocks_)
-      block.own.copy_rows(block.own, {from.begin + same, from.end}, lane * room_ + same);
     lanes_[lane] = wanted;
+    return {{from.begin + same, from.end}, lane * room_ + same};
   }
 
   /// Memory follows the text that is generated, not the limit that was set for it.

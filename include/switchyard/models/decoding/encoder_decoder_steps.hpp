@@ -57,7 +57,7 @@ class Decoding {
     return logits_;
   }
 
-  void select(const List<Index>& parents) { cache_.select(parents); }
+  void select(const List<Index>& parents) { cache_.select(parents, context_); }
   [[nodiscard]] const List<LayerRouting>& prompt_routing() const { return prompt_routing_; }
 
  private:
