@@ -114,7 +114,7 @@ const List<Problem>& problems() {
   return all;
 }
 
-TEST_CASE("tasks that are dealt out in runs are each done once, even if one thread must do all") {
+TEST_CASE("tasks that are dealt out in runs are each done once, and the lowest one's error wins") {
   ContextOptions options{.threads = GENERATE(1, 2, 5)};
   if (GENERATE(false, true)) {
     options.parallel_for = [](Index count, FunctionRef<void(Index)> body) {
@@ -128,6 +128,8 @@ TEST_CASE("tasks that are dealt out in runs are each done once, even if one thre
         tasks, [&](Index task, Index) { ++std::atomic_ref(done[task]); }, context);
     CHECK(std::ranges::count(done, 1) == tasks);
   }
+  const auto fails_from_30 = [](Index task, Index) { require(task < 30, "test", "task ", task, " fails"); };
+  CHECK_THROWS_WITH(kernels::detail::for_each_in_runs(100, fails_from_30, context), names("task 30 fails"));
 }
 
 TEST_CASE("bfloat16's own instructions round float operands, in any orientation and at odd sizes") {

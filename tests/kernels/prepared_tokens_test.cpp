@@ -8,7 +8,7 @@ namespace {
 
 TEST_CASE("tokens that were prepared together give the products that they give alone") {
   Context context(each_arithmetic());
-  const Index depth = GENERATE(6, 1100);  // which takes several blocks in any type
+  const Index depth = GENERATE(1024, 1100);  // the second ends in a partial block in any type
   const Tensor plain = convert(tensor_of(random_matrix<float>(70, depth, 1)), DType::bfloat16, context);
   const Matrix<float> x = random_matrix<float>(9, depth, 2);
   const std::array<Index, 5> chosen{7, 0, 7, 8, 3};
@@ -23,6 +23,7 @@ TEST_CASE("tokens that were prepared together give the products that they give a
     const kernels::PreparedTokens tokens(TensorView::of(x.view()), weight, context, scratch);
     REQUIRE(tokens.suit(weight));
     CHECK_FALSE(tokens.suit(plain));
+    tokens.prepare(context);
     using Multiplier = kernels::Multiplier<float>;
     const Multiplier multiply(context, scratch, Multiplier::workspace_for(weight, chosen.size()));
     Matrix<float> y(chosen.size(), weight.rows());
@@ -34,6 +35,14 @@ TEST_CASE("tokens that were prepared together give the products that they give a
       ++i;
     }
   }
+}
+
+TEST_CASE("narrow tokens are not prepared together, which would take many times their memory") {
+  Context context(each_arithmetic());
+  const Tensor weight = packed_copy(tensor_of(random_matrix<float>(8, 16, 1)), each_packed_type(), context);
+  const Matrix<float> x(3, 16);
+  Scratch scratch = context.scratch();
+  CHECK_FALSE(kernels::PreparedTokens(TensorView::of(x.view()), weight, context, scratch).suit(weight));
 }
 
 }  // namespace

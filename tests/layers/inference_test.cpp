@@ -58,19 +58,19 @@ TEMPLATE_TEST_CASE("keeping nothing gives the same results, bit for bit", "", fl
 }
 
 TEST_CASE("experts of different types may share a token") {
-  const SwitchOptions options{40, 24, 4, Activation::swiglu, {.capacity = dropless(), .top_k = 3}};
+  const SwitchOptions options{300, 24, 4, Activation::swiglu, {.capacity = dropless(), .top_k = 3}};
   Context context({.threads = 1});
   const SwitchWeights plain = random_weights<float>(SwitchWeights::declare(options), 1);
   SwitchWeights weights = packed(plain, DType::int8, context);
   weights.experts[1] = packed(plain, DType::bfloat16, context).experts[1];
   weights.experts[2].wi_linear = plain.experts[2].wi_linear;
   if (GENERATE(false, true)) weights.experts[0].wi = plain.experts[0].wi;
-  const Matrix<float> x = random_matrix<float>(30, 40, 2);
+  const Matrix<float> x = random_matrix<float>(4700, 300, 2);  // in two waves
   Matrix<float> expected = x;
   Matrix<float> y = x;
   SwitchPass<float> pass;
-  switch_forward<float>(weights, options, x, {1, 30}, evaluation, expected, pass, context);
-  switch_forward<float>(weights, options, x, {1, 30}, evaluation, y, pass, context, Keep::results);
+  switch_forward<float>(weights, options, x, {1, x.rows()}, evaluation, expected, pass, context);
+  switch_forward<float>(weights, options, x, {1, x.rows()}, evaluation, y, pass, context, Keep::results);
   CHECK(difference(y, expected) == 0);
 }
 

@@ -146,7 +146,7 @@ class Tensor {
   [[nodiscard]] const WeightKernel* kernel() const {
     return packed_ != nullptr ? &packed_->kernel() : view_.kernel;
   }
-  /// Null also where they serve with these instructions.
+  /// Null if the weight has no kernel, or one that does not serve with these instructions.
   [[nodiscard]] const WeightKernel* kernel_with(DotProducts dot_products) const {
     return kernel() != nullptr && kernel()->serves(*this, dot_products) ? kernel() : nullptr;
   }

@@ -18,8 +18,7 @@ struct ExpertTraffic {
   MatrixView<const Scalar> tokens;
   FunctionRef<Range(Index expert)> rows_of;
   FunctionRef<Index(Index row)> token_of;
-  bool repeats_tokens =
-      false;  ///< Whether several rows may have one token, which is then prepared just once.
+  bool repeats_tokens = false;  ///< Whether several rows may have one token.
   /// Give one of these two: where an expert's results lie together, or what takes each. Any thread calls
   /// them.
   FunctionRef<MatrixView<Scalar>(Index expert, Range rows)> results_of{};
@@ -81,6 +80,7 @@ class ExpertStream {
 
   /// Each task runs on one thread.
   void run_apart(std::span<const ExpertTask> tasks) const {
+    if (prepared_ && !tasks.empty()) prepared_->prepare(context_);
     context_.parallel_for(std::ssize(tasks), [&](Index i, Index worker) {
       const ExpertTask& task = tasks.data()[i];
       const FeedForwardWeights& expert = experts_.data()[task.expert];

@@ -12,20 +12,28 @@ namespace switchyard::kernels {
 
 class PreparedTokens {
  public:
-  /// It holds x [tokens, in] for the kernel of `weight`, for as long as `scratch` lasts. If the weight has no
-  /// kernel, it holds nothing.
+  /// Takes room for x [tokens, in] in the form of this weight's kernel, for as long as `scratch` lasts. It
+  /// suits no weight if there is no such kernel, or if x is so narrow that most of that form would be
+  /// padding.
   PreparedTokens(const TensorView& x, const Tensor& weight, Context& context, Scratch& scratch)
-      : dot_products_(context.dot_products()), kernel_(weight.kernel_with(dot_products_)), width_(x.cols) {
-    if (kernel_ == nullptr) return;
-    form_ = kernel_->form_of_token(x.cols, dot_products_);
+      : x_(x), dot_products_(context.dot_products()) {
+    const WeightKernel* kernel = weight.kernel_with(dot_products_);
+    if (kernel == nullptr || weight.cols() != x.cols) return;
+    form_ = kernel->form_of_token(x.cols, dot_products_);
+    if (form_.rows * form_.cols > 2 * x.cols) return;
+    kernel_ = kernel;
     tokens_ = scratch.matrix<float>(x.rows, form_.rows * form_.cols);
-    context.for_each_row(x.rows, x.cols, [&](Index i) {
-      kernel_->prepare(context.isa(), dot_products_, x.slice({i, i + 1}), tokens_.row(i));
+  }
+
+  /// Call it before pick().
+  void prepare(Context& context) const {
+    context.for_each_row(tokens_.rows, x_.cols, [&](Index i) {
+      kernel_->prepare(context.isa(), dot_products_, x_.slice({i, i + 1}), tokens_.row(i));
     });
   }
 
   [[nodiscard]] bool suit(const Tensor& weight) const {
-    return kernel_ != nullptr && weight.kernel_with(dot_products_) == kernel_ && weight.cols() == width_;
+    return kernel_ != nullptr && weight.kernel_with(dot_products_) == kernel_ && weight.cols() == x_.cols;
   }
 
   /// Fills a workspace as WeightKernel::prepare() would for these tokens.
@@ -40,9 +48,9 @@ class PreparedTokens {
   }
 
  private:
+  TensorView x_;
   DotProducts dot_products_;
-  const WeightKernel* kernel_;
-  Index width_;
+  const WeightKernel* kernel_ = nullptr;
   Shape form_{};
   MatrixView<float> tokens_{};
 };

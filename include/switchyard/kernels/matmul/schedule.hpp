@@ -65,14 +65,16 @@ inline void for_each_in_runs(Index tasks, FunctionRef<void(Index task, Index wor
     const Range own = even_part(tasks, count, i);
     runs[i] = {own.begin, own.end};
   }
+  switchyard::detail::FirstError error;
   context.parallel_for(count, [&](Index first, Index worker) {
     for (Index i = first; i < first + count; ++i) {
       Run& run = runs[i % count];
       const std::atomic_ref next(run.next);
       // Reading first spares a finished run's cache line the writes of every other thread.
-      for (Index task = 0; next < run.end && (task = next++) < run.end;) body(task, worker);
+      for (Index task = 0; next < run.end && (task = next++) < run.end;) error.run(body, task, worker);
     }
   });
+  error.rethrow();
 }
 
 }  // namespace detail

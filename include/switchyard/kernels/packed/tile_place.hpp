@@ -19,7 +19,7 @@ struct StreamAhead {
   std::uintptr_t hop = line_bytes;  ///< From one line that is fetched to the next, within their window.
 
   /// The eight pages of a window take turns, and so memory sees eight streams. Each hop also goes an eighth
-  /// of a line on. A window's first page is then complete last, which takes a lead of nearly a window.
+  /// of a line on. No page is complete until its window ends, so the lead is nearly a window.
   static constexpr StreamAhead across_pages() { return {window - page / 2, page + line_bytes / 8}; }
 
   /// While `here` goes through a window line by line, this names each line of a window once.

@@ -49,6 +49,9 @@ class CachedKeys {
   /// Puts the keys and values of new tokens into the last rows of their texts, and returns all.
   template <class Scalar>
   SeenKeys append(const KeyValues<Scalar>& latest, Context& context) {
+    require(latest.rows.of_sequence.size() == rows_.of_sequence.size(), "KeyValueCache",
+            "expected a sequence for each of ", rows_.of_sequence.size(), " texts, got ",
+            latest.rows.of_sequence.size());
     Scratch scratch = context.scratch();
     auto* places = scratch.array<Index>(latest.keys.rows());
     for (Index text = 0; text < rows_.of_sequence.size(); ++text) {
