@@ -18,6 +18,10 @@ TEST_CASE("ranks that have other data, weights or seeds are refused") {
                     names("they differ in the data"));
   Trainer<float> trainer(small_model(), {.seed = own}, rank.context);
   CHECK_THROWS_WITH(trainer.step(reversals(100)), names("how examples are drawn"));
+  const std::array batches{Batch{}};
+  CHECK_THROWS_WITH(trainer.step(batches), names("they differ in the starting weights"));
+  CHECK_THROWS_WITH(Trainer<float>(small_model(), model.weights(), {}, rank.context).step(reversals(100)),
+                    names("they differ in the starting weights"));
   const SharedFolder folder;
   CHECK_THROWS_WITH(train(trainer, hold_out(reversals(100)), {.folder = folder.path()}),
                     names("the run's settings"));

@@ -79,6 +79,8 @@ class Trainer {
         context_(context),
         frozen_fingerprint_(fingerprint_of_frozen(weights)),
         new_weights_(names_without_values(weights)),
+        unchecked_start_(RandomStream(fingerprint_of(weights))
+                             .bits(new_weights_.empty() ? 0 : static_cast<Index>(options.seed))),
         master_(master_weights(std::move(weights))),
         model_(model, working_weights(model), Partition::of(context)),
         gradients_(
@@ -123,6 +125,8 @@ class Trainer {
   /// A loss that is not finite is an error, and leaves the weights as they were. So is a change to the file
   /// that frozen weights are mapped from.
   StepReport step(std::span<const Batch> batches) {
+    if (unchecked_start_) context_.group(&Team::all).require_same(*unchecked_start_, "the starting weights");
+    unchecked_start_.reset();
     const Stopwatch watch;
     StepReport report{.step = steps() + 1, .learning_rate = options_.optimizer.schedule.at(steps() + 1)};
     Index labels = 0;
@@ -328,7 +332,8 @@ class Trainer {
   Context& context_;
   std::uint64_t frozen_fingerprint_;
   std::set<std::string> new_weights_;
-  Weights master_;  // empty unless the model has rounded copies
+  std::optional<std::uint64_t> unchecked_start_;  // a digest, until the ranks have compared theirs
+  Weights master_;                                // empty unless the model has rounded copies
   Model model_;
   Weights gradients_;
   Optimizer<Real> optimizer_;
