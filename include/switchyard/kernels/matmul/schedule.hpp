@@ -71,7 +71,10 @@ inline void for_each_in_runs(Index tasks, FunctionRef<void(Index task, Index wor
       Run& run = runs[i % count];
       const std::atomic_ref next(run.next);
       // Reading first spares a finished run's cache line the writes of every other thread.
-      for (Index task = 0; next < run.end && (task = next++) < run.end;) error.run(body, task, worker);
+      while (next < run.end) {
+        const Index task = next++;
+        if (task < run.end) error.run(body, task, worker);
+      }
     }
   });
   error.rethrow();
